@@ -1,0 +1,23 @@
+// Package cli owns the commands of fleetprof: their flags, help and output.
+// The work itself is done by the stages that they wire together.
+package cli
+
+import (
+	"github.com/spf13/cobra"
+)
+
+// Root returns the fleetprof command.
+func Root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "fleetprof",
+		Short: "Profile a fleet: raw samples in; Parquet, pprof and AutoFDO out",
+		Long: `fleetprof unwinds, names and counts CPU samples from a fleet of ARM and x86 machines.
+
+Every flag can also come from FLEETPROF_<FLAG>. Results go to standard output;
+progress and summaries go to standard error.`,
+	}
+	root.AddCommand(
+	// One command a line, in alphabetical order.
+	)
+	return root
+}

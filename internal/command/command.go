@@ -1,0 +1,87 @@
+// Package command owns what fleetprof's programs share on the command line:
+// flags from the environment, one-line errors and exit statuses.
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// Exit statuses.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+type usageError struct{ error }
+
+// Usagef returns an error that makes the program exit as wrongly used.
+func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Main runs a program and returns its exit status. The first SIGINT or SIGTERM
+// cancels the command's context; a second ends the process.
+func Main(root *cobra.Command) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	root.SilenceErrors, root.SilenceUsage = true, true
+	// Whatever fails before a command's own code starts is wrong usage.
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(flagsFromEnvironment(cmd.Flags()), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		started = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case !started || errors.As(err, new(usageError)):
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: %v\nSee '%s --help'.\n", root.Name(), err, cmd.CommandPath())
+		return exitUsage
+	default:
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: %v\n", root.Name(), err)
+		return exitFailure
+	}
+}
+
+// Group returns a command that only holds others.
+func Group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	group := &cobra.Command{
+		Use: name, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	group.AddCommand(commands...)
+	return group
+}
+
+// flagsFromEnvironment gives each flag that was not typed the value of FLEETPROF_<FLAG>.
+// A flag that repeats takes several values, separated by commas.
+func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		variable := "FLEETPROF_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		text := os.Getenv(variable)
+		if flag.Changed || text == "" || flag.Name == "help" || flag.Name == "version" {
+			return
+		}
+		values := []string{text}
+		if _, repeats := flag.Value.(pflag.SliceValue); repeats {
+			values = strings.Split(text, ",")
+		}
+		for _, value := range values {
+			if cause := flags.Set(flag.Name, value); cause != nil {
+				err = fmt.Errorf("%s: %w", variable, cause)
+			}
+		}
+	})
+	return err
+}

@@ -1,0 +1,212 @@
+package store
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// partialSuffix marks a file that is still being written. Globs for data never match it.
+const partialSuffix = ".partial"
+
+// Folder is a store in a local folder. It is created by the first write.
+type Folder string
+
+// Location implements [Bucket].
+func (f Folder) Location(key string) string { return filepath.Join(string(f), filepath.FromSlash(key)) }
+
+// Local implements [Bucket].
+func (Folder) Local() bool { return true }
+
+func (f Folder) path(key string) (string, error) {
+	if key != "" && !fs.ValidPath(strings.TrimSuffix(key, "/")) {
+		return "", fmt.Errorf("%q is not a key inside the store", key)
+	}
+	return f.Location(key), nil
+}
+
+type localObject struct {
+	*os.File
+	size int64
+}
+
+func (o localObject) Size() int64 { return o.size }
+
+// Open implements [Bucket].
+func (f Folder) Open(_ context.Context, key string) (Object, error) {
+	path, err := f.path(key)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return localObject{file, info.Size()}, nil
+}
+
+// Stat implements [Bucket].
+func (f Folder) Stat(_ context.Context, key string) (Info, error) {
+	path, err := f.path(key)
+	if err != nil {
+		return Info{}, err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{key, info.Size(), info.ModTime()}, nil
+}
+
+// Write implements [Bucket].
+func (f Folder) Write(_ context.Context, key string, fill func(io.Writer) error) error {
+	path, err := f.path(key)
+	if err != nil {
+		return err
+	}
+	if err := makeFolder(filepath.Dir(path)); err != nil {
+		return err
+	}
+	partial := path + "." + rand.Text()[:8] + partialSuffix
+	if err := writeSynced(partial, fill); err != nil {
+		_ = os.Remove(partial)
+		return err
+	}
+	return renameSynced(partial, path)
+}
+
+func writeSynced(path string, fill func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	buffered := bufio.NewWriterSize(file, 64<<10)
+	if err := fill(buffered); err != nil {
+		return err
+	}
+	if err := buffered.Flush(); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+// Move implements [Bucket].
+func (f Folder) Move(_ context.Context, from, to string) error {
+	source, err := f.path(from)
+	if err != nil {
+		return err
+	}
+	target, err := f.path(to)
+	if err != nil {
+		return err
+	}
+	if err := makeFolder(filepath.Dir(target)); err != nil {
+		return err
+	}
+	return renameSynced(source, target)
+}
+
+// Delete implements [Bucket].
+func (f Folder) Delete(_ context.Context, key string) error {
+	path, err := f.path(key)
+	if err != nil {
+		return err
+	}
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// List implements [Bucket].
+func (f Folder) List(_ context.Context, folder string) iter.Seq2[Info, error] {
+	return func(yield func(Info, error) bool) {
+		if _, err := f.path(folder); err != nil {
+			yield(Info{}, err)
+			return
+		}
+		top := strings.TrimSuffix(folder, "/")
+		if top == "" {
+			top = "."
+		}
+		err := fs.WalkDir(os.DirFS(string(f)), top, func(key string, entry fs.DirEntry, err error) error {
+			var info fs.FileInfo
+			if err == nil && !entry.IsDir() && !strings.HasSuffix(key, partialSuffix) {
+				info, err = entry.Info()
+			}
+			switch {
+			case errors.Is(err, fs.ErrNotExist): // Moved or deleted since its folder was read.
+				return nil
+			case info != nil && !yield(Info{key, info.Size(), info.ModTime()}, nil):
+				return fs.SkipAll
+			}
+			return err
+		})
+		if err != nil {
+			yield(Info{}, fmt.Errorf("%s: %w", f, err))
+		}
+	}
+}
+
+// Folders implements [Bucket].
+func (f Folder) Folders(_ context.Context, folder string) ([]string, error) {
+	path, err := f.path(folder)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, nil
+}
+
+// makeFolder creates a folder and its parents so that they survive a power failure.
+func makeFolder(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(path)
+	if err := makeFolder(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncFolder(parent)
+}
+
+func renameSynced(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return syncFolder(filepath.Dir(to))
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return folder.Sync()
+}

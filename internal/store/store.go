@@ -1,0 +1,69 @@
+// Package store owns access to the place where fleetprof keeps its data:
+// a local folder or an S3 bucket, seen as whole objects under slash-separated keys.
+package store
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"iter"
+	"time"
+)
+
+// Bucket is a store's objects. It is safe for concurrent use, by several processes too.
+// An error for an absent object matches [io/fs.ErrNotExist]; any other may pass, and never means "absent".
+type Bucket interface {
+	// Open returns an object for random access.
+	Open(ctx context.Context, key string) (Object, error)
+	// Stat describes an object.
+	Stat(ctx context.Context, key string) (Info, error)
+	// Write stores what fill writes. The object appears whole and durable, or
+	// not at all, and replaces any earlier one of its key.
+	Write(ctx context.Context, key string, fill func(io.Writer) error) error
+	// Move gives an object another key, durably. It fails if the source is absent.
+	Move(ctx context.Context, from, to string) error
+	// Delete removes an object. An absent one is no error.
+	Delete(ctx context.Context, key string) error
+	// List yields the objects at any depth below a folder, such as "samples/".
+	List(ctx context.Context, folder string) iter.Seq2[Info, error]
+	// Folders returns the names of the folders directly below a folder, sorted.
+	Folders(ctx context.Context, folder string) ([]string, error)
+	// Location returns a key as users would write it: a path or an s3:// URL.
+	Location(key string) string
+	// Local reports whether locations are paths on this machine.
+	Local() bool
+}
+
+// Object is an open object. It keeps its content if the key is written again meanwhile, or fails.
+type Object interface {
+	io.ReaderAt
+	io.Closer
+	Size() int64
+}
+
+// Info describes an object.
+type Info struct {
+	Key      string
+	Size     int64
+	Modified time.Time
+}
+
+// Read returns the content of a small object.
+func Read(ctx context.Context, bucket Bucket, key string) ([]byte, error) {
+	object, err := bucket.Open(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	defer object.Close()
+	data := make([]byte, object.Size())
+	_, err = io.ReadFull(io.NewSectionReader(object, 0, object.Size()), data)
+	return data, err
+}
+
+// Put stores data as one object.
+func Put(ctx context.Context, bucket Bucket, key string, data []byte) error {
+	return bucket.Write(ctx, key, func(w io.Writer) error {
+		_, err := bytes.NewReader(data).WriteTo(w)
+		return err
+	})
+}

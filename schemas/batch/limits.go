@@ -1,0 +1,32 @@
+package batch
+
+// Version is the format version that this package writes, and the latest that it reads.
+const Version = 1
+
+// Limits on one batch. A producer starts another batch before it reaches one.
+const (
+	// MaxEncodedBytes leaves room for headers under the 1 MiB that NATS allows.
+	MaxEncodedBytes = 900 << 10
+	// MaxDecodedBytes bounds what a batch may decompress to.
+	MaxDecodedBytes = 8 << 20
+	// MaxSamples bounds the entries of each column.
+	MaxSamples = 1 << 16
+	// MaxEntries bounds the series, labels, mappings, locations, lines and
+	// symbols together. Each takes far more memory than bytes on the wire.
+	MaxEntries = 1 << 18
+	// MaxDepth bounds the frames, and the branches, of one sample.
+	MaxDepth = 4096
+	// MaxInlineDepth bounds the lines of one location.
+	MaxInlineDepth = 256
+	// MaxStackBytes is the largest stack copy that the kernel makes.
+	MaxStackBytes = 64 << 10
+	// MaxLabels bounds the text labels of a series, and likewise its numeric labels.
+	MaxLabels = 128
+	// MaxLabelBytes bounds a label's key or value, and the names in a series.
+	MaxLabelBytes = 4096
+	// MaxBuildIDBytes bounds a build ID before it is written in hexadecimal.
+	MaxBuildIDBytes = 100
+)
+
+// ProducerBytes is the length of a producer's identity.
+const ProducerBytes = 16

@@ -1,0 +1,168 @@
+package batch
+
+import (
+	"encoding/binary"
+	"errors"
+	"math/bits"
+)
+
+// RegisterVG is where [Registers] keeps arm64's vector granule, DWARF's register 46.
+const RegisterVG = 33
+
+// nearBytes is how far a word may point from its own address and still be
+// written relative to it. Such offsets repeat at any stack depth, so they compress well.
+const nearBytes = 1 << 23
+
+// Registers holds a task's user registers by DWARF number. See also [Arch.PC].
+type Registers struct {
+	Values [RegisterVG + 1]uint64
+	// Known has bit n set if Values[n] was recorded and kept.
+	Known uint64
+}
+
+// Set records the value of register n.
+func (r *Registers) Set(n int, value uint64) {
+	r.Values[n] = value
+	r.Known |= 1 << n
+}
+
+// Has reports whether the value of register n is known.
+func (r *Registers) Has(n int) bool { return r.Known&(1<<n) != 0 }
+
+// Word is one word of a stack copy. Slot counts words from the stack pointer.
+type Word struct {
+	Slot  uint32
+	Value uint64
+}
+
+// AppendState appends one state to dst, as Samples.States holds it. The stack
+// copy was stackWords long, and kept lists those to send, in rising order.
+func AppendState(dst []byte, arch Arch, registers *Registers, stackWords int, kept []Word) []byte {
+	var sp, far uint64
+	if registers.Has(arch.SP()) {
+		sp = registers.Values[arch.SP()]
+	}
+	dst = binary.AppendUvarint(dst, registers.Known)
+	dst = binary.AppendUvarint(dst, sp)
+	dst = binary.AppendUvarint(dst, uint64(stackWords))
+	for rest := registers.Known &^ (1 << arch.SP()); rest != 0; rest &= rest - 1 {
+		dst, far = appendValue(dst, 0, registers.Values[bits.TrailingZeros64(rest)], sp, far)
+	}
+	wordBytes, next := uint64(arch.WordBytes()), uint32(0)
+	for _, word := range kept {
+		dst, far = appendValue(dst, word.Slot-next, word.Value, sp+uint64(word.Slot)*wordBytes, far)
+		next = word.Slot + 1
+	}
+	return dst
+}
+
+func appendValue(dst []byte, gap uint32, value, here, far uint64) (_ []byte, newFar uint64) {
+	if value-here+nearBytes < 2*nearBytes {
+		return binary.AppendVarint(binary.AppendUvarint(dst, uint64(gap)<<1|1), int64(value-here)), far
+	}
+	return binary.AppendVarint(binary.AppendUvarint(dst, uint64(gap)<<1), int64(value-far)), value
+}
+
+// State is the registers and the sparse stack copy of one sample.
+// Reuse one State for many samples: decoding then allocates nothing.
+type State struct {
+	Registers
+
+	stackStart uint64
+	wordShift  uint8
+	// For each slot of the copy, 1 + its place in values, or 0 if it was dropped.
+	places []uint16
+	values []uint64
+}
+
+// WordStatus says whether a stack word is known, or why not.
+type WordStatus uint8
+
+// The results of [State.Word].
+const (
+	WordKnown WordStatus = iota
+	// WordDropped lies in the copy but was not sent. It is unknown, not zero.
+	WordDropped
+	// WordPastCopy lies above the end of the copy.
+	WordPastCopy
+	// WordInvalid lies below the stack pointer, or is not aligned with it.
+	WordInvalid
+)
+
+// Word returns the stack word at a run-time address.
+func (s *State) Word(address uint64) (uint64, WordStatus) {
+	offset := address - s.stackStart
+	slot := offset >> (s.wordShift & 63)
+	if address < s.stackStart || slot<<(s.wordShift&63) != offset {
+		return 0, WordInvalid
+	}
+	if slot >= uint64(len(s.places)) {
+		return 0, WordPastCopy
+	}
+	if place := s.places[slot]; place != 0 {
+		return s.values[place-1], WordKnown
+	}
+	return 0, WordDropped
+}
+
+// StackBytes returns the length of the stack copy, dropped words included.
+func (s *State) StackBytes() int { return len(s.places) << s.wordShift }
+
+var errDamagedState = errors.New("damaged registers or stack words")
+
+// Decode replaces s by the state in data.
+func (s *State) Decode(arch Arch, data []byte) error {
+	in := varints{data: data}
+	known, sp, stackWords := in.next(), in.next(), in.next()
+	s.wordShift = uint8(bits.TrailingZeros(uint(arch.WordBytes())))
+	if known>>len(s.Values) != 0 || stackWords > MaxStackBytes>>s.wordShift {
+		return errDamagedState
+	}
+	s.Known, s.Values[arch.SP()], s.stackStart = known, sp, sp
+	s.places = append(s.places[:0], make([]uint16, stackWords)...)
+	s.values = s.values[:0]
+
+	for rest := known &^ (1 << arch.SP()); rest != 0; rest &= rest - 1 {
+		s.Values[bits.TrailingZeros64(rest)] = in.value(in.next(), sp)
+	}
+	for slot := uint64(0); in.at < len(in.data); slot++ {
+		tag := in.next()
+		if slot += tag >> 1; slot >= stackWords {
+			return errDamagedState
+		}
+		s.values = append(s.values, in.value(tag, sp+slot<<s.wordShift))
+		s.places[slot] = uint16(len(s.values))
+	}
+	if in.damaged {
+		return errDamagedState
+	}
+	return nil
+}
+
+// varints reads the numbers of a state. After damage it stands at the end and gives zeros.
+type varints struct {
+	data    []byte
+	at      int
+	far     uint64
+	damaged bool
+}
+
+func (in *varints) next() uint64 {
+	value, n := binary.Uvarint(in.data[in.at:])
+	if n <= 0 {
+		in.at, in.damaged = len(in.data), true
+		return 0
+	}
+	in.at += n
+	return value
+}
+
+func (in *varints) value(tag, here uint64) uint64 {
+	zigzag := in.next()
+	delta := zigzag>>1 ^ -(zigzag & 1)
+	if tag&1 != 0 {
+		return here + delta
+	}
+	in.far += delta
+	return in.far
+}

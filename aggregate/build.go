@@ -1,0 +1,53 @@
+package aggregate
+
+import (
+	"slices"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+)
+
+func textColumn[T any](items []T, text func(T) string) columns.Column {
+	texts := new(columns.Interner)
+	return columns.Scalar(columns.Leaf{
+		Int32s: each(items, func(item T) int32 { return texts.Intern(text(item)) }), Dictionary: &texts.Dictionary,
+	})
+}
+
+func numberColumn[T any](items []T, number func(T) int64) columns.Column {
+	return columns.Scalar(columns.Leaf{Int64s: each(items, number)})
+}
+
+func flagColumn[T any](items []T, flag func(T) bool) columns.Column {
+	return columns.Scalar(columns.Leaf{Bools: each(items, flag)})
+}
+
+func listColumn(offsets []int32, fields ...columns.Column) columns.Column {
+	return columns.Column{Offsets: offsets, Leaves: each(fields, func(field columns.Column) columns.Leaf { return field.Leaves[0] })}
+}
+
+func each[T, U any](items []T, convert func(T) U) []U {
+	converted := make([]U, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+// order returns the numbers below n, sorted.
+func order(n int, compare func(a, b int32) int) []int32 {
+	items := make([]int32, n)
+	for i := range items {
+		items[i] = int32(i)
+	}
+	slices.SortFunc(items, compare)
+	return items
+}
+
+// ranks returns the position that each number below n has in their [order].
+func ranks(n int, compare func(a, b int32) int) []int32 {
+	positions := make([]int32, n)
+	for position, item := range order(n, compare) {
+		positions[item] = int32(position)
+	}
+	return positions
+}

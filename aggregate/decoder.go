@@ -1,0 +1,192 @@
+package aggregate
+
+import (
+	"encoding/binary"
+	"iter"
+	"strings"
+
+	"github.com/apache/arrow/go/v17/arrow"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// Decoder turns records back into rows. A column that a record lacks reads as empty.
+//
+// Equal series and equal locations come out as the same pointer, across
+// records, and none refers to a record's memory. So a Decoder grows with the
+// distinct stacks that it has seen. The zero value is ready for one goroutine to use.
+type Decoder struct {
+	texts     map[string]string
+	series    map[uint64]*Series
+	locations map[uint64]*Location
+	// stacks is keyed by the stack_id column.
+	stacks map[int64]Stack
+	bytes  int64
+}
+
+func (d *Decoder) init() {
+	if d.texts == nil {
+		*d = Decoder{texts: map[string]string{}, series: map[uint64]*Series{}, locations: map[uint64]*Location{}, stacks: map[int64]Stack{}}
+	}
+}
+
+// Bytes estimates the memory that the decoder holds.
+func (d *Decoder) Bytes() int64 { return d.bytes }
+
+// Knows reports whether the decoder has seen the stack with this stack_id. A
+// record of such stacks decodes whole even if it lacks the list columns.
+func (d *Decoder) Knows(stackID uint64) bool {
+	_, found := d.stacks[int64(stackID)]
+	return found
+}
+
+// keep returns a copy of a text that does not hold on to its record.
+func (d *Decoder) keep(text string) string {
+	kept, found := d.texts[text]
+	if !found {
+		kept = strings.Clone(text)
+		d.texts[kept] = kept
+		d.bytes += int64(len(kept)) + bytesPerName/2
+	}
+	return kept
+}
+
+// Samples yields the rows of a record of the samples table. The Row is reused.
+func (d *Decoder) Samples(record arrow.Record) iter.Seq[*Row] {
+	return func(yield func(*Row) bool) {
+		d.init()
+		named := func(name string) columns.Column { return columns.Named(record, name) }
+		time, samples, value, snapshots, unwind := named("time"), named("samples"), named("value"), named("snapshots"), named("unwind")
+		series, stacks := newSeriesReader(d, named), newStackReader(d, named)
+		var row Row
+		for i := range int(record.NumRows()) {
+			row.Time, row.Series, row.Stack = time.Int64(i), series.at(i), stacks.at(i)
+			row.Counts = Counts{samples.Int64(i), value.Int64(i), snapshots.Int64(i)}
+			if reason := unwind.Text(i); reason != row.Unwind {
+				row.Unwind = d.keep(reason)
+			}
+			if !yield(&row) {
+				return
+			}
+		}
+	}
+}
+
+// Code yields the rows of a record of the code table. The CodeRow is reused.
+func (d *Decoder) Code(record arrow.Record) iter.Seq[*CodeRow] {
+	return func(yield func(*CodeRow) bool) {
+		d.init()
+		named := func(name string) columns.Column { return columns.Named(record, name) }
+		first, samples, value := named("first_seen"), named("samples"), named("value")
+		path, buildID, kind := named("binary"), named("build_id"), named("kind")
+		address, target, fileOffset := named("address"), named("target"), named("file_offset")
+		series := newSeriesReader(d, named)
+		var row CodeRow
+		for i := range int(record.NumRows()) {
+			if i == 0 || path.Int32(i) != path.Int32(i-1) || buildID.Int32(i) != buildID.Int32(i-1) || kind.Int32(i) != kind.Int32(i-1) {
+				row.Binary, row.BuildID, row.Kind = d.keep(path.Text(i)), d.keep(buildID.Text(i)), CodeKind(d.keep(kind.Text(i)))
+			}
+			row.FirstSeen, row.Series, row.Samples, row.Value = first.Int64(i), series.at(i), samples.Int64(i), value.Int64(i)
+			row.Address, row.Target, row.FileOffset = uint64(address.Int64(i)), uint64(target.Int64(i)), fileOffset.Bool(i)
+			if !yield(&row) {
+				return
+			}
+		}
+	}
+}
+
+// seriesReader finds the series of each row of one record.
+type seriesReader struct {
+	decoder                                       *Decoder
+	texts                                         []columns.Column
+	arch, kind, period, labels, numeric, comments columns.Column
+	// varying holds the columns that are not the same in every row.
+	varying []columns.Column
+	// known is keyed by a row's codes and numbers in those columns.
+	known map[string]*Series
+	key   []byte
+}
+
+func newSeriesReader(d *Decoder, named func(string) columns.Column) *seriesReader {
+	r := &seriesReader{
+		decoder: d, known: map[string]*Series{},
+		arch: named("arch"), kind: named("kind"), period: named("period"),
+		labels: named("labels"), numeric: named("numeric_labels"), comments: named("comments"),
+	}
+	for _, text := range seriesTexts {
+		r.texts = append(r.texts, named(text.column))
+	}
+	for _, column := range append([]columns.Column{r.arch, r.kind, r.period, r.labels, r.numeric, r.comments}, r.texts...) {
+		if column.Present() && column.Leaves[0].Len() > 0 {
+			if texts := column.Leaves[0].Dictionary; column.Offsets != nil || texts == nil || texts.Len() > 1 {
+				r.varying = append(r.varying, column)
+			}
+		}
+	}
+	return r
+}
+
+func (r *seriesReader) at(row int) *Series {
+	r.key = r.key[:0]
+	for i := range r.varying {
+		column := &r.varying[i]
+		start, end := row, row+1
+		if column.Offsets != nil {
+			start, end = column.Span(row)
+			r.key = binary.AppendUvarint(r.key, uint64(end-start))
+		}
+		for j := range column.Leaves {
+			if leaf := &column.Leaves[j]; leaf.Dictionary != nil {
+				r.key = append(r.key, arrow.GetBytes(leaf.Int32s[start:end])...)
+			} else {
+				r.key = append(r.key, arrow.GetBytes(leaf.Int64s[start:end])...)
+			}
+		}
+	}
+	series, found := r.known[string(r.key)]
+	if !found {
+		series = r.decoder.shareSeries(NewSeries(r.read(row)))
+		r.known[string(r.key)] = series
+	}
+	return series
+}
+
+func (d *Decoder) shareSeries(series *Series) *Series {
+	if known, found := d.series[series.id]; found {
+		return known
+	}
+	d.series[series.id] = series
+	d.bytes += bytesPerSeries
+	return series
+}
+
+func (r *seriesReader) read(row int) *batch.Series {
+	keep := r.decoder.keep
+	s := &batch.Series{Period: r.period.Int64(row), Labels: map[string]string{}}
+	for i, text := range seriesTexts {
+		*text.field(s) = keep(r.texts[i].Text(row))
+	}
+	for arch := range batch.Arch_name {
+		if batch.Arch(arch).Name() == r.arch.Text(row) {
+			s.Arch = batch.Arch(arch)
+		}
+	}
+	for kind, name := range kindNames {
+		if name == r.kind.Text(row) {
+			s.Kind = kind
+		}
+	}
+	for i, end := r.labels.Span(row); i < end; i++ {
+		s.Labels[keep(r.labels.Text(i))] = keep(r.labels.Leaves[1].Text(i))
+	}
+	for i, end := r.comments.Span(row); i < end; i++ {
+		s.Comments = append(s.Comments, keep(r.comments.Text(i)))
+	}
+	for i, end := r.numeric.Span(row); i < end; i++ {
+		s.NumericLabels = append(s.NumericLabels, &batch.NumericLabel{
+			Key: keep(r.numeric.Text(i)), Value: r.numeric.Leaves[1].Int64s[i], Unit: keep(r.numeric.Leaves[2].Text(i)),
+		})
+	}
+	return s
+}

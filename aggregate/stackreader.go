@@ -1,0 +1,101 @@
+package aggregate
+
+import (
+	"encoding/binary"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+)
+
+// StackColumns names the columns that a [Decoder] needs for whole stacks.
+func StackColumns() []string {
+	return []string{
+		"stack_id", "frame_kinds", "stack", "system_names", "files", "lines", "start_lines",
+		"binaries", "build_ids", "addresses", "file_offsets",
+	}
+}
+
+// stackReader rebuilds the stack of each row of one record.
+type stackReader struct {
+	decoder                                    *Decoder
+	ids, kinds, functions, systemNames, files  columns.Column
+	lines, startLines                          columns.Column
+	binaries, buildIDs, addresses, fileOffsets columns.Column
+	// known is keyed by a location's codes and numbers in this record.
+	known map[string]*Location
+	key   []byte
+}
+
+func newStackReader(d *Decoder, named func(string) columns.Column) *stackReader {
+	return &stackReader{
+		decoder: d, known: map[string]*Location{},
+		ids: named("stack_id"), kinds: named("frame_kinds"),
+		functions: named("stack"), systemNames: named("system_names"), files: named("files"),
+		lines: named("lines"), startLines: named("start_lines"),
+		binaries: named("binaries"), buildIDs: named("build_ids"), addresses: named("addresses"), fileOffsets: named("file_offsets"),
+	}
+}
+
+func (r *stackReader) at(row int) Stack {
+	if stack, found := r.decoder.stacks[r.ids.Int64(row)]; found && r.ids.Present() {
+		return stack
+	}
+	start, end := r.functions.Span(row)
+	kinds := r.kinds.Text(row)
+	locations := make([]*Location, 0, end-start)
+	for i := start; i < end; i++ {
+		kind := byte(kindUser)
+		if fromRoot := end - 1 - i; fromRoot < len(kinds) {
+			kind = kinds[fromRoot]
+		}
+		if kind != kindInlined || i == end-1 {
+			locations, start = append(locations, r.location(start, i, kind)), i+1
+		}
+	}
+	stack := NewStack(locations)
+	if r.ids.Present() && r.functions.Present() {
+		r.decoder.stacks[r.ids.Int64(row)] = stack
+		r.decoder.bytes += 2*bytesPerStack + bytesPerFrame*int64(cap(locations))
+	}
+	return stack
+}
+
+// location returns the location whose frames lie from first to last in the lists.
+func (r *stackReader) location(first, last int, kind byte) *Location {
+	r.key = append(binary.LittleEndian.AppendUint64(r.key[:0], uint64(r.addresses.Int64(last))), kind, flagByte(r.fileOffsets.Bool(last)))
+	r.key = appendInt32s(r.key, r.binaries.Int32(last), r.buildIDs.Int32(last))
+	for i := first; i <= last; i++ {
+		r.key = appendInt32s(r.key, r.functions.Int32(i), r.systemNames.Int32(i), r.files.Int32(i), r.lines.Int32(i), r.startLines.Int32(i))
+	}
+	if location, found := r.known[string(r.key)]; found {
+		return location
+	}
+
+	d := r.decoder
+	frames := make([]Frame, 0, last-first+1)
+	for i := first; i <= last; i++ {
+		frames = append(frames, Frame{
+			Function: d.keep(r.functions.Text(i)), SystemName: d.keep(r.systemNames.Text(i)), File: d.keep(r.files.Text(i)),
+			Line: uint32(r.lines.Int32(i)), StartLine: uint32(r.startLines.Int32(i)),
+		})
+	}
+	location := NewLocation(Location{
+		Binary: d.keep(r.binaries.Text(last)), BuildID: d.keep(r.buildIDs.Text(last)),
+		Address: uint64(r.addresses.Int64(last)), FileOffset: r.fileOffsets.Bool(last),
+		Kernel: kind == kindKernel || kind == kindUnnamedKernel, Frames: frames,
+	})
+	if known, found := d.locations[location.id]; found {
+		location = known
+	} else {
+		d.locations[location.id] = location
+		d.bytes += bytesPerLocation
+	}
+	r.known[string(r.key)] = location
+	return location
+}
+
+func appendInt32s(key []byte, numbers ...int32) []byte {
+	for _, number := range numbers {
+		key = binary.LittleEndian.AppendUint32(key, uint32(number))
+	}
+	return key
+}

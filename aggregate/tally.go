@@ -1,0 +1,204 @@
+package aggregate
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+const (
+	hourMicros = int64(time.Hour / time.Microsecond)
+	dayMicros  = 24 * hourMicros
+)
+
+// What each kind of entry costs, with its share of the maps and of the slices' spare room.
+const (
+	bytesPerRow      = 176
+	bytesPerCodeRow  = 176
+	bytesPerStack    = 64
+	bytesPerFrame    = 8
+	bytesPerLocation = 512
+	bytesPerName     = 160
+	bytesPerSeries   = 1024
+)
+
+// Tally adds up equal rows. Any number of goroutines may add to it. Its
+// records may be read, from several goroutines too, once the adding is over.
+type Tally struct {
+	mu sync.Mutex
+	// period is the span of one row, in microseconds.
+	period int64
+	bytes  int64
+	days   map[int64]struct{}
+
+	series    table[uint64, *Series]
+	locations table[uint64, *Location]
+	stacks    table[uint64, span]
+	// stackLocations holds the stacks end to end, as places in locations.
+	stackLocations []int32
+	reasons        columns.Interner
+	rows           table[rowKey, tallied]
+	binaries       table[binaryKey, struct{}]
+	code           table[codeKey, tallied]
+}
+
+type span struct{ start, end int32 }
+
+type rowKey struct {
+	time                  int64
+	series, stack, unwind int32
+}
+
+type tallied struct {
+	Counts
+	first int64
+}
+
+func (t *tallied) add(isNew bool, counts Counts, first int64) {
+	if isNew || first < t.first {
+		t.first = first
+	}
+	t.Add(counts)
+}
+
+// table is a map that remembers the order of its keys, and numbers them by it.
+type table[K comparable, V any] struct {
+	places map[K]int32
+	keys   []K
+	values []V
+}
+
+// place returns where a key is, adding it with a zero value if it is new.
+func (t *table[K, V]) place(key K) (place int32, isNew bool) {
+	if place, found := t.places[key]; found {
+		return place, false
+	}
+	if t.places == nil {
+		t.places = map[K]int32{}
+	}
+	var zero V
+	place = int32(len(t.keys))
+	t.places[key], t.keys, t.values = place, append(t.keys, key), append(t.values, zero)
+	return place, true
+}
+
+// NewTally returns an empty tally whose rows each span a minute.
+func NewTally() *Tally { return NewTallyBy(time.Minute) }
+
+// NewTallyBy returns an empty tally whose rows each span a period that divides a day.
+func NewTallyBy(period time.Duration) *Tally {
+	return &Tally{period: max(period.Microseconds(), 1), days: map[int64]struct{}{}}
+}
+
+// Add counts rows, all at once. code holds the counts from branch stacks only:
+// [Tally.Code] derives the others from the stacks. The tally keeps series and
+// locations, but no slice.
+func (t *Tally) Add(rows []Row, code []CodeRow) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := range rows {
+		row := &rows[i]
+		key := rowKey{
+			time: floor(row.Time, t.period), series: t.placeSeries(row.Series),
+			stack: t.placeStack(row.Stack), unwind: t.reasons.Intern(row.Unwind),
+		}
+		place, isNew := t.rows.place(key)
+		t.rows.values[place].add(isNew, row.Counts, row.Time)
+		if isNew {
+			t.bytes += bytesPerRow
+			t.days[floor(row.Time, dayMicros)] = struct{}{}
+		}
+	}
+	for i := range code {
+		t.addCode(&code[i])
+	}
+}
+
+func (t *Tally) placeSeries(series *Series) int32 {
+	place, isNew := t.series.place(series.id)
+	if isNew {
+		t.series.values[place] = series
+		t.bytes += bytesPerSeries + 2*int64(series.bytes)
+	}
+	return place
+}
+
+func (t *Tally) placeStack(stack Stack) int32 {
+	place, isNew := t.stacks.place(stack.ID)
+	if isNew {
+		start := len(t.stackLocations)
+		for _, location := range stack.Locations {
+			t.stackLocations = append(t.stackLocations, t.placeLocation(location))
+		}
+		t.stacks.values[place] = span{int32(start), int32(len(t.stackLocations))}
+		t.bytes += bytesPerStack + bytesPerFrame*int64(len(stack.Locations))
+	}
+	return place
+}
+
+func (t *Tally) placeLocation(location *Location) int32 {
+	place, isNew := t.locations.place(location.id)
+	if isNew {
+		t.locations.values[place] = location
+		t.bytes += bytesPerLocation
+		for _, frame := range location.Frames {
+			t.bytes += bytesPerName + int64(len(frame.Function)+len(frame.SystemName)+len(frame.File))
+		}
+	}
+	return place
+}
+
+// stack returns the places of a stack's locations, leaf first.
+func (t *Tally) stack(place int32) []int32 {
+	s := t.stacks.values[place]
+	return t.stackLocations[s.start:s.end]
+}
+
+// Bytes estimates the memory that the tally holds.
+func (t *Tally) Bytes() int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.bytes
+}
+
+// Dates returns the UTC midnight of each day that has rows, in order.
+func (t *Tally) Dates() []time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var dates []time.Time
+	for _, day := range slices.Sorted(maps.Keys(t.days)) {
+		dates = append(dates, time.UnixMicro(day).UTC())
+	}
+	return dates
+}
+
+// AverageGauges divides each row of a gauge by the number of snapshots that
+// its source took in the row's period. A source is one service, host, process
+// and set of labels, so the rows then add up to the average level of them all.
+func (t *Tally) AverageGauges() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	type sourceKey struct {
+		source uint64
+		time   int64
+	}
+	snapshots := map[sourceKey]int64{}
+	for i, key := range t.rows.keys {
+		snapshots[sourceKey{t.series.values[key.series].source, key.time}] += t.rows.values[i].Snapshots
+	}
+	for i, key := range t.rows.keys {
+		series, row := t.series.values[key.series], &t.rows.values[i]
+		if n := float64(snapshots[sourceKey{series.source, key.time}]); n > 1 && series.Kind == batch.Kind_KIND_GAUGE {
+			row.Counts = Counts{Samples: int64(math.Round(float64(row.Samples) / n)), Value: int64(math.Round(float64(row.Value) / n))}
+		}
+	}
+}
+
+func floor(time, period int64) int64 {
+	return time - (time%period+period)%period
+}

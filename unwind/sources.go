@@ -1,0 +1,134 @@
+package unwind
+
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"sync"
+
+	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/unwind/internal/cfi"
+	"github.com/fleetprof/fleetprof/unwind/internal/ehabi"
+	"github.com/fleetprof/fleetprof/unwind/internal/rule"
+)
+
+// lookup returns one table's rule at an ELF address, or nil.
+type lookup func(address uint64) (*rule.Rule, error)
+
+// sources are the places where a binary's rules come from.
+type sources struct {
+	// tables has the most exact first.
+	tables []lookup
+	exidx  *ehabi.Index
+	// binary is nil if we have only a debug file.
+	binary *elfimage.Image
+}
+
+func abiOf(image *elfimage.Image) *rule.ABI {
+	abi := rule.ABIOf(image.Arch())
+	if abi == nil || image.Data != elf.ELFDATA2LSB || (image.Class == elf.ELFCLASS32) != (abi.WordBytes == 4) {
+		return nil
+	}
+	return abi
+}
+
+func (t *Table) open(binary, debug *elfimage.Image, compact []byte) {
+	if binary != nil && binary.HasCode() {
+		t.binary = binary
+		t.openEHFrame()
+	}
+	for _, image := range [...]*elfimage.Image{binary, debug} {
+		if image != nil && image.Section(".debug_frame") != nil {
+			t.openDebugFrame(image)
+		}
+	}
+	if t.abi == &rule.ARM {
+		t.openCompact(compact, cmp.Or(binary, debug))
+		t.openExidx()
+	}
+}
+
+func (t *Table) loaded(address uint64) []byte { return t.binary.Loaded(elfimage.Address(address)) }
+
+// part finds a table by its segment, which stripping cannot remove, or else by its section.
+func (t *Table) part(segment elf.ProgType, name string) (data []byte, address uint64) {
+	var size uint64
+	if section := t.binary.Section(name); section != nil && section.Type != elf.SHT_NOBITS {
+		address, size = section.Addr, section.Size
+	}
+	for _, p := range t.binary.Progs {
+		if p.Type == segment && segment != elf.PT_NULL && p.Filesz > 0 {
+			address, size = p.Vaddr, p.Filesz
+		}
+	}
+	if data = t.loaded(address); uint64(len(data)) < size {
+		t.report(errors.New(name + " lies outside the file"))
+		return nil, 0
+	}
+	return data[:size], address
+}
+
+func (t *Table) openEHFrame() {
+	if header, address := t.part(elf.PT_GNU_EH_FRAME, ".eh_frame_hdr"); len(header) > 0 {
+		section, err := cfi.FromHeader(t.abi, header, address, t.loaded)
+		if t.report(err); err == nil {
+			t.tables = append(t.tables, section.Rule)
+			return
+		}
+	}
+	if data, address := t.part(elf.PT_NULL, ".eh_frame"); len(data) > 0 {
+		t.tables = append(t.tables, cfi.EHFrame(t.abi, data, address).Rule)
+	}
+}
+
+// openDebugFrame puts off reading the section, which is often compressed and seldom needed.
+func (t *Table) openDebugFrame(image *elfimage.Image) {
+	section := sync.OnceValue(func() *cfi.Section {
+		data, err := image.SectionData(".debug_frame")
+		t.report(err)
+		return cfi.DebugFrame(t.abi, data)
+	})
+	t.tables = append(t.tables, func(address uint64) (*rule.Rule, error) { return section().Rule(address) })
+}
+
+func (t *Table) openCompact(data []byte, image *elfimage.Image) {
+	if len(data) == 0 {
+		return
+	}
+	compact, err := ehabi.ParseCompact(data)
+	text := image.Section(".text")
+	if text == nil {
+		err = errors.New("compact table: the binary has no .text section for it to describe")
+	}
+	if t.report(err); err != nil {
+		return
+	}
+	t.tables = append(t.tables, func(address uint64) (*rule.Rule, error) {
+		if address-text.Addr >= text.Size {
+			return nil, nil
+		}
+		return compact.Rule(address - text.Addr)
+	})
+}
+
+func (t *Table) openExidx() {
+	if t.binary == nil {
+		return
+	}
+	if entries, address := t.part(elf.PT_ARM_EXIDX, ".ARM.exidx"); len(entries) > 0 {
+		t.exidx = &ehabi.Index{Entries: entries, Address: address, Loaded: t.loaded}
+		t.tables = append(t.tables, t.exidx.Rule)
+	}
+}
+
+// fromTables returns the first rule that a table has for an address.
+// At a call, a rule that returns to lr must be wrong, since the call overwrites lr.
+func (t *Table) fromTables(address uint64, atCall bool) *rule.Rule {
+	for _, table := range t.tables {
+		r, err := table(address)
+		if t.report(err); r != nil && (!atCall || r.Kind == rule.Root || r.Return != rule.In(t.abi.LR)) {
+			return r
+		}
+	}
+	return nil
+}

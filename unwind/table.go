@@ -1,0 +1,150 @@
+package unwind
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/unwind/internal/rule"
+)
+
+const (
+	// A table forgets its rules when it holds this many addresses, in about 20 MiB.
+	maxRemembered = 1 << 18
+	maxProblems   = 8
+)
+
+// Files are the files of one build. Each is whole, and must stay valid while
+// the [Table] is in use. Any may be nil.
+type Files struct {
+	// Binary is the ELF file that was mapped, stripped or not.
+	Binary []byte
+	// Debug is its separate debug file.
+	Debug []byte
+	// CompactTable is its unwind_cfi_32_v2 file, as Chromium makes for 32-bit ARM.
+	CompactTable []byte
+}
+
+// Table holds the unwind rules of one binary. It compiles each when a walk
+// first needs it, and is safe for concurrent use.
+type Table struct {
+	// id is never reused, so walkers can cache by it without holding on to the table.
+	id     uint64
+	abi    *rule.ABI
+	layout elfimage.Layout
+	sources
+
+	mutex    sync.RWMutex
+	sites    map[position]site
+	rules    map[string]*rule.Rule
+	problems []error
+}
+
+var lastTableID atomic.Uint64
+
+// Compile makes the table of one build. It reads only headers, so it is cheap
+// for any size of binary. It fails if neither ELF file can be read; other
+// damage costs only the damaged source, and shows in [Table.Problems].
+func Compile(files Files) (*Table, error) {
+	t := &Table{id: lastTableID.Add(1), sites: map[position]site{}, rules: map[string]*rule.Rule{}}
+	binary, debug := t.parse("binary", files.Binary), t.parse("debug file", files.Debug)
+	main := cmp.Or(binary, debug)
+	if main == nil {
+		return nil, cmp.Or(errors.Join(t.problems...), errors.New("no binary and no debug file to unwind with"))
+	}
+	if debug != nil && debug.Machine != main.Machine {
+		t.report(fmt.Errorf("the debug file is for %v, the binary for %v", debug.Machine, main.Machine))
+		debug = nil
+	}
+	t.layout = main.Layout()
+	if t.abi = abiOf(main); t.abi == nil {
+		return t, nil
+	}
+	if err := elfimage.Guard(func() error { t.open(binary, debug, files.CompactTable); return nil }); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *Table) parse(what string, data []byte) *elfimage.Image {
+	if len(data) == 0 {
+		return nil
+	}
+	image, err := elfimage.Parse(data)
+	if err != nil {
+		t.report(fmt.Errorf("%s: %w", what, err))
+	}
+	return image
+}
+
+// Problems returns the first few kinds of damage found so far. Since rules are
+// compiled on demand, the list can grow with each walk.
+func (t *Table) Problems() []error {
+	t.mutex.RLock()
+	defer t.mutex.RUnlock()
+	return slices.Clone(t.problems)
+}
+
+func (t *Table) report(problem error) {
+	if problem == nil {
+		return
+	}
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if len(t.problems) < maxProblems && !slices.ContainsFunc(t.problems, func(p error) bool { return p.Error() == problem.Error() }) {
+		t.problems = append(t.problems, problem)
+	}
+}
+
+// position is a file offset, shifted left by one. Bit 0 is set for an exact pc,
+// and clear for a return address, which keeps its Thumb bit.
+type position uint64
+
+func positionOf(offset uint64, exact bool) position {
+	if exact {
+		return position(offset<<1 | 1)
+	}
+	return position(offset << 1)
+}
+
+// site is all that a walk needs to know of one position.
+type site struct {
+	rule *rule.Rule
+	// The code shows that no call returns here.
+	noCall bool
+	// The return address is the start of a trampoline, so it is not stepped back.
+	entered bool
+	// On arm64: lr holds the return address, and no frame record does yet.
+	unlinked bool
+}
+
+func (t *Table) site(at position) site {
+	t.mutex.RLock()
+	found, ok := t.sites[at]
+	t.mutex.RUnlock()
+	if ok {
+		return found
+	}
+	t.report(elfimage.Guard(func() error { found = t.compile(uint64(at>>1), at&1 != 0); return nil }))
+	var buffer [128]byte
+	key := found.rule.AppendKey(buffer[:0])
+
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if len(t.sites) >= maxRemembered {
+		clear(t.sites)
+		clear(t.rules)
+	}
+	// Equal rules share memory, so the few that a program has stay in the processor's cache.
+	if shared, ok := t.rules[string(key)]; ok {
+		found.rule = shared
+	} else {
+		t.rules[string(key)] = found.rule
+	}
+	t.sites[at] = found
+	return found
+}

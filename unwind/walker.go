@@ -1,0 +1,203 @@
+package unwind
+
+import (
+	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/unwind/internal/rule"
+)
+
+const (
+	// maxFrames is as many frames of 16 bytes as the largest stack copy holds.
+	maxFrames = 4096
+	// The cache has 1<<cacheBits entries of 32 bytes.
+	cacheBits = 14
+)
+
+// Walker walks stacks. It caches rules by table and address, so keep one for
+// each goroutine and use it for all samples. It keeps no [Table] alive.
+type Walker struct {
+	cursor cursor
+	cache  [1 << cacheBits]cached
+}
+
+type cached struct {
+	table uint64
+	at    position
+	site
+}
+
+// located is a frame with what is known of its address.
+type located struct {
+	Frame
+	site
+	// pc is the address before it was stepped back.
+	pc uint64
+}
+
+// NewWalker returns a walker with an empty cache.
+func NewWalker() *Walker { return &Walker{} }
+
+// Walk unwinds a sample's registers and stack copy, and appends the frames to dst, leaf first.
+func (w *Walker) Walk(dst []Frame, space *Space, state *batch.State) ([]Frame, Stop) {
+	return w.walk(dst, space, state, nil)
+}
+
+// Explain is like [Walker.Walk], and also gives the rule of each frame.
+func (w *Walker) Explain(space *Space, state *batch.State) ([]Step, Stop) {
+	var rules []*rule.Rule
+	frames, stop := w.walk(nil, space, state, &rules)
+	steps := make([]Step, len(frames))
+	for i, frame := range frames {
+		if steps[i].Frame = frame; i < len(rules) && rules[i] != nil {
+			steps[i].Source, steps[i].Rule = rules[i].Source.String(), rules[i].Text(space.Arch)
+		}
+	}
+	return steps, stop
+}
+
+func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*rule.Rule) ([]Frame, Stop) {
+	if state == nil || !state.Has(space.Arch.PC()) {
+		return dst, WordScrubbed
+	}
+	abi, pc := rule.ABIOf(space.Arch), state.Values[space.Arch.PC()]
+	if abi == nil {
+		return append(dst, Frame{pc, space.find(pc)}), NoRule
+	}
+	w.cursor.reset(abi, state)
+	here, next := &located{}, &located{}
+	here.Mapping = -1
+	w.locate(here, space, pc, true, -1)
+	for depth := 1; ; depth++ {
+		dst = append(dst, here.Frame)
+		r, stop, ok := w.step(space, here, next, depth == 1)
+		if used != nil {
+			*used = append(*used, r)
+		}
+		if !ok {
+			return dst, stop
+		}
+		if depth == maxFrames {
+			return dst, TooDeep
+		}
+		here, next = next, here
+	}
+}
+
+// step moves from here to its caller, next. It returns the rule that it used, or tried first.
+func (w *Walker) step(space *Space, here, next *located, leaf bool) (_ *rule.Rule, _ Stop, ok bool) {
+	first := here.rule
+	if first == nil {
+		var stop Stop
+		if first, stop = w.withoutRule(space, here, leaf); first == nil {
+			return nil, stop, false
+		}
+	}
+	var stop Stop
+	for r := first; r != nil; r = r.Else {
+		if r.Kind == rule.Root {
+			return r, Complete, false
+		}
+		if w.follow(space, r, here, next) {
+			return r, 0, true
+		}
+		if r == first {
+			stop = w.cursor.failure
+		}
+	}
+	if first.Source >= rule.FramePointer && stop != StackRanOut {
+		stop = lacking(space, here.Mapping) // It was only a try.
+	}
+	return first, stop, false
+}
+
+// follow applies one rule. If that gives no believable caller, the cursor stays and says why.
+func (w *Walker) follow(space *Space, r *rule.Rule, here, next *located) bool {
+	c := &w.cursor
+	cfa, haveCFA := c.cfa(r)
+	// A handler on its own stack still tells what it interrupted.
+	if !haveCFA && (!r.Signal || r.Return.Base == rule.CFA) {
+		return false
+	}
+	pc, ok := c.value(&r.Return, cfa)
+	if !ok {
+		return false
+	}
+	sp := c.values[c.abi.SP&63]
+	if !r.Signal && (cfa < sp || cfa == sp && (r.Return.Load || pc == here.pc)) {
+		c.failure = BadFrame
+		return false
+	}
+	w.locate(next, space, pc, r.Signal, here.Mapping)
+	if next.Mapping < 0 || next.noCall && (r.Guessed || c.roughSP) {
+		c.failure = BadFrame
+		return false
+	}
+	if c.restore(r, cfa, next.pc); !haveCFA {
+		c.known &^= 1 << c.abi.SP
+	}
+	return true
+}
+
+// locate fills in a frame from its pc, which is exact or else a return address.
+// callee is the mapping of the frame before, or -1.
+func (w *Walker) locate(frame *located, space *Space, pc uint64, exact bool, callee int32) {
+	index := callee
+	if index < 0 || pc <= space.Mappings[index].Start || pc >= space.Mappings[index].Limit {
+		pc, index = space.place(pc, exact)
+	}
+	frame.pc, frame.Address, frame.Mapping, frame.site = pc, pc, index, site{}
+	if space.Arch == batch.Arch_ARCH_ARM {
+		frame.Address &^= 1
+	}
+	if index >= 0 {
+		m := &space.Mappings[index]
+		if t := m.Table; t != nil && t.abi != nil && t.abi.Arch == space.Arch {
+			frame.site = *w.site(t, positionOf(pc-m.Start+m.Offset, exact))
+		} else if !exact {
+			frame.site = withoutFile(space.Arch, m, index != callee)
+		}
+	}
+	if !exact && !frame.entered {
+		frame.Address--
+	}
+}
+
+// site looks a position up in the cache. Each has two entries, of which the first is the newer.
+func (w *Walker) site(t *Table, at position) *site {
+	const golden = 0x9e3779b97f4a7c15
+	slot := (uint64(at) + t.id<<32) * golden >> (64 - cacheBits) &^ 1
+	newer, older := &w.cache[slot], &w.cache[slot|1]
+	if newer.at == at && newer.table == t.id {
+		return &newer.site
+	}
+	if older.at == at && older.table == t.id {
+		return &older.site
+	}
+	*older, *newer = *newer, cached{t.id, at, t.site(at)}
+	return &newer.site
+}
+
+// addressBits lists the sizes of arm64's user address space. A signature fills the bits above.
+var addressBits = [...]uint8{48, 52, 47, 42, 39, 36}
+
+// place strips any signature from a pc, and finds its mapping. The call before
+// a return address may be the last instruction of a mapping.
+func (s *Space) place(pc uint64, exact bool) (uint64, int32) {
+	var back uint64
+	if !exact {
+		back = 1
+		if s.Arch == batch.Arch_ARCH_ARM {
+			back += pc & 1
+		}
+	}
+	index := s.find(pc - back)
+	if index >= 0 || exact || s.Arch != batch.Arch_ARCH_ARM64 {
+		return pc, index
+	}
+	for _, bits := range addressBits {
+		stripped := pc & (1<<bits - 1)
+		if index = s.find(stripped - back); index >= 0 {
+			return stripped, index
+		}
+	}
+	return pc, -1
+}

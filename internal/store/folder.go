@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // partialSuffix marks a file that is still being written. Globs for data never match it.
@@ -72,6 +73,33 @@ func (f Folder) Stat(_ context.Context, key string) (Info, error) {
 
 // Write implements [Bucket].
 func (f Folder) Write(_ context.Context, key string, fill func(io.Writer) error) error {
+	return f.write(key, fill, os.Rename)
+}
+
+// Create implements [Bucket].
+func (f Folder) Create(_ context.Context, key string, data []byte) error {
+	return f.write(key, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}, renameIfFree)
+}
+
+// renameIfFree is exact between processes wherever the file system has hard links.
+func renameIfFree(from, to string) error {
+	err := os.Link(from, to)
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, fs.ErrPermission) {
+		if _, err := os.Lstat(to); err == nil {
+			return fs.ErrExist
+		}
+		return os.Rename(from, to)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Remove(from)
+}
+
+func (f Folder) write(key string, fill func(io.Writer) error, rename func(from, to string) error) error {
 	path, err := f.path(key)
 	if err != nil {
 		return err
@@ -80,11 +108,14 @@ func (f Folder) Write(_ context.Context, key string, fill func(io.Writer) error)
 		return err
 	}
 	partial := path + "." + rand.Text()[:8] + partialSuffix
-	if err := writeSynced(partial, fill); err != nil {
+	if err = writeSynced(partial, fill); err == nil {
+		err = rename(partial, path)
+	}
+	if err != nil {
 		_ = os.Remove(partial)
 		return err
 	}
-	return renameSynced(partial, path)
+	return syncFolder(filepath.Dir(path))
 }
 
 func writeSynced(path string, fill func(io.Writer) error) error {
@@ -116,7 +147,10 @@ func (f Folder) Move(_ context.Context, from, to string) error {
 	if err := makeFolder(filepath.Dir(target)); err != nil {
 		return err
 	}
-	return renameSynced(source, target)
+	if err := os.Rename(source, target); err != nil {
+		return err
+	}
+	return syncFolder(filepath.Dir(target))
 }
 
 // Delete implements [Bucket].
@@ -180,6 +214,23 @@ func (f Folder) Folders(_ context.Context, folder string) ([]string, error) {
 	return names, nil
 }
 
+// Sweep removes, below a folder, the files that killed writers left unfinished before
+// a given time, and the folders that are empty. A writer that loses its folder fails, and may try again.
+func (f Folder) Sweep(folder string, before time.Time) {
+	top := f.Location(folder)
+	entries, _ := os.ReadDir(top)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			f.Sweep(folder+"/"+entry.Name(), before)
+			_ = os.Remove(filepath.Join(top, entry.Name()))
+		} else if strings.HasSuffix(entry.Name(), partialSuffix) {
+			if info, err := entry.Info(); err == nil && info.ModTime().Before(before) {
+				_ = os.Remove(filepath.Join(top, entry.Name()))
+			}
+		}
+	}
+}
+
 // makeFolder creates a folder and its parents so that they survive a power failure.
 func makeFolder(path string) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
@@ -193,13 +244,6 @@ func makeFolder(path string) error {
 		return err
 	}
 	return syncFolder(parent)
-}
-
-func renameSynced(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return syncFolder(filepath.Dir(to))
 }
 
 func syncFolder(path string) error {

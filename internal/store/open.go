@@ -1,8 +1,22 @@
 package store
 
-import "context"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+)
 
-// Open returns the store that a --store flag names.
-func Open(_ context.Context, location string) (Bucket, error) {
-	return Folder(location), nil
+// Open returns the store that a --store flag names: a folder, or an s3:// URL.
+func Open(ctx context.Context, location string) (Bucket, error) {
+	scheme, _, isURL := strings.Cut(location, "://")
+	switch {
+	case location == "":
+		return nil, errors.New("the store has no name: give a folder or an s3:// URL")
+	case !isURL:
+		return Folder(location), nil
+	case strings.EqualFold(scheme, "s3"):
+		return openS3(ctx, location)
+	}
+	return nil, fmt.Errorf("a store is a folder or an s3:// URL, not %s://", scheme)
 }

@@ -20,6 +20,8 @@ type Bucket interface {
 	// Write stores what fill writes. The object appears whole and durable, or
 	// not at all, and replaces any earlier one of its key.
 	Write(ctx context.Context, key string, fill func(io.Writer) error) error
+	// Create stores a small object only if its key is free. Otherwise the error matches [io/fs.ErrExist].
+	Create(ctx context.Context, key string, data []byte) error
 	// Move gives an object another key, durably. It fails if the source is absent.
 	Move(ctx context.Context, from, to string) error
 	// Delete removes an object. An absent one is no error.
@@ -66,4 +68,15 @@ func Put(ctx context.Context, bucket Bucket, key string, data []byte) error {
 		_, err := bytes.NewReader(data).WriteTo(w)
 		return err
 	})
+}
+
+// All returns the objects at any depth below a folder.
+func All(ctx context.Context, bucket Bucket, folder string) (objects []Info, err error) {
+	for object, err := range bucket.List(ctx, folder) {
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
 }

@@ -1,0 +1,204 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/store"
+)
+
+// ErrConflict means that another worker changed the head first.
+var ErrConflict = errors.New("another worker has changed the shard's head")
+
+// keptManifests is how many earlier manifests stay, for readers that are a step behind.
+const keptManifests = 3
+
+// head names a shard's latest commit. The manifest stays out of it, so no limit on messages can wedge a shard.
+type head struct {
+	Version int    `json:"version"`
+	Number  uint64 `json:"number"`
+	Attempt string `json:"attempt,omitempty"`
+	Trouble
+
+	revision uint64
+}
+
+// Trouble records that workers die on a shard. A commit clears it.
+type Trouble struct {
+	// Tries counts the workers that have started on the batches after the commit.
+	Tries int `json:"tries,omitempty"`
+	// Suspect is the sequence of the batch that a worker was alone with, Strikes times, and did not finish.
+	Suspect uint64 `json:"suspect,omitempty"`
+	Strikes int    `json:"strikes,omitempty"`
+}
+
+// shard is one stream of batches with its commits.
+type shard struct {
+	ledger *Ledger
+	index  int
+}
+
+func (s shard) subject(prefix string) string { return prefix + strconv.Itoa(s.index) }
+func (s shard) folder(top string) string     { return top + strconv.Itoa(s.index) + "/" }
+
+func (s shard) manifestKey(number uint64) string {
+	return fmt.Sprintf("%s%d.json", s.folder(commitsFolder), number)
+}
+
+// doneKey is an empty object that moves into place last. After it, retention may delete the commit's files.
+func (s shard) doneKey(number uint64) string {
+	return fmt.Sprintf("%s%d.done", s.folder(commitsFolder), number)
+}
+
+func (s shard) stagedKey(number uint64, attempt, part string) string {
+	return fmt.Sprintf("%s%d.%s.%s.staged", s.folder(stagingFolder), number, attempt, part)
+}
+
+// commitNumber reads the number from any of the keys above. It is 0 for a stranger's file.
+func commitNumber(key string) uint64 {
+	text, _, _ := strings.Cut(path.Base(key), ".")
+	number, _ := strconv.ParseUint(text, 10, 64)
+	return number
+}
+
+func (s shard) readHead(ctx context.Context) (h head, err error) {
+	heads, err := s.ledger.js.Stream(ctx, headsStream)
+	if err != nil {
+		return h, err
+	}
+	message, err := heads.GetLastMsgForSubject(ctx, s.subject(bus.Heads))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return h, nil
+	}
+	if err != nil {
+		return h, err
+	}
+	h.revision = message.Sequence
+	return h, decodeRecord(message.Subject, message.Data, &h)
+}
+
+// swapHead replaces the head if it is still the one that next was read from.
+// After any other error than [ErrConflict], it may have.
+func (s shard) swapHead(ctx context.Context, next *head) error {
+	next.Version = formatVersion
+	unchanged := jetstream.WithExpectLastSequencePerSubject(next.revision)
+	ack, err := s.ledger.js.Publish(ctx, s.subject(bus.Heads), encodeRecord(next), unchanged)
+	if errors.Is(err, jetstream.ErrKeyExists) { // The library's name for a wrong last sequence.
+		return ErrConflict
+	}
+	if err != nil {
+		return fmt.Errorf("swapping the head: %w", err)
+	}
+	next.revision = ack.Sequence
+	return nil
+}
+
+// position is a shard's latest commit.
+type position struct {
+	head     head
+	manifest *Manifest
+	// adopt is set if the head is absent or behind the store, as on a new NATS.
+	adopt   bool
+	done    bool
+	commits []store.Info
+}
+
+// locate finds the latest commit, and changes nothing.
+func (s shard) locate(ctx context.Context) (*position, error) {
+	h, err := s.readHead(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.locateFrom(ctx, h)
+}
+
+func (s shard) locateFrom(ctx context.Context, h head) (at *position, err error) {
+	bucket := s.ledger.bucket
+	at = &position{head: h, manifest: newManifest(), adopt: h.revision == 0}
+	if at.commits, err = store.All(ctx, bucket, s.folder(commitsFolder)); err != nil {
+		return nil, err
+	}
+	for _, object := range at.commits {
+		if number := commitNumber(object.Key); number > at.head.Number {
+			at.head, at.adopt = head{Number: number, revision: h.revision}, true
+		}
+	}
+	number := at.head.Number
+	if number == 0 {
+		at.done = true
+		return at, s.ledger.checkClaim(ctx)
+	}
+	at.done = slices.ContainsFunc(at.commits, func(object store.Info) bool { return object.Key == s.doneKey(number) })
+
+	// The manifest moves from the first key to the second, so this order cannot miss it.
+	if !at.done && !at.adopt {
+		err = readRecord(ctx, bucket, s.stagedKey(number, h.Attempt, "manifest"), at.manifest)
+	}
+	if at.done || at.adopt || errors.Is(err, fs.ErrNotExist) {
+		err = readRecord(ctx, bucket, s.manifestKey(number), at.manifest)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("commit %d of shard %d: %w", number, s.index, err)
+	}
+	if !at.adopt && at.manifest.Attempt != h.Attempt {
+		return nil, fmt.Errorf("%w: %s is not the commit that NATS names; see 'fleetprof store move --help'", ErrRefused, bucket.Location(s.manifestKey(number)))
+	}
+	at.head.Attempt = at.manifest.Attempt
+	return at, nil
+}
+
+// promote moves a commit's files into place, the manifest first.
+func (s shard) promote(ctx context.Context, m *Manifest) error {
+	bucket := s.ledger.bucket
+	move := func(part, key string) error {
+		err := bucket.Move(ctx, s.stagedKey(m.Number, m.Attempt, part), key)
+		if errors.Is(err, fs.ErrNotExist) {
+			_, err = bucket.Stat(ctx, key) // Someone else has moved it.
+		}
+		return err
+	}
+	if err := move("manifest", s.manifestKey(m.Number)); err != nil {
+		return err
+	}
+	for i, key := range m.Files {
+		if err := move(strconv.Itoa(i), key); err != nil {
+			return err
+		}
+	}
+	for _, key := range m.Deletes {
+		if err := bucket.Delete(ctx, key); err != nil {
+			return err
+		}
+	}
+	return move("done", s.doneKey(m.Number))
+}
+
+// tidy deletes old manifests, and attempts at earlier commits. An attempt at a later one may be about to win.
+func (s shard) tidy(ctx context.Context, at *position) error {
+	bucket := s.ledger.bucket
+	staged, err := store.All(ctx, bucket, s.folder(stagingFolder))
+	if err != nil {
+		return err
+	}
+	for _, object := range slices.Concat(staged, at.commits) {
+		number := commitNumber(object.Key)
+		if strings.HasPrefix(object.Key, commitsFolder) {
+			number += keptManifests
+		}
+		if number < at.head.Number {
+			if err := bucket.Delete(ctx, object.Key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

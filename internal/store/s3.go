@@ -1,0 +1,225 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	"gocloud.dev/blob"
+	"gocloud.dev/blob/s3blob"
+	"gocloud.dev/gcerrors"
+)
+
+// A server that accepts a request and then falls silent must not hold a worker for ever.
+const (
+	requestTimeout  = time.Minute
+	transferTimeout = 30 * time.Minute
+)
+
+// s3Bucket is a store below a prefix of an S3 bucket.
+type s3Bucket struct {
+	blobs *blob.Bucket
+	root  string // s3://BUCKET/PREFIX/
+}
+
+// openS3 takes s3://BUCKET/PREFIX with the query parameters of gocloud.dev/blob/s3blob.
+func openS3(ctx context.Context, location string) (Bucket, error) {
+	address, err := url.Parse(location)
+	if err != nil || address.Host == "" || address.User != nil {
+		return nil, errors.New("an S3 store is written s3://BUCKET/PREFIX?endpoint=URL&region=NAME, with its keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	}
+	query := address.Query()
+	prefix := strings.Trim(address.Path+"/"+query.Get("prefix"), "/")
+	if prefix != "" {
+		prefix += "/"
+	}
+	query.Del("prefix")
+	if query.Has("endpoint") || os.Getenv("AWS_ENDPOINT_URL") != "" || os.Getenv("AWS_ENDPOINT_URL_S3") != "" {
+		suitOwnServer(query)
+	}
+	address.RawQuery = query.Encode()
+	blobs, err := new(s3blob.URLOpener).OpenBucketURL(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	return &s3Bucket{blob.PrefixedBucket(blobs, prefix), "s3://" + address.Host + "/" + prefix}, nil
+}
+
+// suitOwnServer adds the defaults that servers other than Amazon's need.
+func suitOwnServer(query url.Values) {
+	if !query.Has("use_path_style") && !query.Has("s3ForcePathStyle") {
+		query.Set("use_path_style", "true")
+	}
+	if !query.Has("region") && os.Getenv("AWS_REGION") == "" && os.Getenv("AWS_DEFAULT_REGION") == "" {
+		query.Set("region", "us-east-1")
+	}
+	for _, name := range []string{"request_checksum_calculation", "response_checksum_validation"} {
+		if !query.Has(name) {
+			query.Set(name, "when_required")
+		}
+	}
+}
+
+func (b *s3Bucket) Location(key string) string { return b.root + key }
+
+func (*s3Bucket) Local() bool { return false }
+
+// explain names the object in an error, and keeps a missing object apart from a missing bucket.
+func (b *s3Bucket) explain(operation, key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok && refusal.ErrorCode() == "NoSuchBucket" {
+		err = errors.New("the bucket does not exist; create it first")
+	} else if gcerrors.Code(err) == gcerrors.NotFound {
+		err = fs.ErrNotExist
+	}
+	return &fs.PathError{Op: operation, Path: b.Location(key), Err: err}
+}
+
+func (b *s3Bucket) attributes(ctx context.Context, key string) (*blob.Attributes, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	attributes, err := b.blobs.Attributes(ctx, key)
+	return attributes, b.explain("stat", key, err)
+}
+
+func (b *s3Bucket) Stat(ctx context.Context, key string) (Info, error) {
+	attributes, err := b.attributes(ctx, key)
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{key, attributes.Size, attributes.ModTime}, nil
+}
+
+func (b *s3Bucket) Open(ctx context.Context, key string) (Object, error) {
+	attributes, err := b.attributes(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return &s3Object{size: attributes.Size, fetch: func(into []byte, offset int64) error {
+		return b.explain("read", key, b.readRange(ctx, key, attributes.ETag, into, offset))
+	}}, nil
+}
+
+// readRange fails if the object is no longer the one with the given entity tag.
+func (b *s3Bucket) readRange(ctx context.Context, key, tag string, into []byte, offset int64) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout+time.Duration(len(into)>>20)*time.Second)
+	defer cancel()
+	reader, err := b.blobs.NewRangeReader(ctx, key, offset, int64(len(into)), &blob.ReaderOptions{
+		BeforeRead: func(as func(any) bool) error {
+			if request := new(*s3.GetObjectInput); as(request) {
+				(*request).IfMatch = &tag
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	_, err = io.ReadFull(reader, into)
+	return err
+}
+
+func (b *s3Bucket) Write(ctx context.Context, key string, fill func(io.Writer) error) error {
+	ctx, abandon := context.WithTimeout(ctx, transferTimeout)
+	defer abandon()
+	writer, err := b.blobs.NewWriter(ctx, key, &blob.WriterOptions{ContentType: "application/octet-stream", MaxConcurrency: 2})
+	if err != nil {
+		return b.explain("write", key, err)
+	}
+	if err := fill(writer); err != nil {
+		abandon()
+		_ = writer.Close()
+		return err
+	}
+	return b.explain("write", key, writer.Close())
+}
+
+func (b *s3Bucket) Create(ctx context.Context, key string, data []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err := b.blobs.WriteAll(ctx, key, data, &blob.WriterOptions{IfNotExist: true})
+	if gcerrors.Code(err) == gcerrors.FailedPrecondition {
+		err = fs.ErrExist
+	}
+	return b.explain("create", key, err)
+}
+
+// Move copies on the server, so a client that stalls cannot finish it once the source is gone.
+func (b *s3Bucket) Move(ctx context.Context, from, to string) error {
+	// Servers differ in how they refuse to copy what is not there.
+	if _, err := b.attributes(ctx, from); err != nil {
+		return err
+	}
+	copying, cancel := context.WithTimeout(ctx, 5*requestTimeout)
+	defer cancel()
+	if err := b.blobs.Copy(copying, to, from, nil); err != nil {
+		return b.explain("copy", from, err)
+	}
+	return b.Delete(ctx, from)
+}
+
+func (b *s3Bucket) Delete(ctx context.Context, key string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if err := b.explain("delete", key, b.blobs.Delete(ctx, key)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (b *s3Bucket) List(ctx context.Context, folder string) iter.Seq2[Info, error] {
+	return func(yield func(Info, error) bool) {
+		err := b.walk(ctx, folder, "", func(entry *blob.ListObject) bool {
+			return strings.HasSuffix(entry.Key, "/") || yield(Info{entry.Key, entry.Size, entry.ModTime}, nil)
+		})
+		if err != nil {
+			yield(Info{}, err)
+		}
+	}
+}
+
+func (b *s3Bucket) Folders(ctx context.Context, folder string) (names []string, err error) {
+	err = b.walk(ctx, folder, "/", func(entry *blob.ListObject) bool {
+		if entry.IsDir {
+			name := strings.TrimSuffix(entry.Key, "/")
+			names = append(names, name[strings.LastIndexByte(name, '/')+1:])
+		}
+		return true
+	})
+	slices.Sort(names)
+	return names, err
+}
+
+func (b *s3Bucket) walk(ctx context.Context, folder, delimiter string, visit func(*blob.ListObject) bool) error {
+	const pageSize = 1000
+	if folder != "" && !strings.HasSuffix(folder, "/") {
+		folder += "/"
+	}
+	for token := blob.FirstPageToken; token != nil; {
+		listing, cancel := context.WithTimeout(ctx, requestTimeout)
+		page, next, err := b.blobs.ListPage(listing, token, pageSize, &blob.ListOptions{Prefix: folder, Delimiter: delimiter})
+		cancel()
+		if err != nil {
+			return b.explain("list", folder, err)
+		}
+		for _, entry := range page {
+			if !visit(entry) {
+				return nil
+			}
+		}
+		token = next
+	}
+	return nil
+}

@@ -1,0 +1,86 @@
+package afdo
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// cloneSuffix matches what compilers add to the name of a copy or a part of a function after
+// they have read the profile. Earlier suffixes, such as ._omp_fn.N and .__uniq.N, are part of the name.
+var cloneSuffix = regexp.MustCompile(`(\.(part|isra|constprop|lto_priv|cold|localalias|llvm|specialized)(\.\d+)*)+$`)
+
+// namesakeSuffix matches the suffix that tells static functions of one name apart.
+var namesakeSuffix = regexp.MustCompile(`^(.+?)(\.lto_priv\.\d+)+$`)
+
+// SourceName returns the name of the function that a clone or a split-off part came from.
+func SourceName(name string) string {
+	if !strings.Contains(name, ".") {
+		return name
+	}
+	if match := cloneSuffix.FindStringIndex(name); match != nil && match[0] > 0 {
+		return name[:match[0]]
+	}
+	return name
+}
+
+// namedFor returns the profile under symbols that the readers of a format can tell apart.
+// Version 2 and LLVM know a function by its name alone.
+func (p *Profile) namedFor(format Format) *Profile {
+	symbols := p.symbols()
+	names := make(map[Symbol]Symbol, len(symbols))
+	if format == Gcov3 {
+		nameForGCC16(names, symbols)
+	} else {
+		for _, symbol := range symbols {
+			names[symbol] = Symbol{Name: SourceName(symbol.Name)}
+		}
+	}
+	for from, to := range names {
+		if from != to {
+			return merger{rename: func(symbol Symbol) Symbol { return names[symbol] }, combine: Sum}.profile(&Profile{}, p)
+		}
+	}
+	return p
+}
+
+// nameForGCC16 avoids two ways in which GCC silently loses counts. It compares files by
+// base name and keeps only one entry of each, so paths that share a base name become that name.
+// It keys functions by name, so namesakes from several files get suffixes that it strips again.
+func nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
+	entryOf := map[string]string{}
+	for _, symbol := range symbols {
+		base := baseName(symbol.File)
+		if other, seen := entryOf[base]; seen && other != symbol.File {
+			entryOf[base] = base
+		} else {
+			entryOf[base] = symbol.File
+		}
+	}
+	namesakes := map[string][]string{} // the files that define each name
+	for _, symbol := range symbols {
+		named := Symbol{namesakeSuffix.ReplaceAllString(symbol.Name, "$1"), entryOf[baseName(symbol.File)]}
+		names[symbol] = named
+		if i, found := slices.BinarySearch(namesakes[named.Name], named.File); !found {
+			namesakes[named.Name] = slices.Insert(namesakes[named.Name], i, named.File)
+		}
+	}
+	for symbol, named := range names {
+		switch files := namesakes[named.Name]; {
+		case len(files) == 2 && files[0] == "": // One function, whose file is not known everywhere.
+			named.File = files[1]
+		case len(files) > 1:
+			named.Name += ".lto_priv." + strconv.Itoa(slices.Index(files, named.File))
+		}
+		names[symbol] = named
+	}
+}
+
+func baseName(file string) string {
+	if file == "" {
+		return ""
+	}
+	return path.Base(file)
+}

@@ -1,0 +1,181 @@
+package archive
+
+import (
+	"math"
+	"slices"
+
+	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/parquet-go/parquet-go"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/selector"
+)
+
+// Group is the rows of one row group that a request selects. Its columns are
+// read when first asked for, and only until the scan moves on.
+type Group struct {
+	file   *file
+	group  parquet.RowGroup
+	schema *arrow.Schema
+	read   map[string]columns.Column
+	// rows is nil while every row is selected.
+	rows []int32
+}
+
+// Len returns the number of selected rows.
+func (g *Group) Len() int {
+	if g.rows != nil {
+		return len(g.rows)
+	}
+	return int(g.group.NumRows())
+}
+
+// Record returns the selected rows, with the named columns or else all. It may be kept.
+func (g *Group) Record(names ...string) (arrow.Record, error) {
+	schema := columns.Project(g.schema, names...)
+	for _, field := range schema.Fields() {
+		if _, err := g.whole(field.Name); err != nil {
+			return nil, err
+		}
+	}
+	return columns.Record(schema, g.Len(), func(field arrow.Field) columns.Column {
+		column := g.read[field.Name]
+		if g.rows != nil {
+			return column.Take(g.rows)
+		}
+		return column
+	}), nil
+}
+
+func (g *Group) whole(name string) (column columns.Column, err error) {
+	column, found := g.read[name]
+	if !found {
+		fields, _ := g.schema.FieldsByName(name)
+		if column, err = g.file.readColumn(g.group, fields[0]); err == nil {
+			g.read[name] = column
+		}
+	}
+	return column, err
+}
+
+// bounds returns the least and greatest value of a plain column, from the file's statistics.
+func (g *Group) bounds(name string) (least, greatest parquet.Value, known bool) {
+	if places := g.file.leaves[name]; len(places) == 1 {
+		if chunk, ok := g.group.ColumnChunks()[places[0]].(*parquet.FileColumnChunk); ok {
+			return chunk.Bounds()
+		}
+	}
+	return least, greatest, false
+}
+
+// filter narrows the group to the rows that a request selects. Statistics
+// settle what they can first, so that most groups are taken or left unread.
+func (g *Group) filter(request *Request) error {
+	from, to := int64(math.MinInt64), int64(math.MaxInt64)
+	if !request.From.IsZero() {
+		from = request.From.UnixMicro()
+	}
+	if !request.To.IsZero() {
+		to = request.To.UnixMicro()
+	}
+	first, last, known := g.bounds("time")
+	if known && (last.Int64() < from || first.Int64() >= to) || slices.ContainsFunc(request.Select, g.excludes) {
+		g.rows = []int32{}
+		return nil
+	}
+	for _, matcher := range request.Select {
+		if err := g.match(matcher); err != nil || g.Len() == 0 {
+			return err
+		}
+	}
+	if known && first.Int64() >= from && last.Int64() < to {
+		return nil
+	}
+	times, err := g.whole("time")
+	if err == nil {
+		g.keep(func(row int) bool { return times.Int64(row) >= from && times.Int64(row) < to })
+	}
+	return err
+}
+
+// isColumn reports whether a selector's name means a text column. Any other name means a label.
+func (g *Group) isColumn(name string) bool {
+	fields, _ := g.schema.FieldsByName(name)
+	return len(fields) > 0 && slices.Contains(SelectableColumns(), name)
+}
+
+// SelectableColumns names the columns that a selector can test, in the tables that have them.
+func SelectableColumns() []string {
+	return []string{"service", "host", "process", "arch", "event", "unit", "leaf", "unwind", "unwind_binary", "binary", "build_id"}
+}
+
+// textBounds returns the range of the values that a matcher tests, if the statistics give it.
+func (g *Group) textBounds(name string) (least, greatest string, known bool) {
+	if !g.isColumn(name) {
+		return "", "", false
+	}
+	low, high, known := g.bounds(name)
+	return string(low.ByteArray()), string(high.ByteArray()), known
+}
+
+func (g *Group) excludes(matcher selector.Matcher) bool {
+	least, greatest, known := g.textBounds(matcher.Name)
+	if least == greatest {
+		return known && !matcher.Matches(least)
+	}
+	return matcher.Operator == "=" && (matcher.Value < least || matcher.Value > greatest)
+}
+
+func (g *Group) match(matcher selector.Matcher) error {
+	if least, greatest, known := g.textBounds(matcher.Name); known && least == greatest {
+		return nil
+	}
+	if g.isColumn(matcher.Name) {
+		column, err := g.whole(matcher.Name)
+		if err == nil {
+			matches := matchTexts(matcher, column.Leaves[0].Dictionary)
+			g.keep(func(row int) bool { return matches[column.Int32(row)] })
+		}
+		return err
+	}
+	labels, err := g.whole("labels")
+	if err != nil {
+		return err
+	}
+	keys, values := labels.Leaves[0], labels.Leaves[1]
+	isKey := matchTexts(selector.Equal("", matcher.Name), keys.Dictionary)
+	matches, matchesAbsent := matchTexts(matcher, values.Dictionary), matcher.Matches("")
+	g.keep(func(row int) bool {
+		for i, end := labels.Span(row); i < end; i++ {
+			if isKey[keys.Int32s[i]] {
+				return matches[values.Int32s[i]]
+			}
+		}
+		return matchesAbsent
+	})
+	return nil
+}
+
+func matchTexts(matcher selector.Matcher, texts *columns.Dictionary) []bool {
+	matches := make([]bool, texts.Len())
+	for code := range matches {
+		matches[code] = matcher.Matches(texts.Text(int32(code)))
+	}
+	return matches
+}
+
+func (g *Group) keep(wanted func(row int) bool) {
+	kept := make([]int32, 0, g.Len())
+	for i := range g.Len() {
+		row := i
+		if g.rows != nil {
+			row = int(g.rows[i])
+		}
+		if wanted(row) {
+			kept = append(kept, int32(row))
+		}
+	}
+	if len(kept) < g.Len() {
+		g.rows = kept
+	}
+}

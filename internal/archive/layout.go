@@ -1,0 +1,80 @@
+// Package archive owns the Parquet tables in a store: where their files lie,
+// reading them back as Arrow records, and the jobs that derive files from them.
+package archive
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/apache/arrow/go/v17/arrow"
+
+	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/schemas/tables"
+)
+
+// Table is a table's name, which is also its folder.
+type Table string
+
+// The tables of a store.
+const (
+	Samples Table = "samples"
+	Daily   Table = "daily"
+	Code    Table = "code"
+)
+
+const (
+	datePrefix = "date="
+	fileSuffix = ".parquet"
+	day        = 24 * time.Hour
+)
+
+// Schema returns the table's columns.
+func (t Table) Schema() *arrow.Schema {
+	if t == Code {
+		return tables.Code()
+	}
+	return tables.Samples()
+}
+
+// Folder returns the folder of one date, with its final slash.
+func (t Table) Folder(date time.Time) string {
+	return string(t) + "/" + datePrefix + date.UTC().Format(time.DateOnly) + "/"
+}
+
+// Key returns the key of a file. name has no extension.
+func (t Table) Key(date time.Time, name string) string { return t.Folder(date) + name + fileSuffix }
+
+// Dates returns the dates for which any of the tables has a folder, in order.
+func Dates(ctx context.Context, bucket store.Bucket, of ...Table) ([]time.Time, error) {
+	var dates []time.Time
+	for _, table := range of {
+		names, err := bucket.Folders(ctx, string(table)+"/")
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if date, err := time.Parse(datePrefix+time.DateOnly, name); err == nil {
+				dates = append(dates, date)
+			}
+		}
+	}
+	slices.SortFunc(dates, time.Time.Compare)
+	return slices.CompactFunc(dates, time.Time.Equal), nil
+}
+
+// Files returns the Parquet files that a table has for one date, in order.
+func Files(ctx context.Context, bucket store.Bucket, table Table, date time.Time) ([]store.Info, error) {
+	var files []store.Info
+	for info, err := range bucket.List(ctx, table.Folder(date)) {
+		if err != nil {
+			return nil, err
+		}
+		if strings.HasSuffix(info.Key, fileSuffix) {
+			files = append(files, info)
+		}
+	}
+	slices.SortFunc(files, func(a, b store.Info) int { return strings.Compare(a.Key, b.Key) })
+	return files, nil
+}

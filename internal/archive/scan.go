@@ -1,0 +1,122 @@
+package archive
+
+import (
+	"context"
+	"time"
+
+	"github.com/apache/arrow/go/v17/arrow"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/selector"
+	"github.com/fleetprof/fleetprof/internal/store"
+)
+
+// Request says which rows to read.
+type Request struct {
+	// Table is [Samples] or [Code]. A day of samples is read from its roll-up
+	// where that gives the same totals, and its rows then span an hour.
+	Table Table
+	// From and To bound the time column: From <= time < To. A zero time is no bound.
+	From, To time.Time
+	Select   selector.Selector
+	// Columns names those that [Scan] reads. Empty means all.
+	Columns []string
+	// ByMinute asks for minute rows wherever the store still has them.
+	ByMinute bool
+}
+
+// Scan hands the selected rows to visit, one record at a time. A file that
+// cannot be read ends the scan with an error that names it.
+func Scan(ctx context.Context, bucket store.Bucket, request Request, visit func(arrow.Record) error) error {
+	return ScanGroups(ctx, bucket, request, func(group *Group) error {
+		record, err := group.Record(request.Columns...)
+		if err != nil {
+			return err
+		}
+		return visit(record)
+	})
+}
+
+// ScanGroups is [Scan] for callers that choose columns as they go. It visits no empty group.
+func ScanGroups(ctx context.Context, bucket store.Bucket, request Request, visit func(*Group) error) error {
+	folders := []Table{request.Table}
+	if request.Table == Samples {
+		folders = append(folders, Daily)
+	}
+	dates, err := Dates(ctx, bucket, folders...)
+	if err != nil {
+		return err
+	}
+	for _, date := range dates {
+		if (request.From.IsZero() || date.Add(day).After(request.From)) && (request.To.IsZero() || date.Before(request.To)) {
+			if err := scanDate(ctx, bucket, &request, date, visit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func scanDate(ctx context.Context, bucket store.Bucket, request *Request, date time.Time, visit func(*Group) error) error {
+	files, err := Files(ctx, bucket, request.Table, date)
+	if err != nil {
+		return err
+	}
+	if request.Table == Samples {
+		daily, err := openRollUp(ctx, bucket, date)
+		if err != nil {
+			return err
+		}
+		if daily != nil {
+			defer daily.Close()
+			// Once retention has taken minute files, only the roll-up has their rows.
+			if late := daily.lacks(files); request.coversWholeHours(date) || len(files)-len(late) < len(daily.sources) {
+				if err := daily.scan(ctx, request, visit); err != nil {
+					return err
+				}
+				files = late
+			}
+		}
+	}
+	for _, info := range files {
+		if err := scanKey(ctx, bucket, info.Key, request, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Request) coversWholeHours(date time.Time) bool {
+	splitsAnHour := func(bound time.Time) bool {
+		return bound.Truncate(day).Equal(date) && !bound.Truncate(time.Hour).Equal(bound)
+	}
+	return !r.ByMinute && !splitsAnHour(r.From) && !splitsAnHour(r.To)
+}
+
+func scanKey(ctx context.Context, bucket store.Bucket, key string, request *Request, visit func(*Group) error) error {
+	f, err := openFile(ctx, bucket, key)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return f.scan(ctx, request, visit)
+}
+
+func (f *file) scan(ctx context.Context, request *Request, visit func(*Group) error) error {
+	schema := request.Table.Schema()
+	for _, rowGroup := range f.RowGroups() {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		group := &Group{file: f, group: rowGroup, schema: schema, read: map[string]columns.Column{}}
+		if err := group.filter(request); err != nil {
+			return err
+		}
+		if group.Len() > 0 {
+			if err := visit(group); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,191 @@
+package sinks
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/google/pprof/profile"
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// Event names what a profile measures.
+type Event struct{ Name, Unit string }
+
+// PprofColumns names the columns that [Pprof] needs. If records also have
+// service, host, process or arch, those become labels of the samples.
+func PprofColumns() []string {
+	return append(aggregate.StackColumns(), "time", "labels", "event", "unit", "samples", "value", "kind",
+		"numeric_labels", "period", "period_type", "period_unit", "comments", "default_sample_type")
+}
+
+// Pprof merges records of the samples table into one profile for each event.
+// Values are added up, so average gauges first. The zero value is ready to use.
+type Pprof struct {
+	decoder aggregate.Decoder
+	events  map[Event]*mergedEvent
+	series  map[*aggregate.Series]*labelSet
+	samples int64
+}
+
+type mergedEvent struct {
+	// series lists each one once, for the profile's own fields.
+	series      []*aggregate.Series
+	labelSets   map[string]*labelSet
+	first, last int64
+}
+
+// labelSet holds the samples of one event that have the same labels.
+type labelSet struct {
+	event  *mergedEvent
+	labels profile.Sample
+	stacks map[uint64]*mergedStack
+}
+
+type mergedStack struct {
+	aggregate.Stack
+	aggregate.Counts
+}
+
+// Add merges the rows of a record.
+func (p *Pprof) Add(record arrow.Record) {
+	for row := range p.decoder.Samples(record) {
+		set := p.series[row.Series]
+		if set == nil {
+			set = p.addSeries(row)
+		}
+		set.event.first, set.event.last = min(set.event.first, row.Time), max(set.event.last, row.Time)
+		stack := set.stacks[row.Stack.ID]
+		if stack == nil {
+			stack = &mergedStack{Stack: row.Stack}
+			set.stacks[row.Stack.ID] = stack
+			p.samples++
+		}
+		stack.Add(row.Counts)
+	}
+}
+
+// Knows reports whether a stack has been added. A record of known stacks needs no list column but the labels.
+func (p *Pprof) Knows(stackID uint64) bool { return p.decoder.Knows(stackID) }
+
+// Bytes estimates the memory that the profiles take while they are written.
+func (p *Pprof) Bytes() int64 {
+	const bytesPerSample = 512
+	return 2*p.decoder.Bytes() + bytesPerSample*p.samples
+}
+
+func (p *Pprof) addSeries(row *aggregate.Row) *labelSet {
+	if p.events == nil {
+		p.events, p.series = map[Event]*mergedEvent{}, map[*aggregate.Series]*labelSet{}
+	}
+	name := Event{row.Series.Event, row.Series.Unit}
+	event := p.events[name]
+	if event == nil {
+		event = &mergedEvent{labelSets: map[string]*labelSet{}, first: row.Time, last: row.Time}
+		p.events[name] = event
+	}
+	event.series = append(event.series, row.Series)
+
+	labels := sampleLabels(row.Series.Series)
+	key := fmt.Sprintf("%q%v%q", labels.Label, labels.NumLabel, labels.NumUnit)
+	if event.labelSets[key] == nil {
+		event.labelSets[key] = &labelSet{event, labels, map[uint64]*mergedStack{}}
+	}
+	p.series[row.Series] = event.labelSets[key]
+	return event.labelSets[key]
+}
+
+func sampleLabels(s *batch.Series) profile.Sample {
+	labels := profile.Sample{Label: map[string][]string{}, NumLabel: map[string][]int64{}, NumUnit: map[string][]string{}}
+	for _, texts := range []map[string]string{s.Labels, {"service": s.Service, "host": s.Host, "process": s.Process, "arch": s.Arch.Name()}} {
+		for key, value := range texts {
+			if value != "" {
+				labels.Label[key] = []string{value}
+			}
+		}
+	}
+	for _, label := range s.NumericLabels {
+		labels.NumLabel[label.Key] = append(labels.NumLabel[label.Key], label.Value)
+		labels.NumUnit[label.Key] = append(labels.NumUnit[label.Key], label.Unit)
+	}
+	return labels
+}
+
+// Events returns the events that have been added, in order.
+func (p *Pprof) Events() []Event {
+	return slices.SortedFunc(maps.Keys(p.events), func(a, b Event) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Unit, b.Unit))
+	})
+}
+
+// Profile returns the profile of an event. That of a sampled event has two
+// sample types: samples/count, then its own. Equal rows give an equal profile, in whatever order they came.
+func (p *Pprof) Profile(name Event) *profile.Profile {
+	event := cmp.Or(p.events[name], new(mergedEvent))
+	result := event.header(name)
+	locations := newLocationTable(result)
+	for _, key := range slices.Sorted(maps.Keys(event.labelSets)) {
+		set := event.labelSets[key]
+		for _, id := range slices.Sorted(maps.Keys(set.stacks)) {
+			stack, sample := set.stacks[id], set.labels
+			sample.Value = []int64{stack.Samples, stack.Value}[2-len(result.SampleType):]
+			sample.Location = locations.stack(stack.Locations, stack.Value)
+			result.Sample = append(result.Sample, &sample)
+		}
+	}
+	locations.finish()
+	return result
+}
+
+// maxComments bounds the comments of a merged profile, since each upload may bring its own.
+const maxComments = 100
+
+func (e *mergedEvent) header(name Event) *profile.Profile {
+	own := &profile.ValueType{Type: name.Name, Unit: name.Unit}
+	header := &profile.Profile{
+		SampleType: []*profile.ValueType{own},
+		PeriodType: &profile.ValueType{Type: name.Name, Unit: name.Unit},
+		TimeNanos:  time.UnixMicro(e.first).UnixNano(),
+		// Rows are stamped with the start of their minute.
+		DurationNanos: (time.UnixMicro(e.last).Sub(time.UnixMicro(e.first)) + time.Minute).Nanoseconds(),
+	}
+	sampled := false
+	for _, s := range e.series {
+		sampled = sampled || s.Kind == batch.Kind_KIND_SAMPLED
+		if s.Period > header.Period || header.Period == 0 {
+			header.Period = s.Period
+			if s.PeriodType != "" {
+				header.PeriodType = &profile.ValueType{Type: s.PeriodType, Unit: s.PeriodUnit}
+			}
+		}
+		if s.DefaultSampleType == name.Name {
+			header.DefaultSampleType = name.Name
+		}
+		for _, comment := range s.Comments {
+			if len(header.Comments) < maxComments && !slices.Contains(header.Comments, comment) {
+				header.Comments = append(header.Comments, comment)
+			}
+		}
+	}
+	if sampled && name.Name != "samples" {
+		header.SampleType = []*profile.ValueType{{Type: "samples", Unit: "count"}, own}
+	}
+	return header
+}
+
+// WritePprof writes a profile as pprof's tools store it.
+func WritePprof(w io.Writer, p *profile.Profile) error {
+	// This gzip is faster than the one that profile.Write uses.
+	compressed := gzip.NewWriter(w)
+	if err := p.WriteUncompressed(compressed); err != nil {
+		return err
+	}
+	return compressed.Close()
+}

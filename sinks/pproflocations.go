@@ -1,0 +1,99 @@
+package sinks
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/google/pprof/profile"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+)
+
+// locationTable fills the locations, functions and mappings of one profile.
+//
+// Addresses are ELF addresses, so every mapping starts at 0. That is what
+// makes equal code merge across hosts and load addresses.
+type locationTable struct {
+	profile   *profile.Profile
+	locations map[*aggregate.Location]*profile.Location
+	functions map[aggregate.Frame]*profile.Function
+	mappings  map[[2]string]*profile.Mapping
+	weights   map[*profile.Mapping]float64
+}
+
+func newLocationTable(p *profile.Profile) *locationTable {
+	return &locationTable{
+		p, map[*aggregate.Location]*profile.Location{}, map[aggregate.Frame]*profile.Function{},
+		map[[2]string]*profile.Mapping{}, map[*profile.Mapping]float64{},
+	}
+}
+
+func (t *locationTable) stack(locations []*aggregate.Location, weight int64) []*profile.Location {
+	stack := make([]*profile.Location, len(locations))
+	for i, location := range locations {
+		if stack[i] = t.locations[location]; stack[i] == nil {
+			stack[i] = t.add(location)
+		}
+	}
+	for _, location := range slices.Backward(stack) {
+		if location.Mapping != nil && isProgram(location.Mapping.File) {
+			t.weights[location.Mapping] += float64(weight)
+			break
+		}
+	}
+	return stack
+}
+
+func isProgram(file string) bool {
+	return !strings.HasPrefix(file, "[") && !strings.Contains(path.Base(file), ".so")
+}
+
+func (t *locationTable) add(l *aggregate.Location) *profile.Location {
+	location := &profile.Location{ID: uint64(len(t.profile.Location) + 1), Address: l.Address, Mapping: t.mapping(l)}
+	for _, frame := range l.Frames {
+		location.Line = append(location.Line, profile.Line{Function: t.function(frame), Line: int64(frame.Line)})
+	}
+	t.locations[l], t.profile.Location = location, append(t.profile.Location, location)
+	return location
+}
+
+func (t *locationTable) function(frame aggregate.Frame) *profile.Function {
+	frame.Line = 0
+	function := t.functions[frame]
+	if function == nil {
+		function = &profile.Function{
+			ID: uint64(len(t.profile.Function) + 1), Name: frame.Function, SystemName: frame.SystemName,
+			Filename: frame.File, StartLine: int64(frame.StartLine),
+		}
+		t.functions[frame], t.profile.Function = function, append(t.profile.Function, function)
+	}
+	return function
+}
+
+func (t *locationTable) mapping(l *aggregate.Location) *profile.Mapping {
+	if l.Binary == "" && l.BuildID == "" {
+		return nil
+	}
+	key := [2]string{l.Binary, l.BuildID}
+	mapping := t.mappings[key]
+	if mapping == nil {
+		// HasFunctions keeps pprof from looking for the binary to name frames again.
+		mapping = &profile.Mapping{File: l.Binary, BuildID: l.BuildID, HasFunctions: true}
+		t.mappings[key], t.profile.Mapping = mapping, append(t.profile.Mapping, mapping)
+	}
+	mapping.Limit = max(mapping.Limit, l.Address+1)
+	if l.Frames[0].Line != 0 {
+		mapping.HasFilenames, mapping.HasLineNumbers, mapping.HasInlineFrames = true, true, true
+	}
+	return mapping
+}
+
+// finish puts the busiest program first, where pprof expects the main binary.
+func (t *locationTable) finish() {
+	slices.SortStableFunc(t.profile.Mapping, func(a, b *profile.Mapping) int { return cmp.Compare(t.weights[b], t.weights[a]) })
+	for i, mapping := range t.profile.Mapping {
+		mapping.ID = uint64(i + 1)
+	}
+}

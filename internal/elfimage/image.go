@@ -11,20 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
-	"os"
 	"runtime/debug"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/fleetprof/fleetprof/schemas/batch"
-)
-
-// Bounds on one decompressed section. Real DWARF compresses about five times.
-const (
-	maxSectionBytes = min(8<<30, math.MaxInt)
-	maxExpansion    = 1024
 )
 
 // ErrNotELF means that a file does not begin as ELF files do.
@@ -33,33 +23,22 @@ var ErrNotELF = errors.New("not an ELF file")
 // Image is an ELF file in memory. It is safe for concurrent use.
 type Image struct {
 	*elf.File
-	data   []byte
-	mapped bool
+	data  []byte
+	unmap func() error
 }
 
-// Open maps the file at path. Slices from the image are valid until [Image.Close].
+// Open maps the file at path, which may be ARCHIVE!/MEMBER. Slices from the image are valid until [Image.Close].
 func Open(path string) (*Image, error) {
-	file, err := os.Open(path)
+	data, unmap, err := Map(path)
 	if err != nil {
 		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() < int64(len(elf.ELFMAG)) {
-		return nil, fmt.Errorf("%s: %w", path, ErrNotELF)
-	}
-	data, err := unix.Mmap(int(file.Fd()), 0, int(min(info.Size(), math.MaxInt)), unix.PROT_READ, unix.MAP_PRIVATE)
-	if err != nil {
-		return nil, fmt.Errorf("%s: mapping it: %w", path, err)
 	}
 	image, err := Parse(data)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), unix.Munmap(data))
+		_ = unmap()
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	image.mapped = true
+	image.unmap = unmap
 	return image, nil
 }
 
@@ -70,7 +49,9 @@ func Parse(data []byte) (*Image, error) {
 		if !bytes.HasPrefix(data, []byte(elf.ELFMAG)) {
 			return ErrNotELF
 		}
-		if image.File, err = elf.NewFile(bytes.NewReader(data)); err != nil {
+		if image.File, err = elf.NewFile(bytes.NewReader(data)); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return errors.New("damaged ELF file: it is cut short")
+		} else if err != nil {
 			return fmt.Errorf("damaged ELF file: %w", err)
 		}
 		return nil
@@ -95,11 +76,12 @@ func Guard(read func() error) (err error) {
 
 // Close releases the mapping, if there is one.
 func (m *Image) Close() error {
-	if !m.mapped {
+	unmap := m.unmap
+	if unmap == nil {
 		return nil
 	}
-	m.mapped = false
-	return unix.Munmap(m.data)
+	m.unmap = nil
+	return unmap()
 }
 
 // Bytes returns the whole file.
@@ -127,31 +109,6 @@ func (m *Image) Range(offset, size uint64) []byte {
 		return nil
 	}
 	return m.data[offset : offset+size : offset+size]
-}
-
-// SectionData returns the decompressed content of the named section.
-// It returns nil if there is no such section, or if the file holds only its header.
-func (m *Image) SectionData(name string) ([]byte, error) {
-	section := m.Section(name)
-	if section == nil || section.Type == elf.SHT_NOBITS {
-		return nil, nil
-	}
-	stored := m.Range(section.Offset, section.FileSize)
-	if stored == nil {
-		return nil, fmt.Errorf("section %s reaches past the end of the file", name)
-	}
-	if section.Flags&elf.SHF_COMPRESSED == 0 {
-		return stored, nil
-	}
-	if section.Size > maxSectionBytes || section.Size/maxExpansion > section.FileSize {
-		return nil, fmt.Errorf("section %s claims to expand from %d to %d bytes", name, section.FileSize, section.Size)
-	}
-	data := make([]byte, section.Size)
-	private := *section // Open writes to its receiver.
-	if err := Guard(func() error { _, err := io.ReadFull(private.Open(), data); return err }); err != nil {
-		return nil, fmt.Errorf("decompressing section %s: %w", name, err)
-	}
-	return data, nil
 }
 
 // HasCode reports whether the file holds its instructions, as a separate debug file does not.

@@ -1,6 +1,11 @@
 package elfimage
 
-import "debug/elf"
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+	"sort"
+)
 
 // FileOffset counts bytes from the start of the ELF file that a process mapped.
 type FileOffset uint64
@@ -52,4 +57,43 @@ func (m *Image) Layout() Layout {
 		}
 	}
 	return layout
+}
+
+// Contains reports whether an address lies in the code.
+func (l Layout) Contains(address Address) bool {
+	return slices.ContainsFunc(l, func(segment Segment) bool { return uint64(address-segment.Address) < segment.Size })
+}
+
+// Code is the stretches of addresses that hold instructions, sorted. It is tighter than [Layout], whose segments may hold headers and data too.
+type Code [][2]uint64
+
+// Code returns the executable sections or, if there are no section headers, the executable segments.
+func (m *Image) Code() Code {
+	var code Code
+	add := func(start, size uint64) {
+		if start+size > start {
+			code = append(code, [2]uint64{start, start + size})
+		}
+	}
+	for _, section := range m.Sections {
+		// In a kernel module every section starts at 0. Only .text, which is loaded first, has its true offsets.
+		if section.Flags&elf.SHF_EXECINSTR != 0 && (m.Type != elf.ET_REL || section.Name == ".text") {
+			add(section.Addr, section.Size)
+		}
+	}
+	if len(m.Sections) == 0 {
+		for _, segment := range m.Layout() {
+			add(uint64(segment.Address), segment.Size)
+		}
+	}
+	slices.SortFunc(code, func(a, b [2]uint64) int { return cmp.Compare(a[0], b[0]) })
+	return code
+}
+
+// End returns the end of the stretch that holds an address.
+func (c Code) End(address uint64) (end uint64, ok bool) {
+	if i := sort.Search(len(c), func(i int) bool { return c[i][0] > address }); i > 0 && address < c[i-1][1] {
+		return c[i-1][1], true
+	}
+	return 0, false
 }

@@ -1,0 +1,323 @@
+package symbolize
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/symbolize/internal/debuginfod"
+)
+
+const (
+	systemDebugFolder = "/usr/lib/debug"
+	// maxFiles bounds the binaries and debug files of one module. All but two are spares for damaged ones.
+	maxFiles = 6
+)
+
+// search is one attempt to gather the files of a build ID.
+type search struct {
+	*Symbolizer
+	ctx      context.Context
+	id       string
+	mapped   string
+	listing  *listing
+	module   *Module
+	stored   []Stored // Under the module's ID.
+	watch    watch
+	tried    map[string]bool
+	rejected []string // Why files that looked right were not used.
+	places   []string // Where the module's files were seen, since their companions lie beside them.
+	lacking  bool     // A file that the DWARF refers to is absent.
+}
+
+// search returns a new module, and what must change in the store for another search to find more.
+func (s *Symbolizer) search(ctx context.Context, q question) (*Module, watch, error) {
+	id, err := parseID(q.buildID)
+	if q.buildID == "" {
+		return nil, watch{}, fmt.Errorf("%w: the capture gives no build ID, and no single file matches by name", ErrNotFound)
+	} else if err != nil {
+		return nil, watch{}, fmt.Errorf("%w: %w", ErrNotFound, err)
+	}
+	for attempt := 1; ; attempt++ {
+		h := &search{
+			Symbolizer: s, ctx: ctx, id: id, mapped: cleanMappedPath(q.mappedPath),
+			listing: s.catalog.listing(), module: &Module{owner: s}, tried: map[string]bool{},
+		}
+		err := elfimage.Guard(h.run)
+		if err == nil {
+			return h.module, h.watch, nil
+		}
+		h.module.close()
+		// A better file may have replaced one in the store since it was listed.
+		if !errors.Is(err, fs.ErrNotExist) || attempt == 3 {
+			return nil, h.watch, err
+		}
+	}
+}
+
+func (h *search) run() error {
+	m := h.module
+	for _, path := range slices.Concat(h.listing.find(h.id), h.localPaths()) {
+		h.try(path)
+	}
+	h.followDebugLink()
+	if err := h.tryStore(); err != nil {
+		return err
+	}
+	h.followDebugLink()
+	if err := h.tryServers(); err != nil {
+		return err
+	}
+	if len(m.files) == 0 {
+		return h.notFound()
+	}
+	h.choose()
+	if err := h.findCompanions(); err != nil {
+		return err
+	}
+	main := cmp.Or(m.with(ContentCode), &m.files[0])
+	m.layout, m.arch = main.image.Layout(), main.image.Arch()
+	m.complete = !h.lacking && m.HasDWARF() && m.with(ContentCode) != nil
+	m.identity = identityOf(m.sources())
+	return nil
+}
+
+func identityOf(sources []Source) string {
+	hash := xxh3.New()
+	for _, source := range sources {
+		_, _ = hash.WriteString(source.Hash)
+	}
+	return fmt.Sprintf("%x", hash.Sum128().Bytes())
+}
+
+// localPaths returns where this host may have the files.
+func (h *search) localPaths() []string {
+	if !h.options.Local {
+		return nil
+	}
+	var paths []string
+	if filepath.IsAbs(h.mapped) {
+		paths = append(paths, h.mapped)
+	}
+	home, _ := os.UserHomeDir()
+	perfCache := cmp.Or(os.Getenv("PERF_BUILDID_DIR"), filepath.Join(home, ".debug"))
+	for _, id := range spellings(h.id) {
+		system, perf := buildIDPath(systemDebugFolder, id), buildIDPath(perfCache, id)
+		paths = append(paths, system+".debug", system, perf+"/elf", perf+"/debug", perf+"/vdso", perf)
+	}
+	return paths
+}
+
+func buildIDPath(folder, id string) string { return filepath.Join(folder, ".build-id", id[:2], id[2:]) }
+
+// open returns the ELF file at a path, if it passes a check.
+func (h *search) open(path string, check func(*elfimage.Image) bool) (file, bool) {
+	image, err := elfimage.Open(path)
+	if err != nil {
+		if !elfimage.IsAbsent(err) {
+			h.rejected = append(h.rejected, err.Error())
+		}
+		return file{}, false
+	}
+	if !check(image) {
+		_ = image.Close()
+		return file{}, false
+	}
+	f := file{describe(path, image), image}
+	f.Hash = h.cache.Hash(path, image.Bytes())
+	return f, true
+}
+
+// try adds the file at a path to the module, if it has the build ID.
+func (h *search) try(path string) {
+	if h.tried[path] {
+		return
+	}
+	h.tried[path] = true
+	var own string
+	f, ok := h.open(path, func(image *elfimage.Image) bool { own = ownID(image); return matchesID(h.id, own) })
+	if ok {
+		h.accept(f, own)
+		h.places = append(h.places, path)
+	} else if own != "" {
+		h.rejected = append(h.rejected, fmt.Sprintf("a file of that name has another build ID (%s has %s)", path, own))
+	}
+}
+
+func (h *search) accept(f file, id string) {
+	f.BuildID = id
+	if !f.isMain() || slices.ContainsFunc(h.module.files, func(other file) bool { return other.Hash == f.Hash }) {
+		_ = f.image.Close()
+		return
+	}
+	if f.Kind == KindBinary && filepath.IsAbs(h.mapped) {
+		f.Name = filepath.Base(h.mapped) // Caches call every binary "elf" or "executable".
+	}
+	h.module.files = append(h.module.files, f)
+}
+
+// followDebugLink looks for the debug file that .gnu_debuglink names.
+func (h *search) followDebugLink() {
+	binary := h.module.with(ContentCode)
+	if binary == nil || h.module.HasDWARF() {
+		return
+	}
+	name, checksum := binary.image.DebugLink()
+	if name == "" {
+		return
+	}
+	paths := slices.Clone(h.listing.byName[name])
+	for _, folder := range h.folders() {
+		paths = append(paths, filepath.Join(folder, name), filepath.Join(folder, ".debug", name))
+		if h.options.Local {
+			paths = append(paths, filepath.Join(systemDebugFolder, folder, name))
+		}
+	}
+	id := binary.BuildID
+	for _, path := range paths {
+		f, ok := h.open(path, func(image *elfimage.Image) bool {
+			if own := image.BuildID(); own != "" {
+				return own == id
+			}
+			return image.Checksum() == checksum
+		})
+		if ok {
+			h.accept(f, id)
+			h.places = append(h.places, path)
+		}
+	}
+}
+
+// folders returns the folders in which the module's files were seen.
+func (h *search) folders() []string {
+	var folders []string
+	for _, path := range h.places {
+		resolved, err := filepath.EvalSymlinks(path)
+		for _, folder := range []string{filepath.Dir(path), filepath.Dir(resolved)} {
+			if err == nil && !slices.Contains(folders, folder) {
+				folders = append(folders, folder)
+			}
+		}
+	}
+	return folders
+}
+
+func (h *search) tryStore() (err error) {
+	if h.stored, err = h.listStore(h.id); err != nil {
+		return err
+	}
+	for _, stored := range h.stored {
+		if !stored.isMain() || slices.ContainsFunc(h.module.files, func(f file) bool { return f.Hash == stored.Hash }) {
+			continue
+		}
+		path, err := h.fetch(stored)
+		if err != nil {
+			return err
+		}
+		// A debug file with no ID was checked against its binary when it was added.
+		f, ok := h.open(path, func(image *elfimage.Image) bool { own := ownID(image); return own == "" || own == stored.BuildID })
+		if ok {
+			f.Name = stored.Name
+			h.accept(f, stored.BuildID)
+		}
+	}
+	return nil
+}
+
+// tryServers asks debuginfod for what is still lacking. A server that fails costs names, and holds nothing up.
+func (h *search) tryServers() error {
+	for _, want := range []struct {
+		content  Content
+		artifact debuginfod.Artifact
+	}{{ContentDWARF, debuginfod.DebugInfo}, {ContentCode, debuginfod.Executable}} {
+		for _, id := range spellings(h.id) {
+			if h.module.with(want.content) == nil {
+				if path := h.download(id, want.artifact); path != "" {
+					h.try(path)
+				}
+			}
+		}
+	}
+	return context.Cause(h.ctx)
+}
+
+func (h *search) download(id string, artifact debuginfod.Artifact) string {
+	path, err := h.debuginfod.Fetch(h.ctx, id, artifact, func(path string) error {
+		return withImage(path, func(image *elfimage.Image) error {
+			if own := ownID(image); !matchesID(id, own) {
+				return fmt.Errorf("it sent a file with another build ID, %s", own)
+			}
+			return nil
+		})
+	})
+	if err != nil && !slices.Contains(h.rejected, err.Error()) {
+		h.rejected = append(h.rejected, err.Error())
+		h.module.problems = append(h.module.problems, err)
+	}
+	return path
+}
+
+// choose puts the files in order and drops those that add nothing. Spare DWARF stays, in case the best is damaged.
+func (h *search) choose() {
+	m := h.module
+	slices.SortFunc(m.files, func(a, b file) int { return bestFirst(a.Source, b.Source) })
+	var kept []file
+	for _, f := range m.files {
+		covered := slices.ContainsFunc(kept, func(better file) bool { return better.covers(f.Source) })
+		if covered && (!f.Content.Has(ContentDWARF) || len(kept) >= maxFiles) {
+			_ = f.image.Close()
+		} else {
+			kept = append(kept, f)
+		}
+	}
+	m.files = kept
+	if !m.HasDWARF() {
+		h.explainDebugFile()
+	}
+}
+
+// explainDebugFile reports files that were meant to be the module's debug file, but are damaged or of another build.
+func (h *search) explainDebugFile() {
+	m := h.module
+	names := []string{m.BuildID()[2:] + ".debug"}
+	if link, _ := m.files[0].image.DebugLink(); link != "" && link != names[0] {
+		names = append(names, link)
+	}
+	for _, name := range names {
+		for _, path := range h.listing.byName[name] {
+			err := withImage(path, func(image *elfimage.Image) error {
+				if slices.Contains(h.places, path) {
+					return nil
+				}
+				return fmt.Errorf("%s is the debug file of another build", path)
+			})
+			if err != nil {
+				m.problems = append(m.problems, err)
+			}
+		}
+	}
+}
+
+func (h *search) notFound() error {
+	for _, name := range []string{filepath.Base(h.mapped), h.id[2:] + ".debug"} {
+		for _, path := range h.listing.byName[name] {
+			h.try(path)
+		}
+	}
+	if len(h.rejected) == 0 && len(h.listing.damaged) > 0 {
+		h.rejected = append(h.rejected, "it may be one that could not be read: "+h.listing.damaged[0].Error())
+	}
+	if len(h.rejected) == 0 {
+		return fmt.Errorf("%w has build ID %s", ErrNotFound, h.id)
+	}
+	return fmt.Errorf("%w has build ID %s: %s", ErrNotFound, h.id, strings.Join(h.rejected[:min(len(h.rejected), 2)], "; "))
+}

@@ -1,0 +1,3 @@
+package symbolize
+
+func (h *search) findSplits() error { return nil }

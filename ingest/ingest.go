@@ -1,0 +1,123 @@
+// Package ingest owns the way in: it reads captures and profiles in outside
+// formats, turns them into batches, and publishes those.
+//
+// A format is told by its content, which may be compressed with gzip or zstd.
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// Options says how to read an input. The zero value is ready to use.
+type Options struct {
+	// Labels go on every sample. "service" and "host" set those columns.
+	Labels map[string]string
+	// Identify, if set, gives the build ID of a mapped file whose ID the capture lacks, or "".
+	Identify func(mappedPath string, arch batch.Arch) (buildID string)
+	// Kallsyms is the path of a copy of the sampled host's /proc/kallsyms, plain or compressed.
+	Kallsyms string
+	// Local allows names from this machine: /proc/kallsyms if the kernel's build ID
+	// matches, perf's build-ID cache, and /tmp/perf-PID.map.
+	// A perf-PID.map beside the capture is used in any case.
+	Local bool
+	// KeepStackBytes turns scrubbing off: whole stack copies travel, secrets included.
+	KeepStackBytes bool
+	// Anonymous gives the batches a fresh identity instead of the input's hash,
+	// and lets their times be rough. That saves passes over the input.
+	Anonymous bool
+	// MaxBytes, if set, bounds the input after decompression. A larger one gives [ErrTooLarge].
+	MaxBytes int64
+	// Progress, if set, is told how many bytes have been read. total is 0 if unknown.
+	Progress func(done, total int64)
+}
+
+// Report tells what an input held.
+type Report struct {
+	// Format is "perf.data", "simpleperf", "pprof", "folded" or "otlp".
+	Format  string
+	Samples int64
+	// Lost counts the samples that the kernel dropped while recording.
+	Lost int64
+	// Warnings are whole sentences that do not name the input.
+	Warnings []string
+}
+
+// ErrTooLarge means that an input is over a limit on its size.
+var ErrTooLarge = errors.New("the input is too large")
+
+// ReadFile reads one capture or profile, and hands its batches to emit in order.
+// path is a file, the folder that perf record --threads writes, or "-" for standard input.
+//
+// Each batch is valid, fits the limits of [batch.Encode], lies within one UTC day,
+// and belongs to emit. An error names the input, and wraps emit's if that was the cause.
+//
+// The same bytes with the same labels give the same identity and ordinals, so
+// that they count once. Only perf's pipe mode, when read from a pipe, gets a
+// fresh identity: its batches are emitted as they come.
+func ReadFile(ctx context.Context, path string, options Options, emit func(*batch.Batch) error) (Report, error) {
+	if path == "-" {
+		return Read(ctx, "standard input", os.Stdin, options, emit)
+	}
+	j := &job{ctx: ctx, Options: options, folder: filepath.Dir(path), emit: emit}
+	return j.run(path, func() error { return j.readPath(path) })
+}
+
+// Read is [ReadFile] for an input that is already open. name is for messages.
+// A perf.data in file mode is first copied to a temporary file, since it ends with what its samples need.
+func Read(ctx context.Context, name string, r io.Reader, options Options, emit func(*batch.Batch) error) (Report, error) {
+	j := &job{ctx: ctx, Options: options, emit: emit}
+	return j.run(name, func() error { return j.read(r) })
+}
+
+// job is the reading of one input.
+type job struct {
+	Options
+	ctx  context.Context
+	emit func(*batch.Batch) error
+	// folder holds the input, if it has a path.
+	folder string
+	// modified is when the input was written, or else when reading began.
+	modified time.Time
+	out      output
+	report   Report
+}
+
+func (j *job) run(name string, read func() error) (Report, error) {
+	j.modified = time.Now()
+	err := checkLabels(j.Labels)
+	if err == nil {
+		err = read()
+	}
+	if err == nil {
+		err = j.finish()
+	}
+	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) && pathErr.Path == name {
+		err = pathErr.Err
+	}
+	if err != nil {
+		return j.report, fmt.Errorf("%s: %w", name, err)
+	}
+	if j.report.Samples == 0 {
+		j.warn("it holds no samples")
+	}
+	return j.report, nil
+}
+
+func (j *job) warn(format string, args ...any) {
+	j.report.Warnings = append(j.report.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (j *job) progress(done, total int64) {
+	if j.Progress != nil {
+		j.Progress(done, total)
+	}
+}

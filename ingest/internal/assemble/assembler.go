@@ -1,0 +1,215 @@
+// Package assemble owns the making of batches from the kernel's records: it
+// follows processes, scrubs registers and stacks, and keeps each batch
+// self-contained and within its limits.
+//
+// It touches no file, so a capture and a live ring buffer can both feed it.
+package assemble
+
+import (
+	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// Config is what an Assembler needs to know beyond the records.
+type Config struct {
+	Events *perfevent.Events
+	// Arch is the kernel's architecture. If unknown, it is inferred from the records.
+	Arch batch.Arch
+	Host string
+	// Labels go on every series. "service" and "host" set those fields.
+	Labels map[string]string
+	// ProcessLabels, if set, gives labels for one process, which Labels override.
+	// It is called once for each process, event and batch.
+	ProcessLabels func(*track.Process) map[string]string
+	// Describe, if set, is called once for each binary, when a sample first
+	// points into it. It may fill in the build ID and the names.
+	Describe func(*track.Binary, batch.Arch)
+	// ClockOffset is added to a record's time to give nanoseconds since 1970 UTC.
+	ClockOffset    int64
+	KeepStackBytes bool
+	// Emit receives each batch and may keep it. The batch lacks only its
+	// identity: Producer, FirstOrdinal, FromFile and Last.
+	Emit func(*batch.Batch) error
+}
+
+// Totals counts what an Assembler has seen.
+type Totals struct {
+	Samples int64
+	// Lost counts the records that the kernel had no room for.
+	Lost int64
+	// Damaged counts the records that were too short for their fields.
+	Damaged int64
+}
+
+// Assembler turns records into batches. Its Config may be changed between calls.
+type Assembler struct {
+	Config
+	Tracker *track.Tracker
+	Totals  Totals
+
+	draft  draft
+	sample perfevent.Sample
+	frames frames
+	scrub  scrubber
+
+	// counters holds the last total of each event id that samples read.
+	counters map[uint64]uint64
+	deferred deferredSamples
+	// The kernel may report one loss in both ways, so the larger sum counts.
+	lostRecords, lostSamples uint64
+	lostTold                 uint64
+}
+
+// New returns an Assembler with an empty tracker.
+func New(config Config) *Assembler {
+	a := &Assembler{Config: config, Tracker: track.New(), counters: map[uint64]uint64{}}
+	a.draft.reset()
+	return a
+}
+
+// Record takes the next record in time order. It fits [perfevent.Queue.Deliver],
+// and does not keep r. An error is one from Emit.
+func (a *Assembler) Record(event *perfevent.Event, r perfevent.Record, time uint64) error {
+	sound := true
+	switch r.Type() {
+	case perfevent.RecordSample:
+		if sound = event.Decode(r, &a.sample); sound {
+			return a.takeSample(event, r, time)
+		}
+	case perfevent.RecordDeferredChain:
+		cookie, chain, ok := r.DeferredChain()
+		if sound = ok; ok {
+			return a.resume(cookie, chain)
+		}
+	case perfevent.RecordLost:
+		a.lostRecords += min(r.Lost(), 1<<40)
+	case perfevent.RecordLostSamples:
+		a.lostSamples += min(r.Lost(), 1<<40)
+	default:
+		sound = a.follow(r, time)
+	}
+	a.Totals.Lost = int64(max(a.lostRecords, a.lostSamples))
+	if !sound {
+		a.Totals.Damaged++
+	}
+	return nil
+}
+
+// follow hands a record about processes to the tracker, and reports whether it was sound.
+func (a *Assembler) follow(r perfevent.Record, time uint64) bool {
+	switch r.Type() {
+	case perfevent.RecordMmap, perfevent.RecordMmap2:
+		m, ok := r.Mmap()
+		if ok && r.Mode() <= perfevent.ModeUser {
+			a.inferFromMapping(&m)
+			a.Tracker.Mmap(m)
+		}
+		return ok
+	case perfevent.RecordComm:
+		comm, ok := r.Comm()
+		if ok {
+			a.Tracker.Comm(comm)
+		}
+		return ok
+	case perfevent.RecordFork, perfevent.RecordExit:
+		task, ok := r.Task()
+		if ok && r.Type() == perfevent.RecordFork {
+			a.Tracker.Fork(task)
+		} else if ok {
+			a.Tracker.Exit(task, time)
+		}
+		return ok
+	case perfevent.RecordKsymbol:
+		symbol, ok := r.Ksymbol()
+		if ok {
+			a.Tracker.Ksymbol(symbol)
+		}
+		return ok
+	}
+	return true
+}
+
+func (a *Assembler) takeSample(event *perfevent.Event, r perfevent.Record, time uint64) error {
+	if cookie, ok := deferredCookie(a.sample.Chain); ok {
+		return a.suspend(cookie, event, r, time)
+	}
+	return a.addSample(event, nil, time)
+}
+
+// addSample adds a.sample. One that read its group's counters stands for a sample of each that moved.
+func (a *Assembler) addSample(event *perfevent.Event, userChain perfevent.Words, time uint64) error {
+	s := &a.sample
+	if s.Counters() == 0 {
+		return a.addRow(event, event, userChain, time, s.Period)
+	}
+	for i := range s.Counters() {
+		id, total := s.Counter(i)
+		member, last := a.Events.ByID(id), a.counters[id]
+		if member == nil || total == last {
+			continue
+		}
+		a.counters[id] = total
+		if total < last { // Another thread's counter of the same id.
+			last = 0
+		}
+		if err := a.addRow(event, member, userChain, time, total-last); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addRow adds a.sample, which has the layout of event, as a sample of counted.
+func (a *Assembler) addRow(event, counted *perfevent.Event, userChain perfevent.Words, time, value uint64) error {
+	micros := (int64(time) + a.ClockOffset) / 1e3
+	if !a.draft.accepts(micros) {
+		if err := a.Flush(); err != nil {
+			return err
+		}
+	}
+	s, d := &a.sample, &a.draft
+	process := a.Tracker.Process(s.PID)
+	user, kernel := process.Space, &a.Tracker.Kernel
+	if s.Mode > perfevent.ModeUser { // A guest's addresses mean nothing in the host's mappings.
+		user, kernel = &noCode, &noCode
+	}
+	a.inferFromSample(event, s)
+	arch := a.taskArch(s, user)
+	d.enter(a, arch, user, kernel)
+
+	a.frames.split(event, s, userChain)
+	d.addChains(a.frames.kernel, a.frames.user)
+	d.addBranches(event, s)
+	d.addState(&a.scrub, event, s)
+	d.addRow(a.seriesIndex(process, counted, arch), micros, int64(min(value, 1<<62)), a.frames.leafOnly)
+	a.tellLoss()
+	a.Totals.Samples++
+	return nil
+}
+
+var noCode track.Space
+
+// tellLoss puts the losses so far on the newest sample.
+func (a *Assembler) tellLoss() {
+	if lost := uint64(a.Totals.Lost); lost > a.lostTold && a.draft.len() > 0 {
+		a.draft.addLost(lost - a.lostTold)
+		a.lostTold = lost
+	}
+}
+
+// Pending returns the number of samples that Flush would emit.
+func (a *Assembler) Pending() int { return a.draft.len() }
+
+// Flush emits the samples so far, if there are any.
+func (a *Assembler) Flush() error {
+	if a.draft.len() == 0 {
+		return nil
+	}
+	a.tellLoss()
+	return a.Emit(a.draft.finish())
+}
+
+// Settle adds the samples that still wait for their user frames, without them.
+// Call it before the last Flush.
+func (a *Assembler) Settle() error { return a.abandon(0) }

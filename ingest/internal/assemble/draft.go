@@ -1,0 +1,157 @@
+package assemble
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+const (
+	// A batch is cut by an upper bound on its size before compression, so it is
+	// sure to fit. The rest of the limit is room for the sample that crosses the line.
+	fullBytes = batch.MaxEncodedBytes - 160<<10
+	// Past crowdedBytes a sample's names are left out, rather than its batch refused.
+	crowdedBytes = batch.MaxEncodedBytes - 100<<10
+	fullSamples  = 8192
+	// Upper bounds on a sample's entries in the fixed columns, and on a message's tag and length.
+	rowBytes      = 48
+	entryOverhead = 6
+
+	microsPerDay = 24 * 60 * 60 * 1e6
+)
+
+// draft is the batch that is being filled.
+type draft struct {
+	batch   *batch.Batch
+	columns *batch.Samples
+	bytes   int
+	// The time of the last sample, and the midnight before it.
+	time, midnight int64
+
+	series        map[seriesKey]uint32
+	lastSeriesKey seriesKey
+	lastSeries    uint32
+
+	codeTables
+}
+
+// reset starts an empty batch, with columns as large as the last one needed.
+func (d *draft) reset() {
+	old := d.columns
+	if old == nil {
+		old = new(batch.Samples)
+	}
+	d.columns = &batch.Samples{
+		Series: like(old.Series), TimeDeltas: like(old.TimeDeltas), Values: like(old.Values), Spaces: like(old.Spaces),
+		KernelDepths: like(old.KernelDepths), UserDepths: like(old.UserDepths), Chains: like(old.Chains),
+		StateSizes: like(old.StateSizes), States: like(old.States),
+		BranchCounts: like(old.BranchCounts), Branches: like(old.Branches), LeafOnly: like(old.LeafOnly),
+	}
+	d.batch = &batch.Batch{Version: batch.Version, Samples: d.columns}
+	d.bytes, d.time = 0, 0
+	d.series, d.lastSeriesKey = map[seriesKey]uint32{}, seriesKey{}
+	d.resetCode()
+}
+
+func like[T any](column []T) []T { return make([]T, 0, len(column)+len(column)/16) }
+
+func (d *draft) len() int { return len(d.columns.Series) }
+
+// accepts reports whether a sample of that time may join the batch.
+func (d *draft) accepts(micros int64) bool {
+	return d.len() == 0 || d.len() < fullSamples && d.bytes < fullBytes && uint64(micros-d.midnight) < microsPerDay
+}
+
+func (d *draft) addRow(series uint32, micros, value int64, leafOnly bool) {
+	if d.len() == 0 {
+		d.midnight = micros - (micros%microsPerDay+microsPerDay)%microsPerDay
+	}
+	c := d.columns
+	c.Series, c.Spaces = append(c.Series, series), append(c.Spaces, d.space.index)
+	c.TimeDeltas, d.time = append(c.TimeDeltas, micros-d.time), micros
+	c.Values, c.LeafOnly = append(c.Values, value), append(c.LeafOnly, leafOnly)
+	d.bytes += rowBytes
+}
+
+func (d *draft) addLost(n uint64) {
+	c := d.columns
+	c.Lost = append(c.Lost, make([]uint64, d.len()-len(c.Lost))...)
+	c.Lost[d.len()-1] += n
+}
+
+func (d *draft) addChains(kernel, user []uint64) {
+	c := d.columns
+	c.KernelDepths, c.UserDepths = append(c.KernelDepths, uint32(len(kernel))), append(c.UserDepths, uint32(len(user)))
+	for i, address := range kernel {
+		d.touchKernel(address, i > 0)
+		c.Chains = d.appendAddress(c.Chains, address)
+	}
+	for i, address := range user {
+		if code := address &^ d.signature; d.touchUser(code, i > 0) {
+			address = code
+		}
+		c.Chains = d.appendAddress(c.Chains, address)
+	}
+}
+
+func (d *draft) addBranches(event *perfevent.Event, s *perfevent.Sample) {
+	c, n := d.columns, 0
+	if event.BranchesAreComplete() {
+		n = min(s.Branches.Len()/3, batch.MaxDepth)
+	}
+	c.BranchCounts = append(c.BranchCounts, uint32(n))
+	for i := range 2 * n {
+		address := s.Branches.At(i/2*3 + i%2)
+		if !d.touchUser(address, false) {
+			d.touchKernel(address, false)
+		}
+		c.Branches = d.appendAddress(c.Branches, address)
+	}
+}
+
+func (d *draft) appendAddress(column []uint64, address uint64) []uint64 {
+	d.bytes += (bits.Len64(address|1) + 6) / 7
+	return append(column, address)
+}
+
+func (d *draft) addState(s *scrubber, event *perfevent.Event, sample *perfevent.Sample) {
+	c := d.columns
+	before := len(c.States)
+	if len(sample.Registers) > 0 && d.arch != batch.Arch_ARCH_UNKNOWN && sample.Mode <= perfevent.ModeUser {
+		readRegisters(&s.registers, d.arch, event.RegsUser, sample.Registers)
+		var sp uint64
+		var stack []byte
+		if s.registers.Has(d.arch.SP()) {
+			sp, stack = s.registers.Values[d.arch.SP()], sample.Stack[:min(len(sample.Stack), batch.MaxStackBytes)]
+		}
+		d.filter = d.user.Filter()
+		s.scrubRegisters(d, sp)
+		s.scrubStack(d, stack, sp)
+		c.States = batch.AppendState(c.States, d.arch, &s.registers, len(stack)/d.arch.WordBytes(), s.kept)
+	}
+	c.StateSizes = append(c.StateSizes, uint32(len(c.States)-before))
+	d.bytes += len(c.States) - before
+}
+
+// finish returns the batch, and starts the next.
+func (d *draft) finish() *batch.Batch {
+	b, c := d.batch, d.columns
+	d.finishCode()
+	d.reset()
+	if len(c.Lost) > 0 {
+		c.Lost = append(c.Lost, make([]uint64, len(c.Series)-len(c.Lost))...)
+	}
+	c.KernelDepths, c.UserDepths = unlessZero(c.KernelDepths), unlessZero(c.UserDepths)
+	c.StateSizes, c.BranchCounts, c.LeafOnly = unlessZero(c.StateSizes), unlessZero(c.BranchCounts), unlessZero(c.LeafOnly)
+	return b
+}
+
+func unlessZero[T comparable](column []T) []T {
+	var zero T
+	if slices.ContainsFunc(column, func(v T) bool { return v != zero }) {
+		return column
+	}
+	return nil
+}

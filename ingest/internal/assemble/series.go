@@ -1,0 +1,77 @@
+package assemble
+
+import (
+	"cmp"
+	"maps"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/fleetprof/fleetprof/ingest/internal/clean"
+	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+type seriesKey struct {
+	// process is nil unless processes have labels of their own.
+	process *track.Process
+	name    string
+	event   *perfevent.Event
+	arch    batch.Arch
+}
+
+func (a *Assembler) seriesIndex(process *track.Process, event *perfevent.Event, arch batch.Arch) uint32 {
+	d, key := &a.draft, seriesKey{name: process.Name, event: event, arch: arch}
+	if a.ProcessLabels != nil {
+		key.process = process
+	}
+	if key == d.lastSeriesKey {
+		return d.lastSeries
+	}
+	index, ok := d.series[key]
+	if !ok {
+		series := a.newSeries(process, event, arch)
+		index = uint32(len(d.batch.Series))
+		d.series[key], d.batch.Series = index, append(d.batch.Series, series)
+		d.bytes += proto.Size(series) + entryOverhead
+	}
+	d.lastSeriesKey, d.lastSeries = key, index
+	return index
+}
+
+func (a *Assembler) newSeries(process *track.Process, event *perfevent.Event, arch batch.Arch) *batch.Series {
+	name, modifiers := event.Split()
+	series := &batch.Series{Process: cmp.Or(process.Name, "[unknown]"), Arch: arch, Event: clean.Text(name), Unit: "count"}
+	if event.IsClock() {
+		series.Unit = "nanoseconds"
+		if event == a.firstClock() {
+			series.Event = "cpu"
+		}
+	}
+	if event.IsClock() || event.Flags&perfevent.FlagFrequency == 0 {
+		series.Period, series.PeriodType, series.PeriodUnit = int64(min(event.FixedPeriod(), 1<<62)), series.Event, series.Unit
+	}
+	labels := map[string]string{}
+	if modifiers != "" {
+		labels["modifiers"] = clean.Text(modifiers)
+	}
+	if a.ProcessLabels != nil {
+		maps.Copy(labels, a.ProcessLabels(process))
+	}
+	maps.Copy(labels, a.Labels)
+	series.Service, series.Host = cmp.Or(labels["service"], series.Process), cmp.Or(labels["host"], clean.Text(a.Host))
+	delete(labels, "service")
+	delete(labels, "host")
+	series.Labels = labels
+	return series
+}
+
+// firstClock returns the event that counts as CPU time. A second clock would double it.
+func (a *Assembler) firstClock() *perfevent.Event {
+	for _, event := range a.Events.List {
+		if event.IsClock() {
+			return event
+		}
+	}
+	return nil
+}

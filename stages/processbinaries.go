@@ -1,0 +1,172 @@
+package stages
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/naming"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/symbolize"
+	"github.com/fleetprof/fleetprof/unwind"
+)
+
+// Past either bound the cache starts afresh. A location takes some 400 bytes.
+const (
+	maxCachedLocations = 1 << 18
+	maxCachedBuilds    = 1 << 12
+)
+
+// buildCache holds the unwind table and the named locations of each build ID.
+type buildCache struct {
+	symbolizer *symbolize.Symbolizer
+
+	mu        sync.Mutex
+	builds    map[string]*build
+	locations atomic.Int64
+}
+
+// build is what we have derived from one module. It is used only while a batch holds that module open.
+type build struct {
+	module *symbolize.Module
+	table  func() (*unwind.Table, error)
+	// paths holds a locationCache for each path under which hosts have the binary.
+	paths map[string]*locationCache
+}
+
+type locationCache struct {
+	mu    sync.RWMutex
+	known map[place]*aggregate.Location
+	total *atomic.Int64
+}
+
+// place is a position in a binary.
+type place struct {
+	address    uint64
+	fileOffset bool
+}
+
+// openBinary is a binary of the batch in hand. build is nil if we lack its file.
+type openBinary struct {
+	*batch.Binary
+	build     *build
+	locations *locationCache
+	// missing says why we lack the file.
+	missing string
+}
+
+// open looks up the binaries of a batch. The caller releases them, after an error too.
+func (c *buildCache) open(ctx context.Context, binaries []*batch.Binary) ([]openBinary, error) {
+	opened := make([]openBinary, len(binaries))
+	for i, binary := range binaries {
+		opened[i].Binary = binary
+		if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL || binary.Origin == batch.Origin_ORIGIN_ANONYMOUS {
+			continue
+		}
+		switch module, err := c.symbolizer.Module(ctx, binary.BuildId, binary.Path); {
+		case errors.Is(err, symbolize.ErrNotFound):
+			opened[i].missing = err.Error()
+		case err != nil:
+			return opened, err
+		default:
+			opened[i].build, opened[i].locations = c.lookUp(binary, module)
+		}
+	}
+	return opened, nil
+}
+
+func release(binaries []openBinary) {
+	for _, binary := range binaries {
+		if binary.build != nil {
+			binary.build.module.Release()
+		}
+	}
+}
+
+func (c *buildCache) lookUp(binary *batch.Binary, module *symbolize.Module) (*build, *locationCache) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.builds == nil || len(c.builds) > maxCachedBuilds || c.locations.Load() > maxCachedLocations {
+		c.builds = map[string]*build{}
+		c.locations.Store(0)
+	}
+	known := c.builds[binary.BuildId]
+	if known == nil || known.module != module { // Another module means that a better file has come.
+		known = &build{module: module, paths: map[string]*locationCache{}, table: sync.OnceValues(func() (*unwind.Table, error) {
+			binary, debug, compact := module.Files()
+			return unwind.Compile(unwind.Files{Binary: binary, Debug: debug, CompactTable: compact})
+		})}
+		c.builds[binary.BuildId] = known
+	}
+	if known.paths[binary.Path] == nil {
+		known.paths[binary.Path] = &locationCache{known: map[place]*aggregate.Location{}, total: &c.locations}
+	}
+	return known, known.paths[binary.Path]
+}
+
+// unwindTable returns nil if there is none.
+func (b *openBinary) unwindTable() *unwind.Table {
+	if b.build == nil {
+		return nil
+	}
+	table, _ := b.build.table() // problems reports the error.
+	return table
+}
+
+// problems returns the damage that has been found in the binary's files.
+func (b *openBinary) problems() []error {
+	if b.build == nil {
+		return nil
+	}
+	table, err := b.build.table()
+	if err != nil {
+		return append([]error{err}, b.build.module.Problems()...)
+	}
+	return slices.Concat(b.build.module.Problems(), table.Problems())
+}
+
+func (b *openBinary) blankLocation(at place) aggregate.Location {
+	return aggregate.Location{
+		Binary: b.Path, BuildID: b.BuildId, Address: at.address, FileOffset: at.fileOffset, Kernel: b.Origin == batch.Origin_ORIGIN_KERNEL,
+	}
+}
+
+// location names a place: from the binary's files, or else from the symbols that its producer sent.
+func (b *openBinary) location(at place, style naming.Style) *aggregate.Location {
+	var location *aggregate.Location
+	if b.build == nil {
+		location = aggregate.NewLocation(b.blankLocation(at))
+	} else if location = b.locations.get(at); location == nil {
+		resolved := b.blankLocation(at)
+		style.Resolve(&resolved, b.build.module)
+		location = style.Finish(resolved)
+		b.locations.put(at, location)
+	}
+	if location.Named() || !at.fileOffset {
+		return location
+	}
+	i := sort.Search(len(b.Symbols), func(i int) bool { return b.Symbols[i].Limit > at.address })
+	if i == len(b.Symbols) || b.Symbols[i].Start > at.address {
+		return location
+	}
+	named := *location
+	named.Frames = []aggregate.Frame{{SystemName: b.Symbols[i].Name}}
+	return style.Finish(named)
+}
+
+func (c *locationCache) get(at place) *aggregate.Location {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.known[at]
+}
+
+func (c *locationCache) put(at place, location *aggregate.Location) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.known[at] = location
+	c.total.Add(1)
+}

@@ -1,0 +1,56 @@
+package stages
+
+import (
+	"context"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// Explanation shows how one sample was unwound.
+type Explanation struct {
+	Ordinal uint64
+	Series  *batch.Series
+	// Steps is leaf first.
+	Steps []Step
+	// Reason is "complete", or why the walk stopped.
+	Reason string
+}
+
+// Step is a frame, with the rule that led to its caller and the table that gave the rule.
+type Step struct {
+	*aggregate.Location
+	Source, Rule string
+}
+
+// Explain unwinds each sample of a valid batch slowly, and hands it to visit until that returns false.
+func (p *Processor) Explain(ctx context.Context, b *batch.Batch, visit func(Explanation) bool) error {
+	return p.withLane(ctx, b, func(l *lane) error {
+		for i, sample := range b.All() {
+			explanation := l.explain(sample)
+			if explanation.Ordinal = b.FirstOrdinal + uint64(i); !visit(explanation) {
+				break
+			}
+		}
+		return nil
+	})
+}
+
+func (l *lane) explain(sample *batch.Sample) Explanation {
+	l.frames = l.frames[:0]
+	explanation := Explanation{Series: l.batch.Series[sample.Series], Reason: l.walk(sample)}
+	for _, frame := range l.frames {
+		explanation.Steps = append(explanation.Steps, Step{Location: l.location(l.place(sample.Space, frame)), Source: "recorded chain"})
+	}
+	if len(sample.Locations) > 0 || len(sample.State) == 0 {
+		return explanation
+	}
+	if space := l.spaceOf(sample); l.state.Decode(space.Arch, sample.State) == nil && hasOwnStack(sample, space.Arch, &l.state) {
+		steps, _ := l.walker.Explain(space, &l.state)
+		user := explanation.Steps[len(explanation.Steps)-min(len(steps), len(explanation.Steps)):]
+		for i := range user {
+			user[i].Source, user[i].Rule = steps[i].Source, steps[i].Rule
+		}
+	}
+	return explanation
+}

@@ -1,0 +1,104 @@
+package stages
+
+import (
+	"fmt"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/naming"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/unwind"
+)
+
+// framePlace is a frame apart from where its binary was loaded.
+type framePlace struct {
+	offset uint64
+	// binary is an index into the batch's binaries, or else the frame's negative Mapping.
+	binary int64
+}
+
+// unmapped is the one location of all addresses outside any mapping, which say nothing on another host.
+var unmapped = aggregate.NewLocation(aggregate.Location{FileOffset: true})
+
+// rows names the distinct stacks. The result is valid until the lane finishes.
+func (l *lane) rows(stats *Stats) ([]aggregate.Row, error) {
+	pruners, err := l.pruners()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrPoison, err)
+	}
+	for i := range l.stacks {
+		raw := &l.stacks[i]
+		start := len(l.namedStacks)
+		for _, frame := range l.frames[raw.start:raw.end] {
+			l.namedStacks = append(l.namedStacks, l.location(l.place(raw.space, frame)))
+		}
+		if raw.start == raw.end {
+			l.namedStacks = append(l.namedStacks, unmapped)
+		}
+		l.aggregateRows = append(l.aggregateRows, aggregate.Row{
+			Time: raw.time, Series: l.series[raw.series], Unwind: raw.reason, Counts: raw.Counts,
+			Stack: aggregate.NewStack(pruners[raw.series].Prune(l.namedStacks[start:])),
+		})
+	}
+	stats.observe(l.aggregateRows, l.binaries)
+	return l.aggregateRows, nil
+}
+
+// pruners returns the pruner of each series, or nil for one that drops no frames.
+func (l *lane) pruners() (_ []*naming.Pruner, err error) {
+	pruners := make([]*naming.Pruner, len(l.series))
+	compiled := map[[2]string]*naming.Pruner{}
+	for i, series := range l.series {
+		patterns := [2]string{series.DropFrames, series.KeepFrames}
+		if pruners[i] = compiled[patterns]; pruners[i] == nil {
+			if pruners[i], err = naming.NewPruner(series.DropFrames, series.KeepFrames); err != nil {
+				return nil, err
+			}
+			compiled[patterns] = pruners[i]
+		}
+	}
+	return pruners, nil
+}
+
+func (l *lane) place(space uint32, frame unwind.Frame) framePlace {
+	if frame.Mapping < 0 {
+		return framePlace{frame.Address, int64(frame.Mapping)}
+	}
+	mapping := l.batch.Spaces[space].Mappings[frame.Mapping]
+	return framePlace{frame.Address - mapping.Start + mapping.Offset, int64(mapping.Binary)}
+}
+
+func (l *lane) location(at framePlace) *aggregate.Location {
+	location := l.locations[at]
+	if location != nil {
+		return location
+	}
+	switch {
+	case at.binary == producerLocation:
+		location = l.fromProducer(l.batch.Locations[at.offset])
+	case at.binary < 0:
+		location = unmapped
+	default:
+		location = l.binaries[at.binary].location(place{at.offset, true}, l.style)
+	}
+	l.locations[at] = location
+	return location
+}
+
+// fromProducer keeps the names that a producer gave, and looks up a location that has none.
+func (l *lane) fromProducer(given *batch.Location) *aggregate.Location {
+	at := place{given.Address, !given.ElfAddress}
+	location := aggregate.Location{Address: at.address, FileOffset: at.fileOffset}
+	if given.Binary != nil {
+		binary := &l.binaries[*given.Binary]
+		if len(given.Lines) == 0 {
+			return binary.location(at, l.style)
+		}
+		location = binary.blankLocation(at)
+	}
+	for _, line := range given.Lines {
+		location.Frames = append(location.Frames, aggregate.Frame{
+			Function: line.GetFunction(), SystemName: line.GetSystemName(), File: line.GetFile(), Line: line.GetLine(), StartLine: line.GetStartLine(),
+		})
+	}
+	return l.style.Finish(location)
+}

@@ -1,0 +1,103 @@
+package stages
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+)
+
+// Stats says how well samples were unwound and named. All its numbers count
+// samples, or frames once for each sample. The zero value is empty.
+type Stats struct {
+	Samples int64
+	// Lost counts the samples that the kernel or a producer lost before they were sent.
+	Lost int64
+	// Frames counts physical frames, and NamedFrames those whose function is known.
+	Frames, NamedFrames int64
+	// Stops counts how walks ended.
+	Stops map[Stop]int64
+	// Leaves counts the samples in each innermost function.
+	Leaves map[Leaf]int64
+	// Unnamed counts the samples that have a nameless frame in a binary.
+	Unnamed map[Binary]int64
+	// Missing says why a binary's file could not be found.
+	Missing map[Binary]string
+	// Problems holds the first damage that was found in a binary's files.
+	Problems map[Binary]string
+}
+
+// Stop is how a walk ended. Binary is where, unless the walk was complete.
+type Stop struct{ Reason, Binary string }
+
+// Leaf is a function in which an event was sampled.
+type Leaf struct{ Event, Function string }
+
+// Binary is a binary as a host had it.
+type Binary struct {
+	Path, BuildID string
+	Kernel        bool
+}
+
+func (s *Stats) init() {
+	if s.Stops == nil {
+		s.Stops, s.Leaves, s.Unnamed = map[Stop]int64{}, map[Leaf]int64{}, map[Binary]int64{}
+		s.Missing, s.Problems = map[Binary]string{}, map[Binary]string{}
+	}
+}
+
+// Add adds other to s.
+func (s *Stats) Add(other Stats) {
+	s.init()
+	s.Samples += other.Samples
+	s.Lost += other.Lost
+	s.Frames += other.Frames
+	s.NamedFrames += other.NamedFrames
+	addCounts(s.Stops, other.Stops)
+	addCounts(s.Leaves, other.Leaves)
+	addCounts(s.Unnamed, other.Unnamed)
+	maps.Copy(s.Missing, other.Missing)
+	maps.Copy(s.Problems, other.Problems)
+}
+
+func addCounts[K comparable](into, from map[K]int64) {
+	for key, count := range from {
+		into[key] += count
+	}
+}
+
+func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
+	s.init()
+	var unnamed []Binary
+	for i := range rows {
+		row := &rows[i]
+		locations := row.Stack.Locations
+		stop := Stop{Reason: row.Unwind}
+		if row.Unwind != aggregate.Complete {
+			stop.Binary = locations[len(locations)-1].Binary
+		}
+		s.Samples += row.Samples
+		s.Stops[stop] += row.Samples
+		s.Leaves[Leaf{row.Series.Event, locations[0].Frames[0].Function}] += row.Samples
+		s.Frames += row.Samples * int64(len(locations))
+
+		unnamed = unnamed[:0]
+		for _, location := range locations {
+			if location.Named() {
+				s.NamedFrames += row.Samples
+			} else if binary := (Binary{location.Binary, location.BuildID, location.Kernel}); !slices.Contains(unnamed, binary) {
+				unnamed = append(unnamed, binary)
+				s.Unnamed[binary] += row.Samples
+			}
+		}
+	}
+	for _, opened := range binaries {
+		binary := Binary{Path: opened.Path, BuildID: opened.BuildId}
+		if opened.missing != "" {
+			s.Missing[binary] = opened.missing
+		}
+		if problems := opened.problems(); len(problems) > 0 {
+			s.Problems[binary] = problems[0].Error()
+		}
+	}
+}

@@ -7,13 +7,11 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/naming"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
 )
-
-// noStack is the stop reason of a sample that was recorded without its callers.
-const noStack = "no stack"
 
 // producerLocation stands in Frame.Mapping where Frame.Address is an index into the batch's locations.
 const producerLocation = -2
@@ -119,7 +117,7 @@ func (l *lane) walk(sample *batch.Sample) (reason string) {
 		return reasonFor(sample, unwind.Complete)
 	}
 	if len(sample.KernelChain)+len(sample.UserChain)+len(sample.State) == 0 {
-		return noStack
+		return advice.NoStack
 	}
 	space := l.spaceOf(sample)
 	l.frames = l.walker.KernelChain(l.frames, space, sample.KernelChain)
@@ -152,7 +150,7 @@ func (l *lane) spaceOf(sample *batch.Sample) *unwind.Space {
 
 func reasonFor(sample *batch.Sample, stop unwind.Stop) string {
 	if sample.LeafOnly {
-		return noStack
+		return advice.NoStack
 	}
 	return stop.String()
 }

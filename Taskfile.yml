@@ -1,0 +1,30 @@
+version: "3"
+
+tasks:
+  build:
+    desc: Build the programs into bin/
+    cmds:
+      - go build -trimpath -o bin/ ./cmd/...
+
+  test:
+    desc: Run all tests
+    cmds:
+      - go test ./...
+
+  lint:
+    desc: Run the linters
+    cmds:
+      - golangci-lint run ./...
+      - git grep -lIE '^#!.*(bash|/sh)$' | xargs shellcheck
+
+  cross:
+    desc: Build without cgo for amd64, arm64 and armv7
+    cmds:
+      - for: [amd64, arm64, arm]
+        cmd: CGO_ENABLED=0 GOOS=linux GOARCH={{.ITEM}} GOARM=7 go build -o bin/{{.ITEM}}/ ./cmd/...
+
+  generate:
+    desc: Regenerate the code that is made from other files (needs protoc)
+    cmds:
+      - protoc --plugin=protoc-gen-go="$(go tool -n protoc-gen-go)" --go_out=. --go_opt=paths=source_relative schemas/batch/batch.proto
+      - go generate ./...

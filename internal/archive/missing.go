@@ -1,0 +1,133 @@
+package archive
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow/go/v17/arrow"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/symbolize"
+)
+
+// Missing is a user binary in which archived frames have no name.
+type Missing struct {
+	// BuildID is empty if the capture gave none.
+	BuildID string `json:"build_id"`
+	Binary  string `json:"binary"`
+	// Samples counts those with a nameless frame in the binary, and LeafSamples those where that is the leaf.
+	Samples     int64 `json:"samples"`
+	LeafSamples int64 `json:"leaf_samples"`
+	// Stored says what the symbol store has for it: "nothing", "binary", "symbols" or "dwarf".
+	Stored string `json:"stored"`
+}
+
+// FindMissing ranks binaries by the samples that their lack of names costs,
+// and returns how many samples it looked at.
+func FindMissing(ctx context.Context, bucket store.Bucket, request Request) (missing []Missing, samples int64, _ error) {
+	found := map[[2]string]*Missing{}
+	request.Table = Samples
+	err := ScanGroups(ctx, bucket, request, func(group *Group) error {
+		record, err := group.Record("samples", "frame_kinds")
+		if err != nil {
+			return err
+		}
+		for _, count := range columns.Named(record, "samples").Leaves[0].Int64s {
+			samples += count
+		}
+		if !bytes.ContainsRune(columns.Named(record, "frame_kinds").Leaves[0].Dictionary.Bytes, unnamedKind) {
+			return nil
+		}
+		if record, err = group.Record("samples", "frame_kinds", "binaries", "build_ids"); err == nil {
+			countMissing(record, found)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, binary := range found {
+		if binary.Stored, err = stored(ctx, bucket, binary.BuildID); err != nil {
+			return nil, 0, err
+		}
+		missing = append(missing, *binary)
+	}
+	slices.SortFunc(missing, func(a, b Missing) int {
+		return cmp.Or(cmp.Compare(b.Samples, a.Samples), strings.Compare(a.Binary, b.Binary), strings.Compare(a.BuildID, b.BuildID))
+	})
+	return missing, samples, nil
+}
+
+// unnamedKind is the letter of a nameless user frame in the frame_kinds column.
+const unnamedKind = '?'
+
+func countMissing(record arrow.Record, found map[[2]string]*Missing) {
+	samples, kinds := columns.Named(record, "samples"), columns.Named(record, "frame_kinds")
+	binaries, buildIDs := columns.Named(record, "binaries"), columns.Named(record, "build_ids")
+	var inRow []*Missing
+	for row := range int(record.NumRows()) {
+		inRow = inRow[:0]
+		leaf, end := binaries.Span(row)
+		for fromRoot, kind := range []byte(kinds.Text(row)) {
+			i := end - 1 - fromRoot
+			if kind != unnamedKind || i < leaf || binaries.Text(i) == "" {
+				continue
+			}
+			binary := missingEntry(found, buildIDs.Text(i), binaries.Text(i))
+			if !slices.Contains(inRow, binary) {
+				inRow = append(inRow, binary)
+				binary.Samples += samples.Int64(row)
+			}
+			if i == leaf {
+				binary.LeafSamples += samples.Int64(row)
+			}
+		}
+	}
+}
+
+// missingEntry gives one entry to a build ID, under whatever paths hosts have it.
+func missingEntry(found map[[2]string]*Missing, buildID, path string) *Missing {
+	key := [2]string{buildID, ""}
+	if buildID == "" {
+		key[1] = path
+	}
+	if found[key] == nil {
+		found[[2]string{strings.Clone(key[0]), strings.Clone(key[1])}] = &Missing{BuildID: strings.Clone(buildID), Binary: strings.Clone(path)}
+	}
+	return found[key]
+}
+
+func stored(ctx context.Context, bucket store.Bucket, buildID string) (string, error) {
+	if buildID == "" {
+		return "nothing", nil
+	}
+	held, err := symbolize.Held(ctx, bucket, buildID)
+	switch content := held.Content(); {
+	case content.Has(symbolize.ContentDWARF):
+		return "dwarf", err
+	case content.Has(symbolize.ContentSymbols):
+		return "symbols", err
+	case content.Has(symbolize.ContentCode):
+		return "binary", err
+	default:
+		return "nothing", err
+	}
+}
+
+// NextStep says what gives the binary's frames their names.
+func (m Missing) NextStep() string {
+	switch {
+	case m.BuildID == "":
+		return "it has no build ID, so archived rows cannot be named; link it with --build-id, or for a JIT write a perf-PID.map"
+	case m.Stored == "nothing":
+		return "fleetprof symbols add BINARY-OR-DEBUG-FILE, then fleetprof symbols repair"
+	case m.Stored == "binary":
+		return "fleetprof symbols add DEBUG-FILE, then fleetprof symbols repair"
+	default:
+		return "fleetprof symbols repair; what stays nameless is code that the stored files do not describe"
+	}
+}

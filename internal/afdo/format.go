@@ -49,6 +49,8 @@ func Parse(data []byte) (*Profile, Format, error) {
 		return nil, "", &FormatError{0, "the file is empty"}
 	case bytes.HasPrefix(data, []byte(gcovMagic)):
 		return parseGcov(data)
+	case bytes.HasPrefix(data, []byte("\x1f\x8b")), bytes.HasPrefix(data, []byte("\x28\xb5\x2f\xfd")):
+		return nil, "", &FormatError{0, "it is compressed, which compilers cannot read either; decompress it first"}
 	case looksLikeLLVM(data):
 		profile, err := parseLLVM(data)
 		return profile, LLVM, err

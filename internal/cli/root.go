@@ -17,6 +17,7 @@ Every flag can also come from FLEETPROF_<FLAG>. Results go to standard output;
 progress and summaries go to standard error.`,
 	}
 	root.AddCommand(
+		afdoCommand(),
 		stacksCommand(),
 	)
 	return root

@@ -66,7 +66,7 @@ func Publish(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Sym
 
 	var counts derive.Counts
 	request := archive.Request{Table: archive.Code, From: options.From, To: options.To, Select: options.Select}
-	if err := archive.Scan(ctx, bucket, request, func(record arrow.Record) error { counts.Add(record, nil); return nil }); err != nil {
+	if err := archive.Scan(ctx, bucket, request, func(record arrow.Record) error { counts.Add(record); return nil }); err != nil {
 		return nil, err
 	}
 	programs, err := derive.Programs(ctx, symbolizer, counts.Builds())

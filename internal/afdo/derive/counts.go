@@ -19,6 +19,7 @@ import (
 type Counts struct {
 	decoder aggregate.Decoder
 	builds  map[buildKey]*Build
+	others  map[buildKey]int64 // the samples in builds that were not wanted
 }
 
 type buildKey struct{ name, buildID string }
@@ -49,10 +50,14 @@ type rowCounts struct {
 	firstSeen int64
 }
 
-// Add counts the rows of a record of the code table that keep accepts. A nil keep accepts all.
-func (c *Counts) Add(record arrow.Record, keep func(*aggregate.CodeRow) bool) {
+// Add counts the rows of a record of the code table.
+func (c *Counts) Add(record arrow.Record) {
+	c.add(record, func(*aggregate.CodeRow) bool { return true })
+}
+
+func (c *Counts) add(record arrow.Record, keep func(*aggregate.CodeRow) bool) {
 	for row := range c.decoder.Code(record) {
-		if row.Samples > 0 && (keep == nil || keep(row)) {
+		if row.Samples > 0 && keep(row) {
 			c.build(row).event(row.Series.Event).add(row)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"debug/elf"
 	"errors"
+	"path"
 	"slices"
 
 	"github.com/zeebo/xxh3"
@@ -104,10 +105,14 @@ func fingerprintOf(ctx context.Context, symbolizer *symbolize.Symbolizer, build 
 		candidates = append(candidates, candidate{uint32(xxh3.HashString(name)), address})
 	}
 	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.hash, b.hash) })
+	var file string
 	for _, c := range candidates {
 		if len(fingerprint) < fingerprintSize && !slices.Contains(fingerprint, c.hash) && b.hasLines(c.address) {
-			fingerprint = append(fingerprint, c.hash)
+			fingerprint, file = append(fingerprint, c.hash), b.frames[len(b.frames)-1].DeclFile
 		}
+	}
+	if len(fingerprint) == 1 { // A lone main says nothing, but its file does.
+		fingerprint[0] ^= uint32(xxh3.HashString(path.Base(file)))
 	}
 	return fingerprint, nil
 }

@@ -26,7 +26,7 @@ build() {
 }
 
 # job HOST: prints the commands that record /opt/gateway into /opt/perf.data.
-# The environment is empty because stack copies would hold it.
+# Stack copies hold the environment, so it has only the two fixed variables that perf adds.
 job() {
   echo "hostname $1 && cd /opt && env -i /usr/bin/perf record -q -N --no-bpf-event -e cpu-clock:u -F 997 -k monotonic" \
     "--call-graph dwarf,2048 -o perf.data /opt/gateway"

@@ -1,21 +1,87 @@
 package unwind
 
 import (
+	"cmp"
+
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/unwind/internal/code"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
-// compile chooses the rule for one position.
+// compile works out the site of a pc or a return address, given as a file offset.
 func (t *Table) compile(offset uint64, exact bool) site {
+	at := code.Point{Exact: exact}
 	if t.abi == &rule.ARM {
-		offset &^= 1
+		at.Thumb, offset = offset&1 != 0, offset&^1
 	}
+	var back uint64
 	if !exact {
-		offset--
+		back = 1
 	}
-	address, ok := t.layout.Address(elfimage.FileOffset(offset))
-	if !ok {
+	address, ok := t.layout.Address(elfimage.FileOffset(offset - back))
+	if at.Address = uint64(address) + back; !ok {
 		return site{noCall: true}
 	}
-	return site{rule: t.fromTables(uint64(address), !exact)}
+	if t.code == nil {
+		r := t.fromTables(uint64(address), !exact)
+		return site{rule: r, entered: r != nil && r.Signal, unlinked: r != nil && r.Return == rule.In(t.abi.LR)}
+	}
+	if r := t.code.SignalFrame(at); r != nil {
+		return site{rule: r, entered: true}
+	}
+	if exact {
+		return t.compilePC(at)
+	}
+	return t.compileReturn(at)
+}
+
+func (t *Table) compileReturn(at code.Point) site {
+	if t.isGo && t.code.EndsGoroutine(at.Address) {
+		return site{rule: threadStart, entered: true}
+	}
+	// Every kind of table is right at a call.
+	found := site{rule: t.fromTables(at.Address-1, true)}
+	if found.rule != nil && found.rule.Signal {
+		found.entered = true
+		return found
+	}
+	// Go preempts a goroutine by faking a call at any instruction.
+	found.noCall = !t.isGo && !t.code.FollowsCall(at)
+	if found.rule == nil && !found.noCall {
+		proven, doubtful := t.code.Rule(at)
+		found.rule = cmp.Or(proven, t.goFramePointer(), doubtful)
+	}
+	return found
+}
+
+func (t *Table) compilePC(at code.Point) site {
+	r := t.fromTables(at.Address, false)
+	// On 32-bit ARM no table can be trusted in an epilogue, and .ARM.exidx not in a prologue either.
+	if r == nil || t.abi == &rule.ARM && r.Kind == rule.Step && !r.Signal {
+		at.Thumb = t.abi == &rule.ARM && (at.Thumb || t.code.IsThumb(at.Address))
+		proven, doubtful := t.code.Rule(at)
+		if proven == nil || r == nil || !agree(proven, r) {
+			r = cmp.Or(proven, r, t.goFramePointer(), doubtful)
+		}
+	}
+	unlinked := t.abi == &rule.ARM64 && r != nil && (r.Return == rule.In(t.abi.LR) || t.code.LinksFrameSoon(at.Address))
+	return site{rule: r, unlinked: unlinked}
+}
+
+// goFramePointer returns the frame pointer's rule for Go code, which keeps one on 64-bit systems.
+func (t *Table) goFramePointer() *rule.Rule {
+	if !t.isGo || t.abi == &rule.ARM {
+		return nil
+	}
+	return framePointerRule(t.abi)
+}
+
+// agree reports whether two rules find the same caller, with the same registers.
+func agree(a, b *rule.Rule) bool {
+	for _, saved := range a.Saved {
+		if saved.Base != rule.Lost && b.Find(saved.Register) != saved.Place {
+			return false
+		}
+	}
+	return a.Kind == b.Kind && a.CFA == b.CFA && a.Return == b.Return
 }

@@ -8,9 +8,13 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/unwind/internal/cfi"
+	"github.com/fleetprof/fleetprof/unwind/internal/code"
 	"github.com/fleetprof/fleetprof/unwind/internal/ehabi"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
+
+// Linkers make two to four read-only segments.
+const maxSegments = 32
 
 // lookup returns one table's rule at an ELF address, or nil.
 type lookup func(address uint64) (*rule.Rule, error)
@@ -19,9 +23,10 @@ type lookup func(address uint64) (*rule.Rule, error)
 type sources struct {
 	// tables has the most exact first.
 	tables []lookup
-	exidx  *ehabi.Index
-	// binary is nil if we have only a debug file.
+	// binary and code are nil if we have only a debug file.
 	binary *elfimage.Image
+	code   *code.Reader
+	isGo   bool
 }
 
 func abiOf(image *elfimage.Image) *rule.ABI {
@@ -35,6 +40,8 @@ func abiOf(image *elfimage.Image) *rule.ABI {
 func (t *Table) open(binary, debug *elfimage.Image, compact []byte) {
 	if binary != nil && binary.HasCode() {
 		t.binary = binary
+		t.isGo = binary.Section(".go.buildinfo") != nil
+		t.openCode(debug)
 		t.openEHFrame()
 	}
 	for _, image := range [...]*elfimage.Image{binary, debug} {
@@ -45,6 +52,34 @@ func (t *Table) open(binary, debug *elfimage.Image, compact []byte) {
 	if t.abi == &rule.ARM {
 		t.openCompact(compact, cmp.Or(binary, debug))
 		t.openExidx()
+	}
+}
+
+func (t *Table) openCode(debug *elfimage.Image) {
+	type segment struct {
+		address uint64
+		data    []byte
+	}
+	var segments []segment
+	for _, p := range t.binary.Progs {
+		if p.Type == elf.PT_LOAD && (p.Flags&elf.PF_W == 0 || p.Flags&elf.PF_X != 0) && len(segments) < maxSegments {
+			segments = append(segments, segment{p.Vaddr, t.binary.Range(p.Off, p.Filesz)})
+		}
+	}
+	symbols := sync.OnceValue(func() functions { return readFunctions(t.binary, debug) })
+	t.code = &code.Reader{
+		ABI:   t.abi,
+		Entry: t.binary.Entry,
+		ReadOnly: func(address uint64) []byte {
+			for _, s := range segments {
+				if into := address - s.address; into < uint64(len(s.data)) {
+					return s.data[into:]
+				}
+			}
+			return nil
+		},
+		AtCall:   func(returnAddress uint64) *rule.Rule { return t.fromTables(returnAddress-1, true) },
+		Function: func(address uint64) (code.Point, bool) { return symbols().find(address) },
 	}
 }
 
@@ -116,8 +151,8 @@ func (t *Table) openExidx() {
 		return
 	}
 	if entries, address := t.part(elf.PT_ARM_EXIDX, ".ARM.exidx"); len(entries) > 0 {
-		t.exidx = &ehabi.Index{Entries: entries, Address: address, Loaded: t.loaded}
-		t.tables = append(t.tables, t.exidx.Rule)
+		index := &ehabi.Index{Entries: entries, Address: address, Loaded: t.loaded}
+		t.tables = append(t.tables, index.Rule)
 	}
 }
 

@@ -30,7 +30,8 @@ type located struct {
 	Frame
 	site
 	// pc is the address before it was stepped back.
-	pc uint64
+	pc    uint64
+	exact bool
 }
 
 // NewWalker returns a walker with an empty cache.
@@ -64,11 +65,10 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 	}
 	w.cursor.reset(abi, state)
 	here, next := &located{}, &located{}
-	here.Mapping = -1
 	w.locate(here, space, pc, true, -1)
 	for depth := 1; ; depth++ {
 		dst = append(dst, here.Frame)
-		r, stop, ok := w.step(space, here, next, depth == 1)
+		r, stop, ok := w.step(space, here, next)
 		if used != nil {
 			*used = append(*used, r)
 		}
@@ -82,31 +82,24 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 	}
 }
 
-// step moves from here to its caller, next. It returns the rule that it used, or tried first.
-func (w *Walker) step(space *Space, here, next *located, leaf bool) (_ *rule.Rule, _ Stop, ok bool) {
-	first := here.rule
-	if first == nil {
-		var stop Stop
-		if first, stop = w.withoutRule(space, here, leaf); first == nil {
-			return nil, stop, false
-		}
+// step moves from here to its caller, next. It returns the rule that it tried.
+func (w *Walker) step(space *Space, here, next *located) (_ *rule.Rule, _ Stop, ok bool) {
+	r := here.rule
+	if r == nil {
+		r = w.guess(space, here)
 	}
-	var stop Stop
-	for r := first; r != nil; r = r.Else {
-		if r.Kind == rule.Root {
-			return r, Complete, false
-		}
-		if w.follow(space, r, here, next) {
-			return r, 0, true
-		}
-		if r == first {
-			stop = w.cursor.failure
-		}
+	switch {
+	case r == nil:
+		return nil, lacking(space, here.Mapping), false
+	case r.Kind == rule.Root:
+		return r, Complete, false
+	case w.follow(space, r, here, next):
+		return r, 0, true
+	case here.rule == nil && w.cursor.failure != StackRanOut:
+		return r, lacking(space, here.Mapping), false // It was only a guess.
+	default:
+		return r, w.cursor.failure, false
 	}
-	if first.Source >= rule.FramePointer && stop != StackRanOut {
-		stop = lacking(space, here.Mapping) // It was only a try.
-	}
-	return first, stop, false
 }
 
 // follow applies one rule. If that gives no believable caller, the cursor stays and says why.
@@ -144,7 +137,7 @@ func (w *Walker) locate(frame *located, space *Space, pc uint64, exact bool, cal
 	if index < 0 || pc <= space.Mappings[index].Start || pc >= space.Mappings[index].Limit {
 		pc, index = space.place(pc, exact)
 	}
-	frame.pc, frame.Address, frame.Mapping, frame.site = pc, pc, index, site{}
+	frame.pc, frame.Address, frame.Mapping, frame.exact, frame.site = pc, pc, index, exact, site{}
 	if space.Arch == batch.Arch_ARCH_ARM {
 		frame.Address &^= 1
 	}

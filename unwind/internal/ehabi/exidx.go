@@ -37,15 +37,6 @@ func (x *Index) find(address uint64) int {
 	return (after - 1) * entryBytes
 }
 
-// Start returns where the entry that covers address begins, or 0. A function
-// starts there, but linkers merge equal neighbours, so it may be an earlier one.
-func (x *Index) Start(address uint64) uint64 {
-	if at := x.find(address); at >= 0 {
-		return x.target(at) &^ 1
-	}
-	return 0
-}
-
 // Rule returns the rule at an address, or nil if there is none.
 func (x *Index) Rule(address uint64) (*rule.Rule, error) {
 	at := x.find(address)

@@ -72,8 +72,6 @@ type Rule struct {
 	CFA    Place
 	Return Place
 	Saved  []Saved
-	// Else is tried if this rule gives no believable caller.
-	Else *Rule
 }
 
 // Finish brings a rule to its normal form, in which equal rules look equal, and returns it.
@@ -109,7 +107,7 @@ func (r *Rule) Find(n uint8) Place {
 
 // AppendKey appends bytes that are equal only for equal rules.
 func (r *Rule) AppendKey(key []byte) []byte {
-	for ; r != nil; r = r.Else {
+	if r != nil {
 		key = append(key, byte(r.Kind), byte(r.Source), bit(r.Signal), bit(r.Guessed), bit(r.RoughCFA), byte(len(r.Saved)))
 		key = r.Return.appendKey(r.CFA.appendKey(key))
 		for _, saved := range r.Saved {

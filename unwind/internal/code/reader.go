@@ -1,0 +1,254 @@
+// Package code owns the reading of machine code, for where unwind tables are silent or mislead.
+//
+// It runs instructions on symbolic values. Reading ahead follows them from the
+// pc to a return, which shows where the return address is now. Reading behind
+// follows them from the function's entry to the pc, which shows where it was
+// put. Neither needs symbols, and each checks the other.
+package code
+
+import (
+	"math"
+
+	"github.com/fleetprof/fleetprof/unwind/internal/rule"
+)
+
+const (
+	// The work for one rule is bounded, in instructions, to a few milliseconds.
+	aheadBudget  = 50_000
+	behindBudget = 150_000
+	// How far back we look for a function's entry, and how many we try.
+	maxFunctionBytes = 128 << 10
+	maxEntries       = 12
+	// The code at a program's entry point is shorter than this.
+	maxStartBytes = 256
+)
+
+// Reader reads the code of one binary. It is safe for concurrent use if its functions are.
+type Reader struct {
+	ABI *rule.ABI
+	// Entry is the ELF entry point, with its Thumb bit.
+	Entry uint64
+	// ReadOnly returns the bytes from an address to the end of its segment, or nil if they can change.
+	ReadOnly func(address uint64) []byte
+	// AtCall returns a table's rule for the call before a return address, or nil.
+	AtCall func(returnAddress uint64) *rule.Rule
+	// Function returns the start of the function that holds an address, if a symbol tells.
+	Function func(address uint64) (start Point, ok bool)
+}
+
+// Point is a place in the code.
+type Point struct {
+	Address uint64
+	// Exact is set for a pc, and clear for a return address.
+	Exact bool
+	Thumb bool
+}
+
+// instructionSet holds what differs between instruction sets.
+type instructionSet struct {
+	alignment uint64
+	// run runs the instruction at s.pc.
+	run func(s *search)
+	// entryAt reports whether code at an address looks like a prologue, and where that begins.
+	entryAt func(r *Reader, address uint64) (uint64, bool)
+	// callEndsAt reports whether a call instruction ends at an address.
+	callEndsAt func(r *Reader, address uint64) bool
+}
+
+func (r *Reader) instructionSetOf(thumb bool) instructionSet {
+	switch {
+	case r.ABI == &rule.X86:
+		return instructionSet{1, (*search).runX86, (*Reader).entryAtX86, (*Reader).callEndsAtX86}
+	case r.ABI == &rule.ARM64:
+		return instructionSet{4, (*search).runARM64, (*Reader).entryAtARM64, (*Reader).callEndsAtARM64}
+	case thumb:
+		return instructionSet{2, (*search).runThumb, (*Reader).entryAtThumb, (*Reader).callEndsAtThumb}
+	default:
+		return instructionSet{4, (*search).runARM, (*Reader).entryAtARM, (*Reader).callEndsAtARM}
+	}
+}
+
+func (s *search) instructionSet() instructionSet { return s.instructionSetOf(s.thumb) }
+
+func (r *Reader) address(n int64) uint64 {
+	if r.ABI.WordBytes == 4 {
+		return uint64(n) & math.MaxUint32
+	}
+	return uint64(n)
+}
+
+// integer reads a little-endian number of width bytes. A negative width extends the sign.
+func (r *Reader) integer(address uint64, width int8) (n int64, ok bool) {
+	size, data := int(max(width, -width)), r.ReadOnly(address)
+	if len(data) < size {
+		return 0, false
+	}
+	for i := size - 1; i >= 0; i-- {
+		n = n<<8 | int64(data[i])
+	}
+	if unused := 64 - 8*size; width < 0 {
+		n = n << unused >> unused
+	}
+	return n, true
+}
+
+// word and half give 0, which no pattern matches, outside the code.
+func (r *Reader) word(address uint64) uint32 {
+	n, _ := r.integer(address, 4)
+	return uint32(n)
+}
+
+func (r *Reader) half(address uint64) uint32 {
+	n, _ := r.integer(address, 2)
+	return uint32(n)
+}
+
+// FollowsCall reports whether a call instruction ends at a point.
+func (r *Reader) FollowsCall(at Point) bool {
+	set := r.instructionSetOf(at.Thumb)
+	return at.Address%set.alignment == 0 && set.callEndsAt(r, at.Address)
+}
+
+// mayReturnTo reports whether the code after a call can belong to the caller.
+func (r *Reader) mayReturnTo(address uint64, thumb bool) bool {
+	if start, ok := r.Function(address); ok && start.Address == address {
+		return false
+	}
+	return r.ABI != &rule.ARM || !r.startsLiterals(address, thumb)
+}
+
+// Rule reads the code around a point. It returns a rule that the code proves,
+// or else perhaps a doubtful one, to be used only if no table has a better.
+func (r *Reader) Rule(at Point) (proven, doubtful *rule.Rule) {
+	ahead := r.ahead(at)
+	if exit := ahead.exit; exit != nil && at.Exact && (ahead.exitCalls == 0 || exit.Return == rule.In(r.ABI.LR)) {
+		return exit, nil
+	}
+	if ahead.exit == nil && r.isProgramStart(at) {
+		return &rule.Rule{Kind: rule.Root, Source: rule.ThreadStart}, nil
+	}
+	proven, doubtful = r.behind(at, ahead)
+	switch {
+	case proven != nil:
+		return proven, nil
+	case ahead.exit != nil:
+		return ahead.exit, nil
+	case ahead.prologue != nil:
+		return ahead.prologue, nil
+	case ahead.threadEnds && !at.Exact:
+		return &rule.Rule{Kind: rule.Root, Source: rule.ThreadStart}, nil
+	case doubtful != nil:
+		return nil, doubtful
+	default:
+		return nil, ahead.tail
+	}
+}
+
+func (r *Reader) ahead(at Point) *search {
+	budget := aheadBudget
+	s := r.newSearch(at, nil, &budget)
+	if !at.Exact {
+		s.returnFromCall()
+		s.ended = !r.mayReturnTo(at.Address, at.Thumb)
+	}
+	for s.exit == nil && s.advance() {
+		continue
+	}
+	return s
+}
+
+// reach follows the code from an entry until it gets to a point.
+func (r *Reader) reach(entry, at Point, budget *int) *search {
+	s := r.newSearch(entry, &at, budget)
+	for s.reached == nil && s.advance() {
+		continue
+	}
+	return s
+}
+
+func (r *Reader) isProgramStart(at Point) bool {
+	start := Point{Address: r.Entry}
+	if r.ABI == &rule.ARM {
+		start = Point{Address: r.Entry &^ 1, Thumb: r.Entry&1 != 0}
+	}
+	budget := 8 * maxStartBytes
+	return r.Entry != 0 && at.Address-start.Address < maxStartBytes && r.reach(start, at, &budget).reached != nil
+}
+
+// behind tries the likely entries of the function that holds a point, nearest first.
+func (r *Reader) behind(at Point, ahead *search) (proven, doubtful *rule.Rule) {
+	budget, tried := behindBudget, 0
+	for entry, certain := range r.entries(at) {
+		s := r.reach(entry, at, &budget)
+		if s.reached != nil {
+			if proven = s.judge(ahead, certain); proven != nil {
+				return proven, nil
+			}
+		} else if s.dispatch != nil && tried == 0 {
+			// An interpreter jumps to its cases through addresses in memory, all with one frame.
+			s.path = *s.dispatch
+			doubtful = s.invert()
+		}
+		if tried++; tried == maxEntries || budget < 0 {
+			break
+		}
+	}
+	return nil, doubtful
+}
+
+// judge weighs a search that has reached its goal against what lies ahead of the goal.
+func (s *search) judge(ahead *search, certain bool) *rule.Rule {
+	resume := s.path
+	s.path = *s.reached
+	returnAddress := s.load(initialOf(s.ABI.SP))
+	if s.ABI.LR != rule.Lost {
+		returnAddress = initialOf(s.ABI.LR)
+	}
+	if exit := ahead.exit; exit != nil && s.resolve(exit.Return, s.resolve(exit.CFA, value{})) == returnAddress {
+		return exit
+	}
+	if ahead.prologue != nil && s.registers[s.ABI.LR] != returnAddress {
+		return nil // We came by running off the end of the function before.
+	}
+	behind := s.invert()
+	for s.path = resume; s.exit == nil && s.advance(); {
+		continue
+	}
+	switch {
+	case s.exit == nil && (certain || s.ABI.LR != rule.Lost):
+		return behind // The function never returns.
+	case s.exit != nil && s.exit.Return == s.leave(returnAddress, s.entryCFA(), initialOf).Return && s.exit.CFA == s.entryCFA().place():
+		return behind
+	default:
+		return nil // What we took for an entry is none, since its return does not fit it.
+	}
+}
+
+// entryCFA is the CFA at a function's first instruction.
+func (s *search) entryCFA() value {
+	if s.ABI.LR == rule.Lost {
+		return initialOf(s.ABI.SP).plus(int64(s.ABI.WordBytes))
+	}
+	return initialOf(s.ABI.SP)
+}
+
+// entries yields the likely entries of the function that holds a point, and whether each is certain.
+func (r *Reader) entries(at Point) func(yield func(Point, bool) bool) {
+	return func(yield func(Point, bool) bool) {
+		set, last := r.instructionSetOf(at.Thumb), at.Address
+		if !at.Exact {
+			last -= set.alignment
+		}
+		lowest := last - min(last, maxFunctionBytes)
+		if start, ok := r.Function(last); ok {
+			if lowest = max(lowest, start.Address); !yield(start, true) {
+				return
+			}
+		}
+		for address := last; address-lowest <= last-lowest && r.ReadOnly(address) != nil; address -= set.alignment {
+			if entry, ok := set.entryAt(r, address); ok && !yield(Point{Address: entry, Thumb: at.Thumb}, r.isSurePrologue(entry)) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,264 @@
+package code
+
+import "github.com/fleetprof/fleetprof/unwind/internal/rule"
+
+// A compiler's jump tables are smaller than this.
+const maxCases = 1024
+
+// search follows every path from one instruction, and visits each instruction once.
+//
+// A call may never return, and then what follows it belongs to something else.
+// So paths with fewer calls go first, and the first answer is the best.
+type search struct {
+	*Reader
+	path
+	// at is the address of the instruction being run, and ended says that its path goes no further.
+	at    uint64
+	ended bool
+
+	waiting, afterCall []path
+	seen               map[uint64]struct{}
+	stores             []store
+	budget             *int
+
+	// A search from a function's entry looks for a goal, and notes the path that gets there.
+	goal    *Point
+	reached *path
+	// dispatch is the first path that jumps we know not where, with its frame in place.
+	dispatch *path
+
+	// exit is the first sure way out, and exitCalls the number of calls before it.
+	exit      *rule.Rule
+	exitCalls int
+	// prologue is set if a path saves lr as a function does at its start.
+	prologue *rule.Rule
+	// tail takes an unexplained jump for a tail call.
+	tail *rule.Rule
+	// threadEnds says that a path with no calls asks the kernel to end the thread.
+	threadEnds bool
+}
+
+func (r *Reader) newSearch(from Point, goal *Point, budget *int) *search {
+	s := &search{Reader: r, seen: map[uint64]struct{}{}, goal: goal, budget: budget}
+	s.pc, s.thumb = from.Address, from.Thumb
+	for register := range s.registers {
+		s.registers[register] = initialOf(uint8(register))
+	}
+	return s
+}
+
+// advance runs one instruction. It reports false when no path or no budget is left.
+func (s *search) advance() bool {
+	if *s.budget--; *s.budget < 0 || s.ended && !s.nextPath() {
+		return false
+	}
+	key := s.pc<<16 | uint64(s.it)<<8 | uint64(s.assumed)<<1
+	if s.thumb {
+		key |= 1
+	}
+	if _, s.ended = s.seen[key]; s.ended {
+		return true
+	}
+	s.seen[key] = struct{}{}
+	if s.at = s.pc; s.casesLeft > 0 {
+		s.casesLeft--
+	}
+	s.arrive(true)
+	s.instructionSet().run(s)
+	return true
+}
+
+func (s *search) nextPath() bool {
+	if len(s.waiting) == 0 {
+		s.waiting, s.afterCall = s.afterCall, s.waiting
+	}
+	last := len(s.waiting) - 1
+	if last < 0 {
+		return false
+	}
+	s.path, s.waiting, s.ended = s.waiting[last], s.waiting[:last], false
+	return true
+}
+
+func (s *search) arrive(exact bool) {
+	if s.goal != nil && s.reached == nil && *s.goal == (Point{s.pc, exact, s.thumb}) {
+		reached := s.path
+		s.reached = &reached
+	}
+}
+
+// fetch returns the next size bytes of code as a number, and steps over them.
+func (s *search) fetch(size int8) (uint32, bool) {
+	n, ok := s.integer(s.pc, size)
+	s.pc += uint64(size)
+	s.ended = s.ended || !ok
+	return uint32(n), ok
+}
+
+// fork adds a path that goes on at target.
+func (s *search) fork(target uint64) {
+	const cost = 8 // Bounds the memory of waiting paths.
+	*s.budget -= cost
+	s.waiting = append(s.waiting, s.path)
+	s.waiting[len(s.waiting)-1].pc = target
+}
+
+// relative returns the address at a distance from the current instruction.
+func (s *search) relative(distance int64) uint64 { return s.address(int64(s.at) + distance) }
+
+// call steps over a call. If a table covers it, the table says how the function ends.
+func (s *search) call() {
+	s.ended = true
+	s.returnFromCall()
+	s.arrive(false)
+	if s.goal == nil {
+		if known := s.AtCall(s.pc); known != nil && s.leaveBy(known) {
+			return
+		}
+	}
+	if s.calls++; s.mayReturnTo(s.pc, s.thumb) {
+		s.afterCall = append(s.afterCall, s.path)
+	}
+}
+
+func (s *search) returnFromCall() {
+	for register := range uint8(len(s.registers)) {
+		if register != s.ABI.SP && s.ABI.Preserved>>register&1 == 0 {
+			s.registers[register] = value{}
+		}
+	}
+	s.spAtCall, s.resumed, s.assumed, s.casesLeft = s.sp(), s.pc, 0, 0
+}
+
+func (s *search) leaveBy(known *rule.Rule) bool {
+	if known.Kind == rule.Root {
+		return s.found(known)
+	}
+	cfa := s.resolve(known.CFA, value{})
+	caller := func(register uint8) value { return s.resolve(known.Find(register), cfa) }
+	return !known.Signal && s.found(s.leave(s.resolve(known.Return, cfa), cfa, caller))
+}
+
+func (s *search) found(r *rule.Rule) bool {
+	if r != nil && s.exit == nil {
+		s.exit, s.exitCalls = r, s.calls
+	}
+	return r != nil
+}
+
+// returnTo ends the path with a return.
+func (s *search) returnTo(target value) {
+	s.ended = true
+	s.found(s.leave(target, s.sp(), s.current))
+}
+
+// savesLR is told that the instruction is about to push lr.
+func (s *search) savesLR() {
+	lr := s.registers[s.ABI.LR]
+	switch {
+	case lr == initialOf(s.ABI.LR) && s.prologue == nil:
+		s.prologue = s.leave(lr, initialOf(s.ABI.SP), initialOf)
+	case lr.kind == unknown && s.resumed != 0 && s.sp() == s.spAtCall:
+		s.ended = true // A call did not return, and this is the next function.
+	}
+}
+
+// systemCall notes a system call whose number is in one register, and whose result goes to another.
+func (s *search) systemCall(numberIn, resultIn uint32, exit int64) {
+	if s.get(numberIn) == number(exit) {
+		s.ended, s.threadEnds = true, s.threadEnds || s.calls == 0
+	}
+	s.set(resultIn, value{})
+}
+
+// jump follows a jump to a computed address. throughScratch says that it uses
+// a register which the calling convention sets aside for the linker's stubs.
+func (s *search) jump(target value, throughScratch bool) {
+	s.ended = true
+	switch {
+	case target.kind == entry && s.jumpTable(target):
+	case target.kind == indexed && s.jumpInto(target):
+	case target.kind == constant && s.ReadOnly(s.address(target.n)) != nil:
+		s.fork(s.address(target.n))
+	default:
+		s.tailCall(throughScratch || target.kind == imported || target.kind == constant)
+	}
+}
+
+// tailCall ends the path with a jump that is, or may be, to another function.
+func (s *search) tailCall(sure bool) {
+	target, cfa := s.load(s.sp()), s.sp().plus(int64(s.ABI.WordBytes))
+	if s.ABI.LR != rule.Lost {
+		target, cfa = s.registers[s.ABI.LR], s.sp()
+		sure = sure || s.wasPopped(target)
+	} else if s.resumed != 0 && s.sp() == s.spAtCall {
+		target = value{}
+	}
+	if s.goal != nil && s.sp() != initialOf(s.ABI.SP) && !sure {
+		if s.dispatch == nil {
+			dispatch := s.path
+			s.dispatch = &dispatch
+		}
+		return
+	}
+	if r := s.leave(target, cfa, s.current); sure {
+		s.found(r)
+	} else if s.tail == nil {
+		s.tail = r
+	}
+}
+
+// wasPopped reports whether a value comes from a part of the stack that has been given up.
+func (s *search) wasPopped(v value) bool {
+	sp := s.sp()
+	return v.kind == loaded && v.after == 0 && sp.kind == initial && v.base == sp.base && v.n < sp.n
+}
+
+func (s *search) caseCount() int64 {
+	if s.casesLeft == 0 {
+		return 1
+	}
+	return int64(min(max(s.cases, 1), maxCases))
+}
+
+// jumpTable forks to each case of a table of addresses or distances.
+func (s *search) jumpTable(table value) (followed bool) {
+	size := int64(max(table.width, -table.width))
+	start, end := s.address(table.n), ^uint64(0)
+	for i := range s.caseCount() {
+		at := start + uint64(i*size)
+		n, ok := s.integer(at, table.width)
+		if n <<= table.shift; table.based {
+			n += table.n + int64(table.after)
+		}
+		target := s.address(n)
+		if s.ABI == &rule.ARM {
+			target &^= 1
+		}
+		if !ok || at >= end || s.ReadOnly(target) == nil {
+			break
+		}
+		if target > start {
+			end = min(end, target) // A table in the code ends before its first case.
+		}
+		s.fork(target)
+		followed = true
+	}
+	return followed
+}
+
+// jumpInto forks to the cases of a jump into a row of equally long pieces of code.
+func (s *search) jumpInto(row value) bool {
+	const maxShift = 6
+	if distance := row.n - int64(s.at); distance < 0 || distance > 64 || row.shift > maxShift {
+		return false
+	}
+	for i := range s.caseCount() {
+		target := s.address(row.n + i<<row.shift)
+		if s.ABI == &rule.ARM {
+			target &^= 1
+		}
+		s.fork(target)
+	}
+	return true
+}

@@ -1,0 +1,143 @@
+package aggregate_test
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/testenv/rows"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// describe adds rows up the slow way, by a text that holds every field.
+func describe(all []aggregate.Row, period time.Duration) map[string]aggregate.Counts {
+	totals := map[string]aggregate.Counts{}
+	for _, row := range all {
+		key := fmt.Sprint(time.UnixMicro(row.Time).Truncate(period).UTC(), row.Series.Series, row.Unwind, row.Stack.ID)
+		for _, l := range row.Stack.Locations {
+			key += fmt.Sprint(l.Binary, l.BuildID, l.Address, l.FileOffset, l.Kernel, l.Frames)
+		}
+		counts := totals[key]
+		counts.Add(row.Counts)
+		totals[key] = counts
+	}
+	return totals
+}
+
+func decoded(tally *aggregate.Tally) (all []aggregate.Row) {
+	var decoder aggregate.Decoder
+	for _, date := range tally.Dates() {
+		for record := range tally.Samples(date) {
+			for row := range decoder.Samples(record) {
+				all = append(all, *row)
+			}
+		}
+	}
+	return all
+}
+
+func TestRecordsHoldEveryFieldAndMerge(t *testing.T) {
+	for seed := range uint64(10) {
+		all := rows.Random(seed, 400)
+		first, second, hourly := aggregate.NewTally(), aggregate.NewTally(), aggregate.NewTallyBy(time.Hour)
+		first.Add(all[:250], nil)
+		second.Add(all[150:], nil)
+		if diff := cmp.Diff(describe(all[:250], time.Minute), describe(decoded(first), time.Minute)); diff != "" {
+			t.Fatalf("seed %d: rows changed on their way through records:\n%s", seed, diff)
+		}
+		hourly.Add(decoded(second), nil)
+		hourly.Add(decoded(first), nil)
+		want, merged := describe(slices.Concat(all, all[150:250]), time.Hour), decoded(hourly)
+		if diff := cmp.Diff(want, describe(merged, time.Hour)); diff != "" || len(merged) != len(want) {
+			t.Fatalf("seed %d: merged into %d rows, want %d:\n%s", seed, len(merged), len(want), diff)
+		}
+	}
+}
+
+func TestLargeTalliesAreCutIntoRecords(t *testing.T) {
+	const n = 70_000
+	tally, stack := aggregate.NewTally(), rows.Stack("main work")
+	for host := range n / 1000 {
+		series := rows.CPU("api", fmt.Sprint(host))
+		for minute := range 1000 {
+			at := rows.Start.Add(time.Duration(minute) * time.Minute).UnixMicro()
+			tally.Add([]aggregate.Row{{Time: at, Series: series, Stack: stack, Counts: aggregate.Counts{Samples: 1}}}, nil)
+		}
+	}
+	records := slices.Collect(tally.Samples(rows.Start, "time"))
+	if len(records) != 2 || len(decoded(tally)) != n {
+		t.Errorf("got %d records with %d rows, want 2 with %d", len(records), len(decoded(tally)), n)
+	}
+}
+
+func TestCodeCountsLeavesAndCallsWithinABinary(t *testing.T) {
+	at := func(binary string, address, function uint64) *aggregate.Location {
+		return aggregate.NewLocation(aggregate.Location{Binary: binary, BuildID: binary, Address: address, FunctionStart: function, Kernel: binary == "kernel"})
+	}
+	main, leaf, libc := at("app", 0x14, 0x10), at("app", 0x28, 0x20), at("libc", 0x99, 0x90)
+	series, start := rows.CPU("api", "h1"), rows.Start.UnixMicro()
+	row := func(micros, samples int64, stack ...*aggregate.Location) aggregate.Row {
+		return aggregate.Row{Time: start + micros, Series: series, Stack: aggregate.NewStack(stack), Counts: aggregate.Counts{Samples: samples, Value: 10 * samples}}
+	}
+	tally := aggregate.NewTally()
+	tally.Add([]aggregate.Row{
+		row(90e6, 2, leaf, main, libc),
+		row(7, 3, leaf, main),
+		row(8, 4, at("kernel", 1, 1), libc, leaf, main),
+	}, []aggregate.CodeRow{
+		{FirstSeen: start + 5, Series: series, Binary: "app", BuildID: "app", Kind: aggregate.CodeRange, Address: 0x20, Target: 0x28, Samples: 1, Value: 10},
+	})
+	var got []string
+	for record := range tally.Code(rows.Start) {
+		for c := range new(aggregate.Decoder).Code(record) {
+			got = append(got, fmt.Sprintf("%s %s %#x %#x: %d %d at %d", c.Binary, c.Kind, c.Address, c.Target, c.Samples, c.Value, c.FirstSeen-start))
+		}
+	}
+	want := []string{"app sample 0x28 0x0: 5 50 at 7", "app call 0x14 0x20: 9 90 at 7", "app range 0x20 0x28: 1 10 at 5"}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestGaugesAverageEachSourceAndAddSources(t *testing.T) {
+	gauge := func(host string) *aggregate.Series {
+		return aggregate.NewSeries(&batch.Series{Host: host, Event: "inuse_space", Unit: "bytes", Kind: batch.Kind_KIND_GAUGE})
+	}
+	tally := aggregate.NewTally()
+	tally.Add([]aggregate.Row{
+		{Series: gauge("h1"), Stack: rows.Stack("cache"), Counts: aggregate.Counts{Value: 100, Snapshots: 1}},
+		{Series: gauge("h1"), Stack: rows.Stack("cache"), Counts: aggregate.Counts{Value: 300, Snapshots: 1}},
+		{Series: gauge("h1"), Stack: rows.Stack("burst"), Counts: aggregate.Counts{Value: 50}},
+		{Series: gauge("h2"), Stack: rows.Stack("cache"), Counts: aggregate.Counts{Value: 1000, Snapshots: 1}},
+		{Series: rows.CPU("api", "h1"), Stack: rows.Stack("cpu"), Counts: aggregate.Counts{Value: 8, Snapshots: 2}},
+	}, nil)
+	tally.AverageGauges()
+	got := map[string]int64{}
+	for _, row := range decoded(tally) {
+		got[row.Stack.Locations[0].Frames[0].Function] += row.Value
+	}
+	if diff := cmp.Diff(map[string]int64{"cache": 1200, "burst": 25, "cpu": 8}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestSumsSaturate(t *testing.T) {
+	counts := aggregate.Counts{Samples: math.MaxInt64 - 1, Value: math.MinInt64 + 1, Snapshots: 5}
+	counts.Add(aggregate.Counts{Samples: 5, Value: -5})
+	if want := (aggregate.Counts{Samples: math.MaxInt64, Value: math.MinInt64, Snapshots: 5}); counts != want {
+		t.Errorf("got %v, want %v", counts, want)
+	}
+}
+
+func TestNamelessFramesAreCalledAfterTheirFile(t *testing.T) {
+	for binary, want := range map[string]string{"": "[unknown]", "/usr/lib/libz.so.1": "[libz.so.1]", "[vdso]": "[vdso]"} {
+		if l := aggregate.NewLocation(aggregate.Location{Binary: binary}); l.Frames[0].Function != want || l.Named() {
+			t.Errorf("%q gives %+v, want the nameless frame %s", binary, l.Frames, want)
+		}
+	}
+}

@@ -11,6 +11,11 @@ tasks:
     cmds:
       - go test ./...
 
+  race:
+    desc: Run the tests of the concurrent code under the race detector
+    cmds:
+      - go test -race -short $(go list ./... | grep -v -e /e2e -e /bench)
+
   lint:
     desc: Run the linters
     cmds:

@@ -12,8 +12,6 @@ const (
 	Missing = "fleetprof.binaries.missing"
 	// Inbox is the prefix of all that belongs to uploads.
 	Inbox = "fleetprof.inbox."
-	// Uploaded takes an [Upload] as JSON, after its chunks.
-	Uploaded = Inbox + "done"
 )
 
 // Subjects that only workers and operators use.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,7 +18,11 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
-const keptNotices = 10
+// Bounds on a manifest.
+const (
+	keptNotices = 10
+	keptHours   = 2000
+)
 
 // Commit is an attempt at a shard's next commit. Its Manifest starts as the
 // last one and is changed in place. Only Stage and Put are safe for concurrent use.
@@ -132,6 +137,10 @@ func (c *Commit) seal(ctx context.Context) error {
 	if err := c.retireMarks(ctx); err != nil {
 		return err
 	}
+	if excess := len(c.Hours) - keptHours; excess > 0 {
+		oldest := slices.Sorted(maps.Values(c.Hours))[excess]
+		maps.DeleteFunc(c.Hours, func(_ int64, number uint64) bool { return number < oldest })
+	}
 	c.Version, c.Time = formatVersion, time.Now().UTC()
 	if err := store.Put(ctx, bucket, c.stagedKey("done"), nil); err != nil {
 		return err
@@ -139,7 +148,7 @@ func (c *Commit) seal(ctx context.Context) error {
 	if err := store.Put(ctx, bucket, c.stagedKey("manifest"), encodeRecord(&c.Manifest)); err != nil {
 		return err
 	}
-	if err := c.shard.ledger.checkClaim(ctx); err != nil {
+	if err := c.shard.ledger.CheckStore(ctx); err != nil {
 		return err
 	}
 	staged, err := c.staged(ctx)

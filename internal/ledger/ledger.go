@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -74,6 +75,8 @@ type Ledger struct {
 	bucket   store.Bucket
 	claim    claim
 	settings Settings
+	// Streams that are created later get as many replicas as the heads have.
+	replicasKnown sync.Once
 }
 
 func newLedger(conn *nats.Conn, bucket store.Bucket, settings Settings) (*Ledger, error) {
@@ -120,6 +123,9 @@ func (l *Ledger) Shards() int { return l.claim.Shards }
 // Embedded reports whether the NATS is the store's own, which has one worker.
 func (l *Ledger) Embedded() bool { return l.claim.Cluster == embeddedCluster }
 
+// Replicas returns the number of copies that the streams have.
+func (l *Ledger) Replicas() int { return l.settings.Replicas }
+
 // JetStream returns the ledger's NATS.
 func (l *Ledger) JetStream() jetstream.JetStream { return l.js }
 
@@ -133,13 +139,13 @@ func (l *Ledger) newClaim() claim {
 // claimStore ties a new store to the NATS. Of workers that start together, the one that creates the heads names the cluster.
 func (l *Ledger) claimStore(ctx context.Context) error {
 	l.claim = l.newClaim()
-	heads, err := l.ensureStream(ctx, l.headsConfig())
+	heads, err := l.EnsureStream(ctx, l.headsConfig())
 	if err != nil {
 		return err
 	}
-	if heads.State.Msgs == 0 {
-		l.claim.Cluster = heads.Config.Metadata["fleetprof.cluster"]
-		l.claim.Shards, _ = strconv.Atoi(heads.Config.Metadata["fleetprof.shards"])
+	if heads.CachedInfo().State.Msgs == 0 {
+		l.claim.Cluster = heads.CachedInfo().Config.Metadata["fleetprof.cluster"]
+		l.claim.Shards, _ = strconv.Atoi(heads.CachedInfo().Config.Metadata["fleetprof.shards"])
 		if err := l.bucket.Create(ctx, claimKey, encodeRecord(l.claim)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
@@ -151,8 +157,8 @@ func (l *Ledger) claimStore(ctx context.Context) error {
 	return err
 }
 
-// checkClaim fails unless the store is there and still belongs to this NATS.
-func (l *Ledger) checkClaim(ctx context.Context) error {
+// CheckStore fails unless the store is there and still belongs to this NATS.
+func (l *Ledger) CheckStore(ctx context.Context) error {
 	var now claim
 	if err := readRecord(ctx, l.bucket, claimKey, &now); err != nil {
 		return err
@@ -186,7 +192,7 @@ func (l *Ledger) checkCluster(ctx context.Context) error {
 
 // Repair creates the streams that are missing.
 func (l *Ledger) Repair(ctx context.Context) error {
-	if err := l.checkClaim(ctx); err != nil {
+	if err := l.CheckStore(ctx); err != nil {
 		return err
 	}
 	if err := l.checkCluster(ctx); err != nil {
@@ -196,16 +202,16 @@ func (l *Ledger) Repair(ctx context.Context) error {
 }
 
 func (l *Ledger) createStreams(ctx context.Context) error {
-	heads, err := l.ensureStream(ctx, l.headsConfig())
+	heads, err := l.EnsureStream(ctx, l.headsConfig())
 	if err != nil {
 		return err
 	}
-	l.settings.Replicas = heads.Config.Replicas
+	l.replicasKnown.Do(func() { l.settings.Replicas = heads.CachedInfo().Config.Replicas })
 	for shard := range l.claim.Shards {
 		config := l.StreamConfig(batchStream(shard), bus.ShardSubjects(shard, l.claim.Shards)...)
 		config.MaxBytes = cmp.Or(l.settings.QueueBytes, DefaultQueueBytes)
 		config.Discard, config.DenyDelete = jetstream.DiscardNew, true
-		if _, err := l.ensureStream(ctx, config); err != nil {
+		if _, err := l.EnsureStream(ctx, config); err != nil {
 			return err
 		}
 	}
@@ -232,21 +238,12 @@ func (l *Ledger) headsConfig() jetstream.StreamConfig {
 	return config
 }
 
-// ensureStream creates a stream unless one has its name.
-func (l *Ledger) ensureStream(ctx context.Context, config jetstream.StreamConfig) (*jetstream.StreamInfo, error) {
-	stream, err := EnsureStream(ctx, l.js, config)
-	if err != nil {
-		return nil, err
-	}
-	return stream.CachedInfo(), nil
-}
-
 // EnsureStream creates a stream unless one has its name.
-func EnsureStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
-	stream, err := js.Stream(ctx, config.Name)
+func (l *Ledger) EnsureStream(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	stream, err := l.js.Stream(ctx, config.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if stream, err = js.CreateStream(ctx, config); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-			stream, err = js.Stream(ctx, config.Name)
+		if stream, err = l.js.CreateStream(ctx, config); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+			stream, err = l.js.Stream(ctx, config.Name)
 		}
 	}
 	if err != nil {
@@ -265,7 +262,13 @@ func explainNATS(err error) error {
 	case refusal != nil && refusal.ErrorCode == replicasNeedCluster:
 		return fmt.Errorf("%w: %w; lower --replicas", ErrRefused, err)
 	case refusal != nil && refusal.ErrorCode == noRoom:
-		return fmt.Errorf("%w: %w; lower --queue-size or give JetStream more room", ErrRefused, err)
+		return fmt.Errorf("%w: %w; lower --queue-mib and --inbox-mib, or give JetStream more room", ErrRefused, err)
 	}
+	return err
+}
+
+// CheckNATS fails unless the NATS could take a commit now.
+func (l *Ledger) CheckNATS(ctx context.Context) error {
+	_, err := l.js.Stream(ctx, headsStream)
 	return err
 }

@@ -53,6 +53,8 @@ type Manifest struct {
 	// Producers holds the marks of running producers, by identity in hexadecimal.
 	Producers map[string]*Mark `json:"producers"`
 	Parked    []Parked         `json:"parked,omitempty"`
+	// Hours holds, for each hour since 1970 that lately gained samples, the commit that last added some.
+	Hours map[int64]uint64 `json:"hours"`
 	// Notices are the latest things that an operator should know, oldest first.
 	Notices []Notice `json:"notices,omitempty"`
 }
@@ -83,9 +85,9 @@ func (t *Totals) Add(other Totals) {
 
 // Parked is a batch whose ordinals are taken, but which waits for binaries.
 type Parked struct {
-	Key      string    `json:"key"`
-	Sequence uint64    `json:"sequence"`
-	Skip     int       `json:"skip,omitempty"`
+	Key      string `json:"key"`
+	Sequence uint64 `json:"sequence"`
+	Taken
 	Arrived  time.Time `json:"arrived"`
 	Since    time.Time `json:"since"`
 	BuildIDs []string  `json:"build_ids"`
@@ -107,7 +109,7 @@ func (m *Manifest) moveTo(origin uint64) {
 }
 
 func newManifest() *Manifest {
-	return &Manifest{Version: formatVersion, Producers: map[string]*Mark{}}
+	return &Manifest{Version: formatVersion, Producers: map[string]*Mark{}, Hours: map[int64]uint64{}}
 }
 
 // readRecord reads a JSON object with a version.

@@ -37,6 +37,13 @@ type Mark struct {
 // Range holds the ordinals from its first element up to, but not including, its second.
 type Range [2]uint64
 
+// Taken names ordinals that a batch took.
+type Taken struct {
+	Producer string `json:"producer"`
+	FromFile bool   `json:"from_file,omitempty"`
+	Ordinals Range  `json:"ordinals"`
+}
+
 // Take claims the ordinals of a batch, and returns how many at its start were taken before.
 func (m *Mark) Take(first uint64, count int) (skip int) {
 	end := first + uint64(count)
@@ -102,7 +109,7 @@ func (c *Commit) Mark(ctx context.Context, producer string, fromFile bool) (*Mar
 			return nil, err
 		}
 		if len(objects) == 0 {
-			err = c.shard.ledger.checkClaim(ctx) // A store that is not mounted looks empty too.
+			err = c.shard.ledger.CheckStore(ctx) // A store that is not mounted looks empty too.
 		} else {
 			latest := slices.MaxFunc(objects, func(a, b store.Info) int { return strings.Compare(a.Key, b.Key) })
 			err = readRecord(ctx, bucket, latest.Key, &record)

@@ -92,7 +92,8 @@ func (s shard) swapHead(ctx context.Context, next *head) error {
 	next.Version = formatVersion
 	unchanged := jetstream.WithExpectLastSequencePerSubject(next.revision)
 	ack, err := s.ledger.js.Publish(ctx, s.subject(bus.Heads), encodeRecord(next), unchanged)
-	if errors.Is(err, jetstream.ErrKeyExists) { // The library's name for a wrong last sequence.
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok &&
+		(refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
 		return ErrConflict
 	}
 	if err != nil {
@@ -135,7 +136,7 @@ func (s shard) locateFrom(ctx context.Context, h head) (at *position, err error)
 	number := at.head.Number
 	if number == 0 {
 		at.done = true
-		return at, s.ledger.checkClaim(ctx)
+		return at, s.ledger.CheckStore(ctx)
 	}
 	at.done = slices.ContainsFunc(at.commits, func(object store.Info) bool { return object.Key == s.doneKey(number) })
 

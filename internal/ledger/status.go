@@ -118,6 +118,16 @@ func (s shard) status(ctx context.Context) (ShardStatus, error) {
 	return status, nil
 }
 
+// HoursSince returns the starts of the hours that gained samples after a commit of this shard.
+func (s ShardStatus) HoursSince(commit uint64) (hours []time.Time) {
+	for hour, number := range s.manifest.Hours {
+		if number > commit {
+			hours = append(hours, time.Unix(hour*3600, 0).UTC())
+		}
+	}
+	return hours
+}
+
 // shows reports whether the store shows every batch up to a sequence.
 func (s ShardStatus) shows(sequence uint64, parkedToo bool) bool {
 	waits := func(p Parked) bool { return parkedToo && (p.Sequence <= sequence || p.Sequence < s.manifest.Origin) }

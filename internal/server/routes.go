@@ -1,0 +1,156 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/client"
+	"github.com/fleetprof/fleetprof/internal/intake"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/symbolize"
+)
+
+const (
+	maxQuestionBytes = 1 << 20
+	// waitFor bounds one request that waits for a commit. The client asks again.
+	waitFor = 20 * time.Second
+)
+
+// MountAPI adds the routes that send, the agent, symbols and status use.
+func (s *Server) MountAPI(b *Backend) {
+	s.HandleWrite("POST "+client.BatchesRoute, s.answer(b.takeBatch))
+	s.HandleWrite("POST "+client.MissingRoute, s.answer(b.sayMissing))
+	s.HandleWrite("POST "+client.SymbolsRoute, s.answer(b.takeSymbolFile))
+	s.HandleRead("GET "+client.SymbolsRoute, s.answer(b.listSymbolFiles))
+	s.HandleRead("GET "+client.StatusRoute, s.answer(b.sayStatus))
+}
+
+// clientFault is an error with the status to answer it with. Any other error gives 503, which clients retry on.
+type clientFault struct {
+	status int
+	error
+}
+
+// answer writes a route's result as JSON, or 204 for a nil one.
+func (s *Server) answer(route func(*http.Request) (any, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		result, err := route(r)
+		switch fault, clients := errors.AsType[clientFault](err); {
+		case clients:
+			s.log.Warn("refused a request", "route", r.Pattern, "from", r.RemoteAddr, "error", err)
+			http.Error(w, err.Error(), fault.status)
+		case err != nil:
+			w.Header().Set("Retry-After", "2")
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		case result == nil:
+			w.WriteHeader(http.StatusNoContent)
+		default:
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(result) // The client has gone.
+		}
+	})
+}
+
+func readBody(r *http.Request, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
+	switch {
+	case err != nil:
+		return nil, clientFault{http.StatusRequestTimeout, fmt.Errorf("reading the body: %w", err)}
+	case int64(len(data)) > limit:
+		return nil, clientFault{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over the limit of %d bytes", limit)}
+	}
+	return data, nil
+}
+
+func (b *Backend) takeBatch(r *http.Request) (any, error) {
+	data, err := readBody(r, batch.MaxEncodedBytes)
+	if err != nil {
+		return nil, err
+	}
+	switch samples, err := batch.Decode(data); {
+	case errors.Is(err, batch.ErrTooLarge):
+		return nil, clientFault{http.StatusRequestEntityTooLarge, err}
+	case errors.Is(err, batch.ErrVersion): // Not the batch's fault, so an agent keeps it.
+		return nil, clientFault{http.StatusBadRequest, err}
+	case err != nil:
+		return nil, clientFault{http.StatusUnprocessableEntity, err}
+	default:
+		return nil, b.publishEncoded(r.Context(), samples.Producer, data)
+	}
+}
+
+func (b *Backend) sayMissing(r *http.Request) (any, error) {
+	data, err := readBody(r, maxQuestionBytes)
+	if err != nil {
+		return nil, err
+	}
+	var offers []bus.Offer
+	if err := json.Unmarshal(data, &offers); err != nil {
+		return nil, clientFault{http.StatusBadRequest, fmt.Errorf(`the body is not like [{"build_id":"..."}]: %w`, err)}
+	}
+	missing, err := intake.Missing(r.Context(), b.Store, offers)
+	return bus.Answer{Missing: missing}, blameFile(err)
+}
+
+func blameFile(err error) error {
+	if errors.Is(err, symbolize.ErrRejected) {
+		return clientFault{http.StatusUnprocessableEntity, err}
+	}
+	return err
+}
+
+func (b *Backend) takeSymbolFile(r *http.Request) (any, error) {
+	var content io.Reader = r.Body
+	switch encoding := r.Header.Get("Content-Encoding"); encoding {
+	case "":
+	case "zstd":
+		decoder, err := zstd.NewReader(r.Body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
+		if err != nil {
+			return nil, err
+		}
+		defer decoder.Close()
+		content = decoder
+	default:
+		return nil, clientFault{http.StatusUnsupportedMediaType, fmt.Errorf("the encoding %.20q is not known; use zstd or none", encoding)}
+	}
+	query := r.URL.Query()
+	offer := bus.Offer{BuildID: query.Get("build_id"), Kind: query.Get("kind"), Name: query.Get("name")}
+	added, err := intake.Store(r.Context(), b.Store, offer, func(w io.Writer) error {
+		size, err := io.Copy(w, io.LimitReader(content, bus.MaxFileBytes+1))
+		if _, ours := errors.AsType[*fs.PathError](err); err != nil && !ours {
+			return clientFault{http.StatusBadRequest, fmt.Errorf("reading the body: %w", err)}
+		}
+		if size > bus.MaxFileBytes {
+			return clientFault{http.StatusRequestEntityTooLarge, fmt.Errorf("the file is over the limit of %d GiB", bus.MaxFileBytes>>30)}
+		}
+		return err
+	})
+	if added && offer.BuildID != "" {
+		b.Symbolizer.Forget(offer.BuildID)
+	}
+	return client.Stored{Added: added}, blameFile(err)
+}
+
+func (b *Backend) listSymbolFiles(r *http.Request) (any, error) {
+	files, err := symbolize.List(r.Context(), b.Store)
+	return append([]symbolize.Stored{}, files...), err
+}
+
+func (b *Backend) sayStatus(r *http.Request) (any, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), waitFor)
+	defer cancel()
+	if wait, _ := strconv.ParseBool(r.URL.Query().Get("wait")); wait {
+		return b.ledger.Wait(ctx, true)
+	}
+	return b.Status(ctx)
+}

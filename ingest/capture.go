@@ -47,11 +47,10 @@ func (j *job) readCapture(files []*os.File) (err error) {
 			return err
 		}
 	}
-	config, names, err := j.captureConfig()
+	config, err := j.captureConfig()
 	if err != nil {
 		return err
 	}
-	defer names.close()
 	var reached int64
 	config.Pulse = func(unread []int) {
 		done := total
@@ -69,12 +68,10 @@ func (j *job) readCapture(files []*os.File) (err error) {
 }
 
 func (j *job) readPipe(pipe io.Reader) error {
-	config, names, err := j.captureConfig()
+	config, err := j.captureConfig()
 	if err != nil {
 		return err
 	}
-	defer names.close()
-	names.live = true
 	counted := &countedReader{from: pipe}
 	config.Pulse = func([]int) { j.progress(counted.done.Load(), 0) }
 	config.Idle = func() error {
@@ -97,12 +94,12 @@ func (c *countedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (j *job) captureConfig() (perfdata.Config, *hostNames, error) {
+func (j *job) captureConfig() (perfdata.Config, error) {
 	names, err := newHostNames(j)
 	return perfdata.Config{
 		Labels: j.Labels, KeepStackBytes: j.KeepStackBytes, End: j.modified, RoughTimes: j.Anonymous,
-		Describe: names.describe, Emit: j.add,
-	}, names, err
+		Describe: names.describe, Member: names.member, Emit: j.add,
+	}, err
 }
 
 func (j *job) note(result perfdata.Result) {

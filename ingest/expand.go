@@ -3,23 +3,27 @@ package ingest
 import (
 	"bytes"
 	"debug/elf"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfdata"
+	"github.com/fleetprof/fleetprof/internal/convert"
+	"github.com/fleetprof/fleetprof/internal/elfimage"
 )
 
 // Expand turns the inputs of a command into the captures to read, and the ELF files that lie beside them.
 //
 // A folder is searched at any depth. Its files are told by their content, and
-// those of other kinds are passed over; a folder with no capture is an error.
+// those of other kinds are passed over.
+// So are a store, and folded text beside a perf.data, since both are outputs.
 // The folder that perf record --threads writes is one capture. Any other input,
 // "-" included, is a capture as it stands: if it is missing or bad, [ReadFile] says so.
+// It is an error if no capture is found at all.
 func Expand(inputs []string) (captures, symbolFiles []string, err error) {
 	seen := map[string]bool{}
 	for _, input := range inputs {
@@ -43,34 +47,68 @@ func Expand(inputs []string) (captures, symbolFiles []string, err error) {
 	return captures, symbolFiles, nil
 }
 
+// finds is what the search of a folder has found.
+type finds struct {
+	captures, binaries []string
+	// folded holds the captures that are folded text, and recorded the folders that hold a perf.data.
+	folded, recorded map[string]bool
+}
+
 func search(folder string) (captures, binaries []string, err error) {
+	f := finds{folded: map[string]bool{}, recorded: map[string]bool{}}
 	// The separator makes the walk follow a folder that is given as a link.
 	err = filepath.WalkDir(folder+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
+		switch path = filepath.Clean(path); {
+		case err != nil:
 			return err
-		}
-		path = filepath.Clean(path)
-		if entry.IsDir() {
-			if threadParts(path) != nil {
-				captures = append(captures, path)
-				return fs.SkipDir
-			}
-			return nil
-		}
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-			return nil
-		}
-		switch head, compressed, err := peekFile(path); {
-		case bytes.HasPrefix(head, []byte(elf.ELFMAG)):
-			if !compressed {
-				binaries = append(binaries, path)
-			}
-		case looksLikeInput(path, head), errors.Is(err, fs.ErrPermission):
-			captures = append(captures, path)
+		case !entry.IsDir():
+			f.examine(path)
+		case threadParts(path) != nil:
+			f.captures = append(f.captures, path)
+			return fs.SkipDir
+		case entry.Name() == ".git", isStore(path):
+			return fs.SkipDir
 		}
 		return nil
 	})
-	return captures, binaries, err
+	// Folded text beside a perf.data was made from it, and would count its samples twice.
+	return slices.DeleteFunc(f.captures, func(path string) bool { return f.folded[path] && f.recorded[filepath.Dir(path)] }), f.binaries, err
+}
+
+// isStore knows fleetprof's own output, whose profiles are no input.
+func isStore(folder string) bool {
+	_, err := os.Stat(filepath.Join(folder, "_commits"))
+	return err == nil
+}
+
+func (f *finds) examine(path string) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return
+	}
+	head, compressed, _ := peekFile(path)
+	switch format := convert.Sniff(head, len(head) < peekBytes); {
+	case bytes.HasPrefix(head, []byte(elf.ELFMAG)), elfimage.IsArchive(path):
+		if !compressed {
+			f.binaries = append(f.binaries, path)
+		}
+	case bytes.HasPrefix(head, []byte(perfdata.Magic)):
+		f.captures, f.recorded[filepath.Dir(path)] = append(f.captures, path), true
+	case format == convert.FormatFolded: // Much other text has lines that end in a number.
+		if bytes.Contains(head, []byte(";")) && convert.AllFolded(head) || hasEnding(path, ".folded", ".collapsed") {
+			f.captures, f.folded[path] = append(f.captures, path), true
+		}
+	case format != "", hasEnding(path, "perf.data", ".pprof", ".pb.gz"): // A damaged one must fail aloud.
+		f.captures = append(f.captures, path)
+	}
+}
+
+// hasEnding reports whether a file's name has one of the endings, before that of a compressor.
+func hasEnding(path string, endings ...string) bool {
+	name := strings.ToLower(path)
+	return slices.ContainsFunc(endings, func(ending string) bool {
+		_, rest, found := strings.Cut(filepath.Base(name), ending)
+		return found && slices.Contains([]string{"", ".gz", ".zst", ".xz", ".bz2"}, rest)
+	})
 }
 
 // peekFile returns the first bytes of a file after decompression.

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/convert"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -23,6 +24,9 @@ type Options struct {
 	Labels map[string]string
 	// Identify, if set, gives the build ID of a mapped file whose ID the capture lacks, or "".
 	Identify func(mappedPath string, arch batch.Arch) (buildID string)
+	// IdentifyInArchive, if set, finds a library that was mapped straight out of an APK: the one
+	// that holds an offset. It gives its path as ARCHIVE!/MEMBER and where it starts, or no build ID.
+	IdentifyInArchive func(mappedPath string, offset uint64, arch batch.Arch) (buildID, path string, start uint64)
 	// Kallsyms is the path of a copy of the sampled host's /proc/kallsyms, plain or compressed.
 	Kallsyms string
 	// Local allows names from this machine: /proc/kallsyms if the kernel's build ID
@@ -34,8 +38,10 @@ type Options struct {
 	// Anonymous gives the batches a fresh identity instead of the input's hash,
 	// and lets their times be rough. That saves passes over the input.
 	Anonymous bool
-	// MaxBytes, if set, bounds the input after decompression. A larger one gives [ErrTooLarge].
-	MaxBytes int64
+	// MaxCaptureBytes, if set, bounds the temporary copy of a perf.data that is compressed or cannot seek.
+	MaxCaptureBytes int64
+	// MaxProfileBytes bounds the other formats after decompression, since they are read whole. The default is 512 MiB.
+	MaxProfileBytes int64
 	// Progress, if set, is told how many bytes have been read. total is 0 if unknown.
 	Progress func(done, total int64)
 }
@@ -52,7 +58,7 @@ type Report struct {
 }
 
 // ErrTooLarge means that an input is over a limit on its size.
-var ErrTooLarge = errors.New("the input is too large")
+var ErrTooLarge = convert.ErrTooLarge
 
 // ReadFile reads one capture or profile, and hands its batches to emit in order.
 // path is a file, the folder that perf record --threads writes, or "-" for standard input.

@@ -132,7 +132,7 @@ func (j *job) read(r io.Reader) error {
 	head, _ := in.Peek(magicBytes)
 	if perfdata.IsPipe(head) && file == nil {
 		// The decompressors are left open, since a read may be under way when this returns.
-		return j.readPipe(j.bounded(in, j.MaxBytes))
+		return j.readPipe(in)
 	}
 	defer in.close()
 	if !bytes.HasPrefix(head, []byte(perfdata.Magic)) {
@@ -174,7 +174,7 @@ func (j *job) spool(in *plain) (*os.File, error) {
 		err = os.Remove(file.Name())
 	}
 	if err == nil {
-		_, err = io.CopyBuffer(struct{ io.Writer }{file}, j.bounded(in, j.MaxBytes), make([]byte, 256<<10))
+		_, err = io.CopyBuffer(struct{ io.Writer }{file}, j.bounded(in, j.MaxCaptureBytes), make([]byte, 256<<10))
 	}
 	var pathErr *os.PathError
 	switch {

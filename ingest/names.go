@@ -8,11 +8,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/internal/convert"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -22,11 +21,31 @@ type hostNames struct {
 	*job
 	kallsyms *symtab.Kallsyms
 	searched bool
-	live     bool
+	jitMaps  map[string]jitMap
+	members  map[memberKey]member
+}
+
+// maxRemembered bounds each cache of a hostNames, since a pipe may run for ever.
+const maxRemembered = 1024
+
+// jitMap is a perf-PID.map as it was at some size.
+type jitMap struct {
+	size  int64
+	table *symtab.Table
+}
+
+type memberKey struct {
+	archive string
+	offset  uint64
+}
+
+type member struct {
+	buildID, path string
+	start         uint64
 }
 
 func newHostNames(j *job) (*hostNames, error) {
-	h := &hostNames{job: j}
+	h := &hostNames{job: j, jitMaps: map[string]jitMap{}, members: map[memberKey]member{}}
 	if j.Kallsyms == "" {
 		return h, nil
 	}
@@ -37,7 +56,30 @@ func newHostNames(j *job) (*hostNames, error) {
 	return h, nil
 }
 
-func (h *hostNames) close() {}
+// member finds the library that a mapping of an APK is of, and gives the mapping its build ID.
+func (h *hostNames) member(m *perfevent.Mmap) (path string, start uint64, ok bool) {
+	if h.IdentifyInArchive == nil || !elfimage.IsArchive(strings.TrimSuffix(m.Path, " (deleted)")) {
+		return "", 0, false
+	}
+	key := memberKey{m.Path, m.Offset}
+	found, known := h.members[key]
+	if !known {
+		found.buildID, found.path, found.start = h.IdentifyInArchive(m.Path, m.Offset, batch.Arch_ARCH_UNKNOWN)
+		remember(h.members, key, found)
+	}
+	if found.buildID == "" {
+		return "", 0, false
+	}
+	m.BuildID = found.buildID
+	return found.path, found.start, true
+}
+
+func remember[K comparable, V any](cache map[K]V, key K, value V) {
+	if len(cache) >= maxRemembered {
+		clear(cache)
+	}
+	cache[key] = value
+}
 
 func (h *hostNames) describe(b *track.Binary, arch batch.Arch, kernelID string) {
 	switch {
@@ -46,8 +88,8 @@ func (h *hostNames) describe(b *track.Binary, arch batch.Arch, kernelID string) 
 			b.Names = h.kernelNames(b, kernelID)
 		}
 	case b.Origin == batch.Origin_ORIGIN_ANONYMOUS:
-		if b.Names.Table == nil {
-			b.Names.Table = h.jitNames(b.Source.PID)
+		if table := h.jitNames(b.Source.PID); table != nil {
+			b.Names = symtab.Names{Table: table}
 		}
 	case b.BuildID == "" && h.Identify != nil:
 		b.BuildID = h.Identify(b.Path, arch)
@@ -97,14 +139,17 @@ func (h *hostNames) jitNames(pid uint32) *symtab.Table {
 	}
 	for _, folder := range folders {
 		path := filepath.Join(folder, fmt.Sprintf("perf-%d.map", pid))
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		info, err := os.Stat(path)
+		if err != nil || !info.Mode().IsRegular() {
 			continue
 		}
-		table, err := readText(path, symtab.ReadPerfMap)
-		if err == nil {
-			return table
+		if known := h.jitMaps[path]; known.size != info.Size() {
+			if known.table, err = readText(path, symtab.ReadPerfMap); err != nil && known.size == 0 {
+				h.warn("%s gives no names: %v", path, err)
+			}
+			remember(h.jitMaps, path, jitMap{info.Size(), known.table})
 		}
-		h.warn("%s gives no names: %v", path, err)
+		return h.jitMaps[path].table
 	}
 	return nil
 }
@@ -121,10 +166,5 @@ func readText[T any](path string, parse func(io.Reader) (T, error)) (none T, err
 		return none, err
 	}
 	defer in.close()
-	return parse(asText(in))
-}
-
-// asText decodes text as its byte order mark says, or else as UTF-8.
-func asText(r io.Reader) io.Reader {
-	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	return parse(convert.Text(in))
 }

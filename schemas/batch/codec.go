@@ -6,9 +6,9 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/fleetprof/fleetprof/internal/protoscan"
 )
 
 var (
@@ -84,30 +84,8 @@ func Decode(data []byte) (*Batch, error) {
 }
 
 func checkEntries(plain []byte) error {
-	if n := countEntries(plain, (*Batch)(nil).ProtoReflect().Descriptor()); n > MaxEntries {
+	if n := protoscan.Entries(plain, (*Batch)(nil).ProtoReflect().Descriptor()); n > MaxEntries {
 		return fmt.Errorf("%w: %d table entries, limit %d", ErrTooLarge, n, MaxEntries)
 	}
 	return nil
-}
-
-// countEntries counts the messages and list items that unmarshalling would allocate.
-// It stops at damage, which unmarshalling then reports.
-func countEntries(data []byte, message protoreflect.MessageDescriptor) (entries int) {
-	for len(data) > 0 {
-		number, wireType, size := protowire.ConsumeField(data)
-		if size < 0 {
-			break
-		}
-		if field := message.Fields().ByNumber(number); field != nil && wireType == protowire.BytesType {
-			if field.Message() != nil {
-				_, _, tagSize := protowire.ConsumeTag(data)
-				body, _ := protowire.ConsumeBytes(data[tagSize:size])
-				entries += 1 + countEntries(body, field.Message())
-			} else if field.IsList() {
-				entries++
-			}
-		}
-		data = data[size:]
-	}
-	return entries
 }

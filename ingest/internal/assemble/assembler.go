@@ -6,6 +6,9 @@
 package assemble
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -23,8 +26,12 @@ type Config struct {
 	// It is called once for each process, event and batch.
 	ProcessLabels func(*track.Process) map[string]string
 	// Describe, if set, is called once for each binary, when a sample first
-	// points into it. It may fill in the build ID and the names.
+	// points into it. It may fill in the build ID and the names. For a JIT's
+	// memory, whose names grow, it is called once in each batch.
 	Describe func(*track.Binary, batch.Arch)
+	// Simpleperf says that the records are simpleperf's. The callers in its chains already
+	// point into their calls, and Java frames point into files that are not executable.
+	Simpleperf bool
 	// ClockOffset is added to a record's time to give nanoseconds since 1970 UTC.
 	ClockOffset    int64
 	KeepStackBytes bool
@@ -103,6 +110,7 @@ func (a *Assembler) follow(r perfevent.Record, time uint64) bool {
 		m, ok := r.Mmap()
 		if ok && r.Mode() <= perfevent.ModeUser {
 			a.inferFromMapping(&m)
+			m.Executable = m.Executable || a.Simpleperf && holdsBytecode(m.Path)
 			a.Tracker.Mmap(m)
 		}
 		return ok
@@ -128,6 +136,10 @@ func (a *Assembler) follow(r perfevent.Record, time uint64) bool {
 		return ok
 	}
 	return true
+}
+
+func holdsBytecode(path string) bool {
+	return slices.ContainsFunc([]string{".vdex", ".dex", ".jar", ".apk", "_jit_"}, func(part string) bool { return strings.Contains(path, part) })
 }
 
 func (a *Assembler) takeSample(event *perfevent.Event, r perfevent.Record, time uint64) error {
@@ -179,7 +191,14 @@ func (a *Assembler) addRow(event, counted *perfevent.Event, userChain perfevent.
 	d.enter(a, arch, user, kernel)
 
 	a.frames.split(event, s, userChain)
-	d.addChains(a.frames.kernel, a.frames.user)
+	if a.Simpleperf && len(s.Stack) == 0 && !a.frames.leafOnly {
+		d.addLocations(a.frames.kernel, a.frames.user)
+		d.addChains(nil, nil)
+		s.Registers = nil
+	} else {
+		d.addLocations(nil, nil)
+		d.addChains(a.frames.kernel, a.frames.user)
+	}
 	d.addBranches(event, s)
 	d.addState(&a.scrub, event, s)
 	d.addRow(a.seriesIndex(process, counted, arch), micros, int64(min(value, 1<<62)), a.frames.leafOnly)

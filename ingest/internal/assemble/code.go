@@ -4,15 +4,17 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/fleetprof/fleetprof/ingest/internal/clean"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/internal/clean"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
-// Upper bounds on the encoded size of a mapping, and of a symbol without its name.
+// Upper bounds on the encoded size of a mapping, a symbol without its name, a location and its index.
 const (
-	mappingBytes = 44
-	symbolBytes  = 32
+	mappingBytes  = 44
+	symbolBytes   = 32
+	locationBytes = 20
+	indexBytes    = 3
 )
 
 // codeTables collects the mappings, binaries and names that a batch's samples point into.
@@ -20,6 +22,7 @@ type codeTables struct {
 	spaces    map[spaceKey]*draftSpace
 	spaceList []*draftSpace
 	binaries  map[*track.Binary]*draftBinary
+	locations map[locationKey]uint32
 	// marks numbers the spaces of all batches. A mapping bears the mark of the last to list it.
 	marks uint64
 
@@ -36,6 +39,11 @@ type codeTables struct {
 
 // spaceKey is the versions of a process's space and of the kernel's.
 type spaceKey struct{ user, kernel uint64 }
+
+type locationKey struct {
+	binary *draftBinary
+	offset uint64
+}
 
 type draftSpace struct {
 	key          spaceKey
@@ -57,7 +65,7 @@ var nowhere track.Mapping
 
 func (d *draft) resetCode() {
 	d.spaces, d.binaries = map[spaceKey]*draftSpace{}, map[*track.Binary]*draftBinary{}
-	d.spaceList, d.space = nil, nil
+	d.spaceList, d.space, d.locations = nil, nil, map[locationKey]uint32{}
 }
 
 // enter readies the draft for a sample in these spaces.
@@ -117,7 +125,7 @@ func (d *draft) list(mappings *track.Mappings, m *track.Mapping) {
 	}
 	if !source.Described && d.describe != nil {
 		d.describe(source, d.arch)
-		source.Described = true
+		source.Described = source.Origin != batch.Origin_ORIGIN_ANONYMOUS
 	}
 	binary := &batch.Binary{Path: source.Path, BuildId: source.BuildID, Origin: source.Origin}
 	d.binaries[source] = &draftBinary{Binary: binary, index: uint32(len(d.batch.Binaries))}
@@ -154,6 +162,26 @@ func (d *draft) nameOffset(binary *draftBinary, source *track.Binary, offset uin
 		binary.Symbols = append(binary.Symbols, symbol)
 		d.bytes += symbolBytes + len(symbol.Name)
 	}
+}
+
+// location returns the index of the location at an address that has been touched.
+func (d *draft) location(space *track.Space, address uint64) uint32 {
+	key := locationKey{offset: address}
+	if m := space.Code.Find(address); m != nil {
+		key = locationKey{d.binaries[m.Binary], address - m.Start + m.Offset}
+	}
+	index, ok := d.locations[key]
+	if !ok {
+		location := &batch.Location{Address: key.offset}
+		if key.binary != nil {
+			location.Binary = new(key.binary.index)
+		}
+		index = uint32(len(d.batch.Locations))
+		d.locations[key], d.batch.Locations = index, append(d.batch.Locations, location)
+		d.bytes += locationBytes
+	}
+	d.bytes += indexBytes
+	return index
 }
 
 func (d *draft) finishCode() {

@@ -47,6 +47,7 @@ func (d *draft) reset() {
 		Series: like(old.Series), TimeDeltas: like(old.TimeDeltas), Values: like(old.Values), Spaces: like(old.Spaces),
 		KernelDepths: like(old.KernelDepths), UserDepths: like(old.UserDepths), Chains: like(old.Chains),
 		StateSizes: like(old.StateSizes), States: like(old.States),
+		LocationDepths: like(old.LocationDepths), Locations: like(old.Locations),
 		BranchCounts: like(old.BranchCounts), Branches: like(old.Branches), LeafOnly: like(old.LeafOnly),
 	}
 	d.batch = &batch.Batch{Version: batch.Version, Samples: d.columns}
@@ -93,6 +94,22 @@ func (d *draft) addChains(kernel, user []uint64) {
 			address = code
 		}
 		c.Chains = d.appendAddress(c.Chains, address)
+	}
+}
+
+// addLocations adds a chain whose addresses are all ready to look up.
+func (d *draft) addLocations(kernel, user []uint64) {
+	c := d.columns
+	user = user[:min(len(user), batch.MaxDepth-len(kernel))]
+	c.LocationDepths = append(c.LocationDepths, uint32(len(kernel)+len(user)))
+	for _, address := range kernel {
+		d.touchKernel(address, false)
+		c.Locations = append(c.Locations, d.location(d.kernel, address))
+	}
+	for _, address := range user {
+		address &^= d.signature
+		d.touchUser(address, false)
+		c.Locations = append(c.Locations, d.location(d.user, address))
 	}
 }
 
@@ -143,7 +160,7 @@ func (d *draft) finish() *batch.Batch {
 	if len(c.Lost) > 0 {
 		c.Lost = append(c.Lost, make([]uint64, len(c.Series)-len(c.Lost))...)
 	}
-	c.KernelDepths, c.UserDepths = unlessZero(c.KernelDepths), unlessZero(c.UserDepths)
+	c.KernelDepths, c.UserDepths, c.LocationDepths = unlessZero(c.KernelDepths), unlessZero(c.UserDepths), unlessZero(c.LocationDepths)
 	c.StateSizes, c.BranchCounts, c.LeafOnly = unlessZero(c.StateSizes), unlessZero(c.BranchCounts), unlessZero(c.LeafOnly)
 	return b
 }

@@ -6,9 +6,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/fleetprof/fleetprof/ingest/internal/clean"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/internal/clean"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -41,7 +41,7 @@ func (a *Assembler) seriesIndex(process *track.Process, event *perfevent.Event, 
 
 func (a *Assembler) newSeries(process *track.Process, event *perfevent.Event, arch batch.Arch) *batch.Series {
 	name, modifiers := event.Split()
-	series := &batch.Series{Process: cmp.Or(process.Name, "[unknown]"), Arch: arch, Event: clean.Text(name), Unit: "count"}
+	series := &batch.Series{Process: cmp.Or(process.Name, "unknown"), Arch: arch, Event: clean.Text(name), Unit: "count"}
 	if event.IsClock() {
 		series.Unit = "nanoseconds"
 		if event == a.firstClock() {

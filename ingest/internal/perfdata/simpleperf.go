@@ -5,11 +5,10 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/internal/protoscan"
 )
 
 // Types of file in simpleperf's symbol sections, DSO_* in simpleperf.
@@ -56,7 +55,7 @@ func isJITCache(path string) bool {
 
 // readFiles reads a section of entries that each begin with their size.
 func (r *reader) readFiles(data []byte, parse func([]byte) (*androidFile, bool)) bool {
-	r.format = "simpleperf"
+	r.format, r.assembler.Simpleperf = "simpleperf", true
 	for c := (perfevent.Cursor{Rest: data}); len(c.Rest) > 0; {
 		file, ok := parse(c.Bytes(uint64(c.U32())))
 		if !ok || c.Short {
@@ -83,70 +82,38 @@ func parseFile(data []byte) (*androidFile, bool) {
 
 // parseFile2 reads an entry of the newer section, which is a FileFeature message.
 func parseFile2(data []byte) (*androidFile, bool) {
-	f, sound := &androidFile{minOffset: unknownOffset}, true
-	ok := eachField(data, func(field protowire.Number, number uint64, body []byte) {
-		switch field {
+	f := &androidFile{minOffset: unknownOffset}
+	rest := protoscan.Each(data, func(field protoscan.Field) {
+		switch field.Number {
 		case 1:
-			f.path = string(body)
+			f.path = string(field.Bytes)
 		case 2:
-			f.kind = number
+			f.kind = field.Varint
 		case 3:
-			f.minAddress = number
+			f.minAddress = field.Varint
 		case 4:
-			sound = f.addSymbol(body) && sound
+			symbol := firstFields(field.Bytes)
+			f.symbols.Add(symbol[1].Varint, symbol[2].Varint, symbol[3].Bytes)
 		case 6, 7: // An ELF file's or a module's own fields.
-			f.minOffset = 0
-			sound = eachField(body, func(field protowire.Number, number uint64, _ []byte) {
-				if field == 1 {
-					f.minOffset = number
-				}
-			}) && sound
+			f.minOffset = firstFields(field.Bytes)[1].Varint
 		}
 	})
-	return f, ok && sound
+	return f, len(rest) == 0
 }
 
-func (f *androidFile) addSymbol(message []byte) bool {
-	var start, size uint64
-	var name []byte
-	ok := eachField(message, func(field protowire.Number, number uint64, body []byte) {
-		switch field {
-		case 1:
-			start = number
-		case 2:
-			size = number
-		case 3:
-			name = body
+// firstFields returns fields 1 to 3 of a message, by number.
+func firstFields(message []byte) (fields [4]protoscan.Field) {
+	protoscan.Each(message, func(field protoscan.Field) {
+		if int(field.Number) < len(fields) {
+			fields[field.Number] = field
 		}
 	})
-	f.symbols.Add(start, size, name)
-	return ok
-}
-
-// eachField visits the fields of a protobuf message, and reports whether it was sound.
-func eachField(message []byte, visit func(field protowire.Number, number uint64, body []byte)) bool {
-	for len(message) > 0 {
-		field, wireType, size := protowire.ConsumeField(message)
-		if size < 0 {
-			return false
-		}
-		_, _, tagSize := protowire.ConsumeTag(message)
-		switch value := message[tagSize:size]; wireType {
-		case protowire.VarintType:
-			number, _ := protowire.ConsumeVarint(value)
-			visit(field, number, nil)
-		case protowire.BytesType:
-			body, _ := protowire.ConsumeBytes(value)
-			visit(field, 0, body)
-		}
-		message = message[size:]
-	}
-	return true
+	return fields
 }
 
 // readMetaInfo reads simpleperf's pairs of key and value.
 func (r *reader) readMetaInfo(c *perfevent.Cursor) {
-	r.format = "simpleperf"
+	r.format, r.assembler.Simpleperf = "simpleperf", true
 	for len(c.Rest) > 0 {
 		switch key, value := c.Text(), c.Text(); key {
 		case "timestamp": // When recording ended.

@@ -2,7 +2,8 @@ package perfevent
 
 import (
 	"bytes"
-	"encoding/hex"
+
+	"github.com/fleetprof/fleetprof/internal/clean"
 )
 
 // HeaderBytes is the length of perf_event_header.
@@ -140,7 +141,7 @@ func (r Record) Mmap() (m Mmap, ok bool) {
 			return m, false
 		}
 		if r.Misc()&miscBuildID != 0 {
-			m.BuildID = BuildID(file[4 : 4+min(file[0], 20)])
+			m.BuildID = clean.BuildID(file[4 : 4+min(file[0], 20)])
 		} else {
 			m.Device, m.Inode = le.Uint64(file), le.Uint64(file[8:])
 		}
@@ -149,19 +150,6 @@ func (r Record) Mmap() (m Mmap, ok bool) {
 	}
 	m.Path = c.Text()
 	return m, !c.Short
-}
-
-// BuildID returns id in hexadecimal, without the zeros that pad the common
-// lengths of 8 and 16 bytes to 20. An ID of only zeros is none.
-func BuildID(id []byte) string {
-	if len(id) == 20 {
-		for _, length := range []int{0, 8, 16} {
-			if len(bytes.TrimRight(id, "\x00")) <= length {
-				return hex.EncodeToString(id[:length])
-			}
-		}
-	}
-	return hex.EncodeToString(id)
 }
 
 // Comm says that a thread has a new name.

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fleetprof/fleetprof/ingest/internal/clean"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
+	"github.com/fleetprof/fleetprof/internal/clean"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

@@ -1,0 +1,47 @@
+package ingest
+
+import (
+	"cmp"
+	"errors"
+	"io"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fleetprof/fleetprof/internal/convert"
+)
+
+const defaultMaxProfileBytes = 512 << 20
+
+var errEmpty = errors.New("the file is empty; record or copy it again")
+
+// readProfile reads any format but perf.data.
+func (j *job) readProfile(in *plain) error {
+	head, err := in.Peek(peekBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return explainRead(err)
+	}
+	if len(head) == 0 {
+		return errEmpty
+	}
+	// Refuse a large file of a known other kind before reading it all.
+	if err := convert.Foreign(head); err != nil {
+		return err
+	}
+	limit := cmp.Or(j.MaxProfileBytes, defaultMaxProfileBytes)
+	data, err := io.ReadAll(j.bounded(in, limit))
+	if errors.Is(err, ErrTooLarge) {
+		return err
+	} else if err != nil {
+		return explainRead(err)
+	}
+	if !j.Anonymous {
+		hash := xxh3.New()
+		_, _ = hash.Write(data) // A hash takes anything.
+		j.identify(hash)
+	}
+	target := &convert.Target{Labels: j.Labels, Time: j.modified, Identify: j.Identify, MaxBytes: limit, Emit: j.add}
+	format, err := target.Any(data)
+	j.report.Format, j.report.Samples = string(format), target.Samples
+	j.report.Warnings = append(j.report.Warnings, target.Warnings...)
+	return err
+}

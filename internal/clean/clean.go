@@ -1,0 +1,40 @@
+// Package clean owns the repair of outside text and build IDs, so that a batch can carry them.
+package clean
+
+import (
+	"bytes"
+	"encoding/hex"
+	"strings"
+
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// maxNameBytes is above the longest names that C++ templates give in practice.
+const maxNameBytes = 32 << 10
+
+// Text returns s as valid UTF-8 of at most [batch.MaxLabelBytes].
+func Text(s string) string { return cut(s, batch.MaxLabelBytes) }
+
+// Name is [Text] for a function's name, which may be longer.
+func Name(s string) string { return cut(s, maxNameBytes) }
+
+func cut(s string, limit int) string {
+	s = strings.ToValidUTF8(s[:min(len(s), limit+4)], "\uFFFD")
+	if len(s) > limit {
+		s = strings.ToValidUTF8(s[:limit], "")
+	}
+	return s
+}
+
+// BuildID returns id in hexadecimal, without the zeros by which recorders pad
+// the common lengths of 8 and 16 bytes to 20. An ID of only zeros is none.
+func BuildID(id []byte) string {
+	if len(id) == 20 {
+		for _, length := range []int{0, 8, 16} {
+			if len(bytes.TrimRight(id, "\x00")) <= length {
+				return hex.EncodeToString(id[:length])
+			}
+		}
+	}
+	return hex.EncodeToString(id)
+}

@@ -1,0 +1,120 @@
+package convert
+
+import (
+	"cmp"
+	"math"
+	"math/bits"
+	"strings"
+
+	"github.com/fleetprof/fleetprof/internal/clean"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// Measure says what a profile's numbers mean.
+type Measure struct {
+	Event, Unit string
+	Kind        batch.Kind
+	// Scale turns one of the profile's numbers into Unit.
+	Scale int64
+}
+
+// valueType is a type and its unit, as pprof and OTLP name them.
+type valueType struct{ name, unit string }
+
+var nanosPer = map[string]int64{
+	"nanoseconds": 1, "nanosecond": 1, "ns": 1, "microseconds": 1e3, "microsecond": 1e3, "us": 1e3,
+	"milliseconds": 1e6, "millisecond": 1e6, "ms": 1e6, "seconds": 1e9, "second": 1e9, "s": 1e9,
+}
+
+// cpuNanos returns the nanoseconds in one unit if v is CPU time, and else 0.
+func (v valueType) cpuNanos() int64 {
+	switch strings.ToLower(v.name) {
+	case "cpu", "cpu-time", "cpu_time", "cputime":
+		return nanosPer[strings.ToLower(v.unit)]
+	}
+	return 0
+}
+
+// countsSamples reports whether v is the number of samples.
+func (v valueType) countsSamples() bool {
+	return (v.name == "samples" || v.name == "sample" || v.name == "cpu-samples") && (v.unit == "count" || v.unit == "")
+}
+
+// sampling is how a profile was taken.
+type sampling struct {
+	valueType
+	period int64
+}
+
+// weighs reports whether v is what the profile's samples were taken by, so that a count beside it is no event.
+func (s sampling) weighs(v valueType) bool {
+	return v.cpuNanos() != 0 || v == s.valueType && !v.countsSamples()
+}
+
+// measure returns the meaning of a sample type. counted says that a count of samples stands beside it.
+func (s sampling) measure(v valueType, counted bool) Measure {
+	m := Measure{Event: cmp.Or(clean.Text(v.name), "samples"), Unit: cmp.Or(clean.Text(v.unit), "count"), Kind: batch.Kind_KIND_TOTAL, Scale: 1}
+	switch {
+	case v.cpuNanos() != 0:
+		return Measure{"cpu", "nanoseconds", batch.Kind_KIND_SAMPLED, v.cpuNanos()}
+	case v.countsSamples() && s.cpuNanos() != 0 && s.period > 0:
+		return Measure{"cpu", "nanoseconds", batch.Kind_KIND_SAMPLED, scaled(s.period, s.cpuNanos())}
+	case counted, v.countsSamples():
+		m.Kind = batch.Kind_KIND_SAMPLED
+	case IsGauge(v.name), s.name == "space" && (v.name == "space" || v.name == "objects"): // A heap profile of C++ or Java.
+		m.Kind = batch.Kind_KIND_GAUGE
+	}
+	return m
+}
+
+// IsGauge reports whether the sample type of that name is a level rather than an amount.
+func IsGauge(name string) bool {
+	return strings.HasPrefix(name, "inuse_") || strings.HasPrefix(name, "goroutine") || name == "threadcreate" || name == "thread"
+}
+
+// count returns how many samples a number of type v stands for, where the profile does not say.
+func (s sampling) count(v valueType, number int64) int64 {
+	switch {
+	case number == 0:
+		return 0
+	case v.countsSamples():
+		return max(number, 0)
+	case v.cpuNanos() != 0 && v == s.valueType && s.period > 1:
+		return max(number/s.period, 1)
+	}
+	return 1
+}
+
+// series returns a series of that measure, without labels.
+func (s sampling) series(m Measure) *batch.Series {
+	series := &batch.Series{Event: m.Event, Unit: m.Unit, Kind: m.Kind, Period: s.period, PeriodType: clean.Text(s.name), PeriodUnit: clean.Text(s.unit)}
+	if nanos := s.cpuNanos(); nanos != 0 {
+		series.Period, series.PeriodType, series.PeriodUnit = scaled(s.period, nanos), "cpu", "nanoseconds"
+	}
+	return series
+}
+
+// scaled returns number times scale, which is positive, or the nearest that fits.
+func scaled(number, scale int64) int64 {
+	if number < 0 {
+		return -scaled(-max(number, -math.MaxInt64), scale)
+	}
+	high, low := bits.Mul64(uint64(number), uint64(scale))
+	if high != 0 || low > math.MaxInt64 {
+		return math.MaxInt64
+	}
+	return int64(low)
+}
+
+// snapshots marks the first entry of a gauge for each event and set of text labels.
+type snapshots map[string]bool
+
+func (s snapshots) first(series *batch.Series, textLabels string) bool {
+	if series.Kind != batch.Kind_KIND_GAUGE {
+		return false
+	}
+	key := series.Event + "\x00" + textLabels
+	seen := s[key]
+	s[key] = true
+	return !seen
+}

@@ -1,0 +1,63 @@
+// Package protoscan owns looking into protobuf messages without unmarshalling them:
+// to tell formats apart, to bound memory first, and to read messages of a few fields.
+package protoscan
+
+import (
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// maxNesting is far above what any message here has. Unmarshalling refuses what is much deeper.
+const maxNesting = 100
+
+// Field is one field of a message.
+type Field struct {
+	Number protowire.Number
+	Type   protowire.Type
+	// Varint or Bytes is the value, if the field has that type.
+	Varint uint64
+	Bytes  []byte
+}
+
+// Each visits the fields of a message. It returns what is left from the first damaged or cut field on.
+func Each(message []byte, visit func(Field)) (rest []byte) {
+	for len(message) > 0 {
+		number, wireType, size := protowire.ConsumeField(message)
+		if size < 0 {
+			break
+		}
+		_, _, tagSize := protowire.ConsumeTag(message)
+		field := Field{Number: number, Type: wireType}
+		switch value := message[tagSize:size]; wireType {
+		case protowire.VarintType:
+			field.Varint, _ = protowire.ConsumeVarint(value)
+		case protowire.BytesType:
+			field.Bytes, _ = protowire.ConsumeBytes(value)
+		}
+		visit(field)
+		message = message[size:]
+	}
+	return message
+}
+
+// Entries counts the messages and list items that unmarshalling would allocate.
+// It stops at damage, which unmarshalling then reports.
+func Entries(data []byte, message protoreflect.MessageDescriptor) int {
+	return entries(data, message, 0)
+}
+
+func entries(data []byte, message protoreflect.MessageDescriptor, depth int) (n int) {
+	if depth > maxNesting {
+		return len(data) / 2 // No entry is shorter.
+	}
+	Each(data, func(f Field) {
+		switch field := message.Fields().ByNumber(f.Number); {
+		case field == nil || f.Type != protowire.BytesType:
+		case field.Message() != nil:
+			n += 1 + entries(f.Bytes, field.Message(), depth+1)
+		case field.IsList():
+			n++
+		}
+	})
+	return n
+}

@@ -48,7 +48,7 @@ func (s *Symbolizer) Symbolize(ctx context.Context, requests []Request, results 
 		result := Result{Start: len(results.Frames), Err: current.err}
 		if current.err == nil {
 			if results.Frames = current.module.Frames(results.Frames, request.Address); len(results.Frames) == result.Start {
-				result.Err = current.module.whyUnnamed(request.Address)
+				result.Err = current.module.WhyUnnamed(request.Address)
 			}
 		}
 		result.End = len(results.Frames)
@@ -66,7 +66,8 @@ var (
 	errStripped    = fmt.Errorf("%w: the binary is stripped; supply its debug file", ErrUnnamed)
 )
 
-func (m *Module) whyUnnamed(a Address) error {
+// WhyUnnamed explains an address for which [Module.Frames] gave nothing. The error matches [ErrUnnamed].
+func (m *Module) WhyUnnamed(a Address) error {
 	switch {
 	case !m.layout.Contains(a):
 		return errOutsideCode

@@ -9,7 +9,9 @@ import (
 	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/symbolize/internal/dwarf"
 	"github.com/fleetprof/fleetprof/symbolize/internal/index"
+	"github.com/fleetprof/fleetprof/symbolize/internal/pclntab"
 	"github.com/fleetprof/fleetprof/symbolize/internal/symtab"
 )
 
@@ -61,16 +63,53 @@ func (m *Module) indexProblems(loaded *index.Index) []error {
 	return problems
 }
 
+// rankGoTable puts Go's table after sound DWARF, and before DWARF that lost its lines or entries.
+const rankGoTable = 1 << 60
+
+// buildIndex reads every source of names. Each fills what a better one left, so a damaged one costs little.
 func (m *Module) buildIndex() []byte {
-	var symbols symtab.Collector
 	var problems []index.Problem
-	for _, f := range m.files {
-		for _, err := range symbols.Read(f.image) {
-			problems = append(problems, index.Problem{File: f.Hash, Text: err.Error()})
+	note := func(source Source, faults ...error) {
+		for _, fault := range faults {
+			if fault != nil {
+				problems = append(problems, index.Problem{File: source.Hash, Text: fault.Error()})
+			}
 		}
 	}
+	var symbols symtab.Collector
+	for _, f := range m.files {
+		note(f.Source, symbols.Read(f.image)...)
+	}
 	builder := index.NewBuilder(symbols.Table())
+
+	var splits []*elfimage.Image
+	for _, source := range m.splits {
+		image, err := elfimage.Open(source.Path)
+		if note(source, err); err == nil {
+			defer image.Close()
+			splits = append(splits, image)
+		}
+	}
+	goIsDescribed := false
+	for i, f := range m.files {
+		if !f.Content.Has(ContentDWARF) {
+			continue
+		}
+		_, supplement := f.image.SupplementLink()
+		outcome := dwarf.Index(builder, dwarf.Input{Image: f.image, Supplement: m.supplement(supplement), Splits: splits, Spare: uint8(i)})
+		if note(f.Source, outcome.Problems...); len(outcome.Problems) == 0 {
+			goIsDescribed = outcome.HasGo
+			break
+		}
+	}
+	if binary := m.with(ContentCode); binary != nil && !goIsDescribed {
+		note(binary.Source, pclntab.Index(builder, binary.image, rankGoTable))
+	}
 	return builder.Finish(problems)
 }
 
-func hasSoundDWARF(*elfimage.Image) bool { return true }
+// hasSoundDWARF reads all of a file's DWARF, so it is only for the rare choice between two files that both have some.
+func hasSoundDWARF(image *elfimage.Image) bool {
+	builder := index.NewBuilder(new(symtab.Collector).Table())
+	return len(dwarf.Index(builder, dwarf.Input{Image: image}).Problems) == 0
+}

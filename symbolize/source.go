@@ -98,6 +98,9 @@ func describe(path string, image *elfimage.Image) Source {
 			source.Detail += size
 		}
 	}
+	if image.Type == elf.ET_REL && len(image.Code()) > 0 {
+		source.Content &^= ContentDWARF // That of a kernel module means nothing until it is relocated.
+	}
 	if source.Content.Has(ContentSymbols) {
 		source.Content |= ContentMiniDebugInfo // A subset of the symbols.
 	}
@@ -119,4 +122,15 @@ func ownID(image *elfimage.Image) string {
 		return id
 	}
 	return image.ID()
+}
+
+// Describe reads what an ELF file says of itself. Hash is left empty, and so is the
+// BuildID of a file that only its binary can vouch for, such as a .dwp.
+func Describe(path string) (source Source, err error) {
+	err = withImage(path, func(image *elfimage.Image) error {
+		source = describe(path, image)
+		source.BuildID = ownID(image)
+		return nil
+	})
+	return source, err
 }

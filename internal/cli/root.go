@@ -19,6 +19,7 @@ progress and summaries go to standard error.`,
 	root.AddCommand(
 		afdoCommand(),
 		stacksCommand(),
+		symbolizeCommand(),
 	)
 	return root
 }

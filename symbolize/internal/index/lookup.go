@@ -224,7 +224,17 @@ func (x *Index) Find(address uint64) Cursor {
 }
 
 // Next moves to the next frame, and reports whether there is one.
+// It passes over a function whose name was in a file that is absent.
 func (c *Cursor) Next() bool {
+	for c.step() {
+		if c.Function.Name != "" {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Cursor) step() bool {
 	x, r := c.index, &c.next
 	if r.node == 0 && c.span < 0 {
 		return false

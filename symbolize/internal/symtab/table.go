@@ -131,14 +131,6 @@ func (t *Table) From(address uint64) []Span {
 	return t.Spans[sort.Search(len(t.Spans), func(i int) bool { return t.Spans[i].End > address }):]
 }
 
-// StartingAt returns the symbol that starts at an address, or "".
-func (t *Table) StartingAt(address uint64) string {
-	if spans := t.From(address); len(spans) > 0 && spans[0].Entry == address {
-		return spans[0].Name
-	}
-	return ""
-}
-
 // Original returns a symbol's name without the suffix of a part or copy.
 func (t *Table) Original(symbol string) string {
 	if t.isGo { // There, "main.cold" is a function of its own.

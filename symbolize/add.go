@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 
@@ -154,8 +154,17 @@ func addUnwindTable(ctx context.Context, bucket Bucket, source Source) (bool, er
 	if err != nil {
 		return false, err
 	}
-	source = Source{BuildID: held.trueID(source.BuildID), Kind: KindUnwindTable, Name: source.Name, Hash: cache.Sum(data)}
-	return put(ctx, bucket, source, data)
+	if source = describeUnwindTable(held.trueID(source.BuildID), source.Name, data); !held.Lacks(source) {
+		return false, nil
+	}
+	return true, write(ctx, bucket, source, data)
+}
+
+func write(ctx context.Context, bucket Bucket, source Source, data []byte) error {
+	if err := store.Put(ctx, bucket, keyOf(source), data); err != nil {
+		return fmt.Errorf("storing %s: %w", source.Name, err)
+	}
+	return nil
 }
 
 // put stores a file unless a sound one covers it. A file is removed only in favour of one
@@ -178,9 +187,8 @@ func put(ctx context.Context, bucket Bucket, source Source, data []byte) (bool, 
 			return false, err
 		}
 	}
-	err = bucket.Write(ctx, keyOf(source), func(w io.Writer) error { _, err := w.Write(data); return err })
-	if err != nil {
-		return false, fmt.Errorf("storing %s: %w", source.Name, err)
+	if err := write(ctx, bucket, source, data); err != nil {
+		return false, err
 	}
 	for _, stored := range held {
 		if source.covers(stored.Source) && bestFirst(source, stored.Source) < 0 && mayReplace(data, stored) {
@@ -209,8 +217,7 @@ func mayReplace(data []byte, stored Stored) bool {
 func withStored(ctx context.Context, bucket Bucket, stored Stored, use func(*elfimage.Image) error) error {
 	scratch := cache.New("", stored.Size)
 	defer scratch.Close()
-	h := search{Symbolizer: &Symbolizer{options: Options{Store: bucket}, cache: scratch}, ctx: ctx}
-	path, err := h.fetch(stored)
+	path, err := fetch(ctx, bucket, scratch, stored)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err == nil {

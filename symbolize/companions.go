@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 	"github.com/fleetprof/fleetprof/symbolize/internal/debuginfod"
 )
 
@@ -102,9 +101,8 @@ func (h *search) besides(suffix string) []string {
 // findUnwindTable takes only a table that lies beside a file of this build, since a table holds no ID.
 func (h *search) findUnwindTable() error {
 	paths := h.besides(unwindTableSuffix)
-	tables := slices.DeleteFunc(slices.Clone(h.stored), func(s Stored) bool { return s.Kind != KindUnwindTable })
-	if len(tables) > 0 {
-		path, err := h.fetch(slices.MaxFunc(tables, func(a, b Stored) int { return a.Modified.Compare(b.Modified) }))
+	if table, ok := h.stored.latestTable(); ok {
+		path, err := h.fetch(table)
 		if err != nil {
 			return err
 		}
@@ -115,7 +113,7 @@ func (h *search) findUnwindTable() error {
 		data, err := readUnwindTable(path)
 		if err == nil {
 			m.unwindTable = data
-			m.table = &Source{BuildID: m.BuildID(), Kind: KindUnwindTable, Name: filepath.Base(path), Path: path, Size: int64(len(data)), Hash: cache.Sum(data)}
+			m.table = new(describeUnwindTable(m.BuildID(), path, data))
 			break
 		}
 		if !elfimage.IsAbsent(err) && !slices.ContainsFunc(m.problems, func(seen error) bool { return seen.Error() == err.Error() }) {

@@ -31,7 +31,7 @@ type search struct {
 	mapped   string
 	listing  *listing
 	module   *Module
-	stored   []Stored // Under the module's ID.
+	stored   Holdings // Under the module's ID.
 	watch    watch
 	tried    map[string]bool
 	rejected []string // Why files that looked right were not used.

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 )
@@ -44,6 +45,20 @@ const (
 
 // Has reports whether c includes all of other.
 func (c Content) Has(other Content) bool { return c&other == other }
+
+// String lists the content for people.
+func (c Content) String() string {
+	var parts []string
+	if c.Has(ContentSymbols) {
+		c &^= ContentMiniDebugInfo
+	}
+	for i, name := range []string{"code", "dwarf", "symtab", "minidebuginfo", "debug-frame"} {
+		if c.Has(1 << i) {
+			parts = append(parts, name)
+		}
+	}
+	return strings.Join(parts, ",")
+}
 
 // Source describes one file of a build ID.
 type Source struct {

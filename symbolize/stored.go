@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 
 // A file's key is symbols/BUILD-ID/v1_KIND_CONTENT_DETAIL_HASH_NAME. One listing so tells all that the store
@@ -125,7 +126,21 @@ func (h Holdings) Content() Content {
 
 // Lacks reports whether a file would add anything, so that it is worth uploading.
 func (h Holdings) Lacks(source Source) bool {
+	if source.Kind == KindUnwindTable {
+		table, ok := h.latestTable()
+		return !ok || table.Hash != source.Hash
+	}
 	return !slices.ContainsFunc(h, func(stored Stored) bool { return stored.covers(source) })
+}
+
+// latestTable returns the unwind table in use. Nothing tells a right one from a wrong one, so the last word counts.
+func (h Holdings) latestTable() (latest Stored, ok bool) {
+	for _, stored := range h {
+		if stored.Kind == KindUnwindTable && (!ok || stored.Modified.After(latest.Modified)) {
+			latest, ok = stored, true
+		}
+	}
+	return latest, ok
 }
 
 // watch is what a search saw in the store.
@@ -162,15 +177,18 @@ func (h *search) listStore(id string) (Holdings, error) {
 	return held, err
 }
 
-// fetch returns a path on this machine for a stored file.
 func (h *search) fetch(stored Stored) (string, error) {
-	bucket := h.options.Store
+	return fetch(h.ctx, h.options.Store, h.cache, stored)
+}
+
+// fetch returns a path on this machine for a stored file.
+func fetch(ctx context.Context, bucket Bucket, into *cache.Folder, stored Stored) (string, error) {
 	if bucket.Local() {
 		_, err := os.Stat(stored.Path)
 		return stored.Path, err
 	}
-	return h.cache.File(h.ctx, "file-"+store.EscapeName(stored.Hash), func(to *os.File) error {
-		return copyObject(h.ctx, bucket, stored.Key, to)
+	return into.File(ctx, "file-"+store.EscapeName(stored.Hash), func(to *os.File) error {
+		return copyObject(ctx, bucket, stored.Key, to)
 	})
 }
 

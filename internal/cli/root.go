@@ -20,6 +20,7 @@ progress and summaries go to standard error.`,
 		afdoCommand(),
 		stacksCommand(),
 		symbolizeCommand(),
+		symbolsCommand(),
 	)
 	return root
 }

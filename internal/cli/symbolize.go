@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -54,26 +55,26 @@ Frames are innermost first. An address that has no name gets an error, and the r
 				return err
 			}
 			defer module.Release()
-			printer := &addressPrinter{module: module, mangled: mangled, quoted: map[string][]byte{}}
+			printer := &addressPrinter{module: module, mangled: mangled}
 			err = printer.run(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
 			for _, problem := range module.Problems() {
-				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %v\n", problem)
+				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", printable(problem.Error()))
 			}
 			return err
 		},
 	}
 	symbols.register(cmd)
-	cmd.Flags().StringVar(&location, "store", "fleetprof-data", "`STORE` whose symbols to use too: a folder or an s3:// URL")
+	cmd.Flags().StringVar(&location, "store", "fleetprof-data", "`FOLDER` or s3:// URL of a store whose symbols to use too")
 	cmd.Flags().BoolVar(&mangled, "no-demangle", false, "give linkage names, and for the outermost frame its ELF symbol")
 	return cmd
 }
 
 // symbolizeTarget takes an argument for a file if there is one of that name, and else for a build ID.
 func symbolizeTarget(argument string) (symbolize.Request, error) {
-	source, err := symbolize.Describe(argument)
-	if _, statErr := os.Stat(argument); statErr != nil && isHexadecimal(argument) {
+	if _, err := os.Stat(argument); err != nil && isHexadecimal(argument) {
 		return symbolize.Request{BuildID: argument}, nil
 	}
+	source, err := symbolize.Describe(argument)
 	if err != nil {
 		return symbolize.Request{}, fmt.Errorf("%w; give an ELF file or a build ID", err)
 	}
@@ -93,7 +94,6 @@ func isHexadecimal(text string) bool {
 type addressPrinter struct {
 	module  *symbolize.Module
 	mangled bool
-	quoted  map[string][]byte
 	frames  []symbolize.Frame
 }
 
@@ -152,13 +152,13 @@ func (p *addressPrinter) appendAnswer(line, word []byte) []byte {
 	}
 	number, err := strconv.ParseUint(string(digits), 16, 64)
 	if err != nil {
-		return fmt.Appendf(line, `{"address":%s,"frames":[],"error":"not a hexadecimal address"}`+"\n", quoteJSON(string(word)))
+		return fmt.Appendf(line, `{"address":%s,"frames":[],"error":"not a hexadecimal address"}`+"\n", appendJSONString(nil, string(word)))
 	}
 	address := symbolize.Address(number)
 	line = append(strconv.AppendUint(append(line, `{"address":"0x`...), number, 16), `","frames":[`...)
 	p.frames = p.module.Frames(p.frames[:0], address)
 	if len(p.frames) == 0 {
-		return append(p.appendText(append(line, `],"error":`...), p.module.WhyUnnamed(address).Error()), "}\n"...)
+		return append(appendJSONString(append(line, `],"error":`...), p.module.WhyUnnamed(address).Error()), "}\n"...)
 	}
 	for i := range p.frames {
 		frame := &p.frames[i]
@@ -168,26 +168,27 @@ func (p *addressPrinter) appendAnswer(line, word []byte) []byte {
 		} else if p.mangled {
 			name = frame.SystemName
 		}
-		line = p.appendText(append(line, `{"function":`...), name)
-		line = p.appendText(append(line, `,"file":`...), frame.File)
+		line = appendJSONString(append(line, `{"function":`...), name)
+		line = appendJSONString(append(line, `,"file":`...), frame.File)
 		line = append(strconv.AppendUint(append(line, `,"line":`...), uint64(frame.Line), 10), "},"...)
 	}
 	return append(line[:len(line)-1], "],\"error\":\"\"}\n"...)
 }
 
-func (p *addressPrinter) appendText(line []byte, text string) []byte {
-	quoted, known := p.quoted[text]
-	if !known {
-		quoted = quoteJSON(text)
-		p.quoted[text] = quoted
+// appendJSONString quotes text. Names and paths hardly ever need an escape, so that is checked first, eight bytes at a time.
+func appendJSONString(line []byte, text string) []byte {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	start := len(line)
+	line = append(append(append(line, '"'), text...), "        "...)
+	var special uint64
+	for rest := line[start+1:]; len(rest) > 8; rest = rest[8:] {
+		// A byte's high bit ends up set if it is not ASCII, is below a space, or is a quote or a backslash.
+		word := binary.LittleEndian.Uint64(rest)
+		special |= word | (word - ' '*ones) | (word ^ '"'*ones - ones) | (word ^ '\\'*ones - ones)
 	}
-	return append(line, quoted...)
-}
-
-func quoteJSON(text string) []byte {
-	var quoted bytes.Buffer
-	encoder := json.NewEncoder(&quoted)
-	encoder.SetEscapeHTML(false) // C++ names are full of angle brackets.
-	_ = encoder.Encode(text)
-	return bytes.TrimSpace(quoted.Bytes())
+	if special&highBits == 0 {
+		return append(line[:len(line)-8], '"')
+	}
+	quoted, _ := json.Marshal(text)
+	return append(line[:start], quoted...)
 }

@@ -6,10 +6,13 @@ import (
 	"encoding/json"
 	"math"
 	"slices"
+	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/fleetprof/fleetprof/symbolize/internal/names"
 	"github.com/fleetprof/fleetprof/symbolize/internal/symtab"
 )
 
@@ -44,7 +47,11 @@ func (b *Builder) intern(text string) uint32 {
 	if !ok {
 		table := &b.tables[tableStrings]
 		offset = uint32(len(*table))
-		*table = append(binary.AppendUvarint(*table, uint64(len(text))), text...)
+		valid := text
+		if !utf8.ValidString(text) {
+			valid = strings.ToValidUTF8(text, "\uFFFD")
+		}
+		*table = append(binary.AppendUvarint(*table, uint64(len(valid))), valid...)
 		b.strings[text] = offset
 	}
 	return offset
@@ -88,6 +95,7 @@ func (b *Builder) Finish(problems []Problem) []byte {
 	if !b.layOutCode() {
 		problems = append(problems, Problem{Text: "the line tables need more than the 2 GiB that an index has for them; some functions have only their symbols"})
 	}
+	b.demangleAhead()
 	for _, span := range b.Symbols.Spans {
 		b.tables[tableSpans] = le.AppendUint64(b.tables[tableSpans], span.Start)
 		for _, field := range [...]uint32{
@@ -107,6 +115,22 @@ func (b *Builder) Finish(problems []Problem) []byte {
 	data := slices.Concat(append([][]byte{header}, b.tables[:]...)...)
 	le.PutUint64(data[checksumAt:], xxh3.Hash(data[sizesAt:]))
 	return data
+}
+
+// maxDemangledAhead is how many bytes of names take about a tenth of a second to demangle.
+const maxDemangledAhead = 2 << 20
+
+// demangleAhead spares every later use of a small index the demangling.
+// In a large one most names are never asked for, so each waits for its first lookup.
+func (b *Builder) demangleAhead() {
+	if len(b.tables[tableStrings]) > maxDemangledAhead {
+		return
+	}
+	for records := b.tables[tableFunctions]; len(records) > 0; records = records[functionBytes:] {
+		if name := textAt(b.tables[tableStrings], le.Uint32(records[4:])); names.IsMangled(name) {
+			le.PutUint32(records[4:], b.intern(names.Demangle(name)))
+		}
+	}
 }
 
 // layOutCode settles which body describes each address, and reports whether all fitted.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -93,10 +92,11 @@ func last(sorted []byte, address uint64) int {
 	return low
 }
 
-func (x *Index) text(offset uint32) string {
-	table := x.tables[tableStrings]
+func (x *Index) text(offset uint32) string { return textAt(x.tables[tableStrings], offset) }
+
+func textAt(table []byte, offset uint32) string {
 	length, at := uvarint(table, int(offset))
-	return strings.ToValidUTF8(string(table[at:at+int(length)]), "\uFFFD")
+	return string(table[at : at+int(length)])
 }
 
 func (x *Index) file(id uint64) string {
@@ -117,13 +117,10 @@ func (x *Index) function(id uint64) *Function {
 	if f.Name = f.SystemName; le.Uint32(record[4:]) != le.Uint32(record) {
 		f.Name = x.text(le.Uint32(record[4:]))
 	}
-	f.Name = demangle(f.Name)
+	f.Name = names.Demangle(f.Name)
 	x.functions[id].Store(f)
 	return f
 }
-
-// demangle mends names that were cut within a character, or that decode to no character.
-func demangle(name string) string { return strings.ToValidUTF8(names.Demangle(name), "\uFFFD") }
 
 // span returns the extent of a symbol span, and where its symbol starts.
 func (x *Index) span(i int) (extent Range, entry uint64) {
@@ -149,7 +146,7 @@ func (x *Index) symbol(i int) *symbolNames {
 	s := &symbolNames{name: x.text(le.Uint32(record[8:]))}
 	s.function = sync.OnceValue(func() *Function {
 		original := x.text(le.Uint32(record[12:]))
-		return &Function{Name: demangle(original), SystemName: original}
+		return &Function{Name: names.Demangle(original), SystemName: original}
 	})
 	x.symbols[i].Store(s)
 	return s

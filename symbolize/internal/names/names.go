@@ -36,7 +36,7 @@ func Demangle(name string) (plain string) {
 	if stub {
 		plain += "@plt"
 	}
-	return plain
+	return strings.ToValidUTF8(plain, "\uFFFD") // A name may have been cut within a character.
 }
 
 // copySuffixes mark a part or a specialized copy of a function. Most are followed by a number.

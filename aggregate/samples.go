@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/schemas/tables"
@@ -176,17 +177,24 @@ func (c *samplesChunk) unwindBinary(row int32) string {
 	return ""
 }
 
-// stackText builds a column whose text depends on the stack alone, once for each run of equal stacks.
+// stackText builds a column whose text depends on the stack alone. Stacks that differ only in their lines share one text.
 func (c *samplesChunk) stackText(size int, appendText func(dst []byte, frames []int32) []byte) columns.Column {
-	texts := &columns.Dictionary{Bytes: make([]byte, 0, size)}
+	texts, known := &columns.Dictionary{Bytes: make([]byte, 0, size)}, map[xxh3.Uint128]int32{}
 	codes := make([]int32, len(c.rows))
 	for i, row := range c.rows {
 		if i > 0 && c.tally.rows.keys[row].stack == c.tally.rows.keys[c.rows[i-1]].stack {
 			codes[i] = codes[i-1]
 			continue
 		}
-		texts.Bytes = appendText(texts.Bytes, c.rowFrames[c.offsets[i]:c.offsets[i+1]])
-		codes[i] = texts.End()
+		extended := appendText(texts.Bytes, c.rowFrames[c.offsets[i]:c.offsets[i+1]])
+		hash := xxh3.Hash128(extended[len(texts.Bytes):])
+		code, found := known[hash]
+		if !found {
+			texts.Bytes = extended
+			code = texts.End()
+			known[hash] = code
+		}
+		codes[i] = code
 	}
 	return columns.Scalar(columns.Leaf{Int32s: codes, Dictionary: texts})
 }

@@ -1,28 +1,28 @@
 package sinks
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io"
 	"iter"
+	"maps"
+	"runtime"
+	"slices"
 	"strconv"
-	"unsafe"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/compress/zstd"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
+	"github.com/parquet-go/parquet-go/format"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/schemas/tables"
+	"github.com/fleetprof/fleetprof/sinks/internal/chunk"
 )
 
-const (
-	// pageBytes is large, since equal stacks compress against each other only within a page.
-	pageBytes = 1 << 20
-	// valuesPerWrite keeps the values on their way to a column within the processor's cache.
-	valuesPerWrite = 2048
-)
-
-var pageCodec = &zstd.Codec{Level: zstd.SpeedDefault}
+// parquetMagic begins and ends every Parquet file.
+const parquetMagic = "PAR1"
 
 // WriteSamples writes records of the samples table as one Parquet file.
 func WriteSamples(w io.Writer, records iter.Seq[arrow.Record]) error {
@@ -49,9 +49,11 @@ func writeParquet(w io.Writer, schema *arrow.Schema, records iter.Seq[arrow.Reco
 
 // Parquet writes the records of one table as a Parquet file, a row group for each.
 type Parquet struct {
-	schema *arrow.Schema
-	writer *parquet.Writer
-	values []parquet.Value
+	w       io.Writer
+	written int64
+	schema  *arrow.Schema
+	leaves  []parquet.LeafColumn
+	footer  format.FileMetaData
 }
 
 // NewParquet starts a file with the schema of one of the tables.
@@ -60,72 +62,88 @@ func NewParquet(w io.Writer, schema *arrow.Schema) (*Parquet, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Parquet{schema: schema, writer: parquet.NewWriter(w, fileSchema,
-		parquet.Compression(pageCodec),
-		parquet.PageBufferSize(pageBytes),
-		parquet.DataPageStatistics(false),
-		parquet.KeyValueMetadata(tables.VersionKey, strconv.Itoa(tables.Version)),
-	)}, nil
+	// The footer starts as that of an empty file.
+	empty := parquet.NewWriter(io.Discard, fileSchema)
+	if err := empty.Close(); err != nil {
+		return nil, err
+	}
+	p := &Parquet{w: w, schema: schema, footer: *empty.File().Metadata()}
+	for _, path := range fileSchema.Columns() {
+		leaf, _ := fileSchema.Lookup(path...)
+		leaf.Path = path // Lookup gives only its last element.
+		p.leaves = append(p.leaves, leaf)
+	}
+	return p, p.write([]byte(parquetMagic))
 }
 
-// Add writes a record, which must have all the columns of the file.
+func (p *Parquet) write(data []byte) error {
+	n, err := p.w.Write(data)
+	p.written += int64(n)
+	return err
+}
+
+// Add writes a whole record, not a slice of one. It must have all the columns of the file.
 func (p *Parquet) Add(record arrow.Record) error {
 	if !record.Schema().Equal(p.schema) {
 		return fmt.Errorf("a record has other columns than its Parquet file: %s", record.Schema())
 	}
-	writers := p.writer.ColumnWriters()
-	for _, values := range record.Columns() {
-		column := columns.View(values)
-		for _, leaf := range column.Leaves {
-			if err := p.writeLeaf(writers[0], &leaf, column.Offsets, int(record.NumRows())); err != nil {
-				return err
-			}
-			writers = writers[1:]
-		}
+	if record.NumRows() == 0 {
+		return nil
 	}
-	return p.writer.Flush()
-}
-
-func (p *Parquet) writeLeaf(writer *parquet.ColumnWriter, leaf *columns.Leaf, offsets []int32, rows int) error {
-	for row := 0; row < rows; {
-		p.values = p.values[:0]
-		for ; row < rows && len(p.values) < valuesPerWrite; row++ {
-			switch {
-			case offsets == nil:
-				p.values = append(p.values, parquetValue(leaf, row))
-			case offsets[row] == offsets[row+1]:
-				p.values = append(p.values, parquet.NullValue())
-			default:
-				for i := offsets[row]; i < offsets[row+1]; i++ {
-					p.values = append(p.values, parquetValue(leaf, int(i)).Level(min(int(i-offsets[row]), 1), 1, 0))
-				}
-			}
+	chunks, err := p.encode(record)
+	if err != nil {
+		return err
+	}
+	group := format.RowGroup{NumRows: record.NumRows(), FileOffset: p.written, Ordinal: int16(len(p.footer.RowGroups))}
+	for i, encoded := range chunks {
+		meta := encoded.Meta
+		if meta.DataPageOffset > 0 {
+			meta.DictionaryPageOffset = p.written
 		}
-		if _, err := writer.WriteRowValues(p.values); err != nil {
+		meta.PathInSchema, meta.DataPageOffset = p.leaves[i].Path, p.written+meta.DataPageOffset
+		group.Columns = append(group.Columns, format.ColumnChunk{MetaData: meta})
+		group.TotalByteSize += meta.TotalUncompressedSize
+		group.TotalCompressedSize += meta.TotalCompressedSize
+		if err := p.write(encoded.Bytes); err != nil {
 			return err
 		}
 	}
+	p.footer.RowGroups = append(p.footer.RowGroups, group)
+	p.footer.NumRows += group.NumRows
 	return nil
 }
 
-func parquetValue(leaf *columns.Leaf, i int) parquet.Value {
-	switch {
-	case leaf.Dictionary != nil:
-		text := leaf.Text(i)
-		return parquet.ByteArrayValue(unsafe.Slice(unsafe.StringData(text), len(text)))
-	case leaf.Int64s != nil:
-		return parquet.Int64Value(leaf.Int64s[i])
-	case leaf.Int32s != nil:
-		return parquet.Int32Value(leaf.Int32s[i])
-	default:
-		return parquet.BooleanValue(leaf.Bools[i])
+// encode makes the chunks of a record, on all cores.
+func (p *Parquet) encode(record arrow.Record) ([]chunk.Chunk, error) {
+	var encoding errgroup.Group
+	encoding.SetLimit(runtime.GOMAXPROCS(0))
+	chunks, next := make([]chunk.Chunk, len(p.leaves)), 0
+	for _, values := range record.Columns() {
+		column := columns.View(values)
+		for _, leaf := range column.Leaves {
+			into, leafType := &chunks[next], p.leaves[next].Node.Type()
+			next++
+			encoding.Go(func() (err error) {
+				*into, err = chunk.Encode(chunk.Column{
+					Type: *leafType.PhysicalType(), Unsigned: parquet.EqualTypes(leafType, parquet.Uint(64).Type()), Leaf: leaf, Offsets: column.Offsets,
+				})
+				return err
+			})
+		}
 	}
+	return chunks, encoding.Wait()
 }
 
 // Close ends the file, with any further metadata. It does not close the underlying writer.
 func (p *Parquet) Close(metadata map[string]string) error {
-	for key, value := range metadata {
-		p.writer.SetKeyValueMetadata(key, value)
+	pairs := map[string]string{tables.VersionKey: strconv.Itoa(tables.Version)}
+	maps.Copy(pairs, metadata)
+	for _, key := range slices.Sorted(maps.Keys(pairs)) {
+		p.footer.KeyValueMetadata = append(p.footer.KeyValueMetadata, format.KeyValue{Key: key, Value: pairs[key]})
 	}
-	return p.writer.Close()
+	footer, err := thrift.Marshal(new(thrift.CompactProtocol), &p.footer)
+	if err != nil {
+		return err
+	}
+	return p.write(append(binary.LittleEndian.AppendUint32(footer, uint32(len(footer))), parquetMagic...))
 }

@@ -140,3 +140,52 @@ func TestFoldedTextMergesHostsAndEscapesNames(t *testing.T) {
 		t.Errorf("got %q, %v", &text, err)
 	}
 }
+
+func TestArrowAndPolarsReadTheFiles(t *testing.T) {
+	python, dir, all := testenv.Program(t, "python3-arrow"), t.TempDir(), rows.Random(3, 2000)
+	for i := range all {
+		all[i].Time = rows.Start.UnixMicro() + int64(i)*1e6
+	}
+	rows.Commit(t, store.Folder(dir), "a", all)
+	var value int64
+	var largestAddress uint64
+	for _, row := range all {
+		value += row.Value
+		for _, location := range row.Stack.Locations {
+			largestAddress = max(largestAddress, location.Address)
+		}
+	}
+	got := testenv.Run(t, dir, python, "-c", `
+import glob, polars, pyarrow.parquet
+path, = glob.glob("samples/*/*.parquet")
+file = pyarrow.parquet.ParquetFile(path, page_checksum_verification=True)
+table, frame = file.read(), polars.read_parquet(path)
+table.validate(full=True)
+assert table.drop_columns(["labels", "time"]).to_pylist() == frame.drop("labels", "time").to_dicts()
+group = file.metadata.row_group(0)
+bounds = {group.column(i).path_in_schema: group.column(i).statistics for i in range(group.num_columns)}
+print(frame["value"].sum(), bounds["addresses.list.element"].max, bounds["service"].min, bounds["time"].min, repr(bounds["period_type"].min), sep="|")
+print(*(table.schema.field(name).type for name in ("time", "labels", "stack", "addresses")), sep="|")
+print(polars.scan_parquet("code/*/*.parquet").filter(polars.col("kind") == "call").collect().height > 0)`)
+	want := fmt.Sprintf("%d|%d|'; DROP|2026-03-01 00:00:00+00:00|''\n", value, largestAddress) +
+		"timestamp[us, tz=UTC]|map<string, string ('labels')>|list<element: string not null>|list<element: uint64 not null>\nTrue\n"
+	if got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
+
+func TestDuckDBReadsDictionariesOfEverySize(t *testing.T) {
+	duckdb := testenv.Program(t, "duckdb")
+	for _, distinct := range []int{1, 256, 257, 1 << 16, 1<<16 + 1} {
+		locations := make([]*aggregate.Location, distinct)
+		for i := range locations {
+			locations[i] = aggregate.NewLocation(aggregate.Location{Address: uint64(i)})
+		}
+		dir := t.TempDir()
+		rows.Commit(t, store.Folder(dir), "a", []aggregate.Row{{Series: rows.CPU("api", "h1"), Stack: aggregate.NewStack(locations)}})
+		query := fmt.Sprintf("SELECT addresses = range(%d) FROM 'samples/**/*.parquet'", distinct)
+		if got := testenv.Run(t, dir, duckdb, "-csv", "-noheader", "-c", query); got != "true\n" {
+			t.Errorf("%d distinct addresses read back as others", distinct)
+		}
+	}
+}

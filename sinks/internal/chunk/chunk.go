@@ -1,0 +1,98 @@
+// Package chunk owns the encoding of one Parquet column chunk from a whole Arrow column.
+//
+// parquet-go supplies the format's structures and reads the result, but its
+// column writers take one boxed value at a time and hash each text again.
+// With ten lists as long as every stack, that was most of a worker's time.
+// Our records already hold dictionaries and offsets, which are nearly the pages.
+package chunk
+
+import (
+	"hash/crc32"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
+	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+)
+
+// Chunk is an encoded column chunk: a dictionary page, unless it holds booleans, and one data page.
+type Chunk struct {
+	Bytes []byte
+	// Meta lacks the column's path, and its offsets count from the start of Bytes.
+	Meta format.ColumnMetaData
+}
+
+// Column is what a chunk is made of.
+type Column struct {
+	Type     format.Type
+	Unsigned bool
+	Leaf     columns.Leaf
+	// Offsets is nil unless the values lie in a list or a map.
+	Offsets []int32
+}
+
+// encoder holds the memory that encoding reuses.
+type encoder struct {
+	compressor       *zstd.Encoder
+	page, compressed []byte
+	dictionaries
+}
+
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
+
+// Encode returns the chunk of a column. It is safe for concurrent use.
+func Encode(column Column) (chunk Chunk, err error) {
+	e := encoders.Get().(*encoder)
+	defer encoders.Put(e)
+	if e.compressor == nil {
+		// Pages have a checksum of their own.
+		e.compressor, err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true),
+			zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20))
+		if err != nil {
+			return chunk, err
+		}
+	}
+	chunk.Meta = format.ColumnMetaData{Type: column.Type, Codec: format.Zstd, Encoding: []format.Encoding{format.Plain, format.RLE}}
+	if column.Type == format.Boolean {
+		err = e.addData(&chunk, column, format.Plain, func(page []byte) []byte { return appendBits(page, column.Leaf.Bools) })
+		return chunk, err
+	}
+
+	size, indexes := e.dictionaryPage(column, &chunk.Meta.Statistics)
+	header := format.DictionaryPageHeader{NumValues: int32(size), Encoding: format.Plain}
+	if err := e.addPage(&chunk, format.PageHeader{Type: format.DictionaryPage, DictionaryPageHeader: thrift.New(header)}); err != nil {
+		return chunk, err
+	}
+	chunk.Meta.Encoding = append(chunk.Meta.Encoding, format.RLEDictionary)
+	err = e.addData(&chunk, column, format.RLEDictionary, func(page []byte) []byte { return appendIndexes(page, indexes, size) })
+	return chunk, err
+}
+
+func (e *encoder) addData(chunk *Chunk, column Column, encoding format.Encoding, appendValues func([]byte) []byte) error {
+	meta := &chunk.Meta
+	e.page, meta.NumValues, meta.DataPageOffset = e.page[:0], int64(column.Leaf.Len()), int64(len(chunk.Bytes))
+	if column.Offsets != nil {
+		var empty int
+		e.page, empty = appendLevels(e.page, column.Offsets)
+		meta.NumValues, meta.Statistics.NullCount = meta.NumValues+int64(empty), int64(empty)
+	}
+	e.page = appendValues(e.page)
+	return e.addPage(chunk, format.PageHeader{Type: format.DataPage, DataPageHeader: thrift.New(format.DataPageHeader{
+		NumValues: int32(meta.NumValues), Encoding: encoding, DefinitionLevelEncoding: format.RLE, RepetitionLevelEncoding: format.RLE,
+		Statistics: format.Statistics{NullCount: meta.Statistics.NullCount},
+	})})
+}
+
+// addPage compresses e.page and appends it to the chunk.
+func (e *encoder) addPage(chunk *Chunk, header format.PageHeader) error {
+	e.compressed = e.compressor.EncodeAll(e.page, e.compressed[:0])
+	header.UncompressedPageSize, header.CompressedPageSize = int32(len(e.page)), int32(len(e.compressed))
+	header.CRC = int32(crc32.ChecksumIEEE(e.compressed))
+	encoded, err := thrift.Marshal(new(thrift.CompactProtocol), &header)
+	chunk.Bytes = append(append(chunk.Bytes, encoded...), e.compressed...)
+	chunk.Meta.TotalCompressedSize = int64(len(chunk.Bytes))
+	chunk.Meta.TotalUncompressedSize += int64(len(encoded) + len(e.page))
+	return err
+}

@@ -1,0 +1,91 @@
+package chunk
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/parquet-go/parquet-go/format"
+	"github.com/parquet-go/parquet-go/hashprobe"
+
+	"github.com/fleetprof/fleetprof/internal/columns"
+)
+
+// maxBoundBytes keeps whole stacks out of the footer. A column with a longer least or greatest text gets no bounds.
+const maxBoundBytes = 256
+
+const (
+	initialNumbers = 1 << 10
+	maxLoad        = 0.7
+)
+
+// dictionaries holds the memory that building a dictionary reuses.
+type dictionaries struct {
+	indexes, places []int32
+}
+
+// dictionaryPage puts a column's distinct values into e.page, and their bounds into statistics.
+// It returns how many there are, and the index of each value of the column.
+func (e *encoder) dictionaryPage(column Column, statistics *format.Statistics) (size int, indexes []int32) {
+	leaf := column.Leaf
+	e.indexes = slices.Grow(e.indexes[:0], leaf.Len())[:leaf.Len()]
+	switch {
+	case column.Type == format.ByteArray:
+		size = e.textPage(leaf, statistics)
+	case column.Type == format.Int32:
+		size = numberPage(e, leaf.Int32s, hashprobe.NewInt32Table(initialNumbers, maxLoad).Probe, statistics)
+	case column.Unsigned:
+		size = numberPage(e, arrow.GetData[uint64](arrow.GetBytes(leaf.Int64s)), hashprobe.NewUint64Table(initialNumbers, maxLoad).Probe, statistics)
+	default:
+		size = numberPage(e, leaf.Int64s, hashprobe.NewInt64Table(initialNumbers, maxLoad).Probe, statistics)
+	}
+	return size, e.indexes
+}
+
+// textPage keeps only the texts that the leaf uses, since its dictionary may serve many records.
+func (e *encoder) textPage(leaf columns.Leaf, statistics *format.Statistics) (size int) {
+	// places holds 1 + the index of each text that has been met.
+	places := append(e.places[:0], make([]int32, leaf.Dictionary.Len())...)
+	page, indexes := slices.Grow(e.page[:0], len(leaf.Dictionary.Bytes)+4*len(places)), e.indexes[:len(leaf.Int32s)]
+	var least, greatest string
+	for i, code := range leaf.Int32s {
+		if places[code] == 0 {
+			text := leaf.Dictionary.Text(code)
+			page = append(binary.LittleEndian.AppendUint32(page, uint32(len(text))), text...)
+			if size == 0 || text < least {
+				least = text
+			}
+			greatest = max(greatest, text)
+			size++
+			places[code] = int32(size)
+		}
+		indexes[i] = places[code] - 1
+	}
+	if size > 0 && max(len(least), len(greatest)) <= maxBoundBytes {
+		statistics.MinValue, statistics.MaxValue = []byte(least), []byte(greatest)
+	}
+	e.page, e.places = page, places
+	return size
+}
+
+// numberPage takes probe, which numbers values in the order in which it first meets them, and returns how many were new.
+func numberPage[T int32 | int64 | uint64](e *encoder, values []T, probe func([]T, []int32) int, statistics *format.Statistics) int {
+	// In pieces, since the table makes room for all that it is given to be distinct.
+	size := 0
+	for start := 0; start < len(values); start += initialNumbers {
+		end := min(start+initialNumbers, len(values))
+		size += probe(values[start:end], e.indexes[start:end])
+	}
+	distinct := make([]T, size)
+	for i, index := range e.indexes {
+		distinct[index] = values[i]
+	}
+	plain := func(dst []byte, numbers ...T) []byte {
+		dst, _ = binary.Append(dst, binary.LittleEndian, numbers) // It fails only for types of no fixed size.
+		return dst
+	}
+	if e.page = plain(e.page[:0], distinct...); size > 0 {
+		statistics.MinValue, statistics.MaxValue = plain(nil, slices.Min(distinct)), plain(nil, slices.Max(distinct))
+	}
+	return size
+}

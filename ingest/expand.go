@@ -14,6 +14,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfdata"
 	"github.com/fleetprof/fleetprof/internal/convert"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/unpack"
 )
 
 // Expand turns the inputs of a command into the captures to read, and the ELF files that lie beside them.
@@ -86,7 +87,7 @@ func (f *finds) examine(path string) {
 		return
 	}
 	head, compressed, _ := peekFile(path)
-	switch format := convert.Sniff(head, len(head) < peekBytes); {
+	switch format := convert.Sniff(head, len(head) < unpack.PeekBytes); {
 	case bytes.HasPrefix(head, []byte(elf.ELFMAG)), elfimage.IsArchive(path):
 		if !compressed {
 			f.binaries = append(f.binaries, path)
@@ -118,13 +119,13 @@ func peekFile(path string) (head []byte, compressed bool, err error) {
 		return nil, false, err
 	}
 	defer file.Close()
-	in, err := decompress(file)
+	in, err := unpack.Open(file)
 	if err != nil {
 		return nil, false, err
 	}
-	defer in.close()
-	head, _ = in.Peek(peekBytes)
-	return slices.Clone(head), len(in.layers) > 0, nil
+	defer in.Close()
+	head, _ = in.Peek(unpack.PeekBytes)
+	return slices.Clone(head), in.Compressed(), nil
 }
 
 // threadParts returns the files of a folder that perf record --threads wrote, or nil for any other path.

@@ -5,27 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"unicode/utf8"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
-
-// maxOwnLabels leaves a series room for the labels that its input brings.
-const maxOwnLabels = batch.MaxLabels / 2
-
-func checkLabels(labels map[string]string) error {
-	if len(labels) > maxOwnLabels {
-		return fmt.Errorf("%d labels were given, and the limit is %d", len(labels), maxOwnLabels)
-	}
-	for key, value := range labels {
-		if key == "" || max(len(key), len(value)) > batch.MaxLabelBytes || !utf8.ValidString(key) || !utf8.ValidString(value) {
-			return fmt.Errorf("label %.64q: it needs a name, and name and value must be UTF-8 of at most %d bytes", key, batch.MaxLabelBytes)
-		}
-	}
-	return nil
-}
 
 // output gives batches their identity. It holds each back until the next, so that it can mark the last.
 type output struct {

@@ -99,7 +99,7 @@ type job struct {
 
 func (j *job) run(name string, read func() error) (Report, error) {
 	j.modified = time.Now()
-	err := checkLabels(j.Labels)
+	err := convert.CheckLabels(j.Labels)
 	if err == nil {
 		err = read()
 	}

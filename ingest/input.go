@@ -1,84 +1,20 @@
 package ingest
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
+	"path/filepath"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfdata"
+	"github.com/fleetprof/fleetprof/internal/unpack"
 )
 
-const (
-	// maxLayers allows for a gzipped pprof that was compressed again, and again in transit.
-	maxLayers = 3
-	// maxWindowBytes is what zstd --long uses.
-	maxWindowBytes = 128 << 20
-	peekBytes      = 64 << 10
-	// magicBytes is enough to tell a compressed file, and a perf pipe from a perf file.
-	magicBytes = 16
-)
-
-var (
-	gzipMagic = []byte{0x1f, 0x8b}
-	zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
-)
-
-// plain is an input with its compression taken off.
-type plain struct {
-	*bufio.Reader
-	layers []io.Closer
-}
-
-func decompress(r io.Reader) (*plain, error) {
-	p := &plain{Reader: bufio.NewReaderSize(r, peekBytes)}
-	for range maxLayers {
-		var layer io.ReadCloser
-		head, err := p.Peek(magicBytes)
-		switch {
-		case err != nil && !errors.Is(err, io.EOF):
-		case bytes.HasPrefix(head, gzipMagic):
-			layer, err = gzip.NewReader(p.Reader)
-		case bytes.HasPrefix(head, zstdMagic), isSkippableFrame(head):
-			var decoder *zstd.Decoder
-			if decoder, err = zstd.NewReader(p.Reader, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes)); err == nil {
-				layer = decoder.IOReadCloser()
-			}
-		default:
-			return p, nil
-		}
-		if err != nil {
-			p.close()
-			return nil, explainRead(err)
-		}
-		p.Reader, p.layers = bufio.NewReaderSize(layer, peekBytes), append(p.layers, layer)
-	}
-	return p, nil
-}
-
-// isSkippableFrame knows the frame with which pzstd begins a file.
-func isSkippableFrame(head []byte) bool {
-	return len(head) >= 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18"
-}
-
-func (p *plain) close() {
-	for _, layer := range p.layers {
-		layer.Close()
-	}
-}
-
-func explainRead(err error) error {
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("it is cut short; copy it again (%w)", err)
-	}
-	return fmt.Errorf("reading it: %w", err)
-}
+// magicBytes is enough to tell a perf pipe from a perf file.
+const magicBytes = 16
 
 // watched is a reader that calls check after each read with the bytes so far, and ends with ctx.
 type watched struct {
@@ -114,6 +50,9 @@ func (j *job) readPath(path string) error {
 	if parts := threadParts(path); parts != nil {
 		return j.readParts(parts)
 	}
+	if parts := threadParts(filepath.Dir(path)); parts != nil && parts[0] == filepath.Clean(path) {
+		return j.readParts(parts)
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -125,21 +64,25 @@ func (j *job) readPath(path string) error {
 func (j *job) read(r io.Reader) error {
 	file, size := j.regular(r)
 	counted := &watched{ctx: j.ctx, from: r, check: func(int64) error { return nil }}
-	in, err := decompress(counted)
+	in, err := unpack.Open(counted)
 	if err != nil {
 		return err
 	}
-	head, _ := in.Peek(magicBytes)
+	head, err := in.Peek(magicBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		in.Close()
+		return unpack.Explain(err)
+	}
 	if perfdata.IsPipe(head) && file == nil {
 		// The decompressors are left open, since a read may be under way when this returns.
 		return j.readPipe(in)
 	}
-	defer in.close()
+	defer in.Close()
 	if !bytes.HasPrefix(head, []byte(perfdata.Magic)) {
 		defer func() { j.progress(counted.done, size) }()
 		return j.readProfile(in)
 	}
-	if file != nil && len(in.layers) == 0 {
+	if file != nil && !in.Compressed() {
 		return j.readCapture([]*os.File{file})
 	}
 	spool, err := j.spool(in)
@@ -168,7 +111,7 @@ func (j *job) regular(r io.Reader) (*os.File, int64) {
 }
 
 // spool copies a capture to a temporary file that has no name.
-func (j *job) spool(in *plain) (*os.File, error) {
+func (j *job) spool(in *unpack.Reader) (*os.File, error) {
 	file, err := os.CreateTemp("", "fleetprof-spool")
 	if err == nil {
 		err = os.Remove(file.Name())
@@ -180,13 +123,13 @@ func (j *job) spool(in *plain) (*os.File, error) {
 	switch {
 	case err == nil:
 		return file, nil
-	case errors.Is(err, io.ErrUnexpectedEOF) && len(in.layers) > 0:
+	case errors.Is(err, io.ErrUnexpectedEOF) && in.Compressed():
 		j.warn("the compressed file is cut short")
 		return file, nil
 	case errors.As(err, &pathErr) && pathErr.Op != "read":
 		err = fmt.Errorf("making a temporary copy: %w; set TMPDIR to a folder with room for it", err)
 	case !errors.Is(err, ErrTooLarge):
-		err = explainRead(err)
+		err = unpack.Explain(err)
 	}
 	file.Close()
 	return nil, err

@@ -13,6 +13,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/internal/convert"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/unpack"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -161,10 +162,10 @@ func readText[T any](path string, parse func(io.Reader) (T, error)) (none T, err
 		return none, err
 	}
 	defer file.Close()
-	in, err := decompress(file)
+	in, err := unpack.Open(file)
 	if err != nil {
 		return none, err
 	}
-	defer in.close()
+	defer in.Close()
 	return parse(convert.Text(in))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/convert"
+	"github.com/fleetprof/fleetprof/internal/unpack"
 )
 
 const defaultMaxProfileBytes = 512 << 20
@@ -15,10 +16,10 @@ const defaultMaxProfileBytes = 512 << 20
 var errEmpty = errors.New("the file is empty; record or copy it again")
 
 // readProfile reads any format but perf.data.
-func (j *job) readProfile(in *plain) error {
-	head, err := in.Peek(peekBytes)
+func (j *job) readProfile(in *unpack.Reader) error {
+	head, err := in.Peek(unpack.PeekBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return explainRead(err)
+		return unpack.Explain(err)
 	}
 	if len(head) == 0 {
 		return errEmpty
@@ -32,7 +33,7 @@ func (j *job) readProfile(in *plain) error {
 	if errors.Is(err, ErrTooLarge) {
 		return err
 	} else if err != nil {
-		return explainRead(err)
+		return unpack.Explain(err)
 	}
 	if !j.Anonymous {
 		hash := xxh3.New()

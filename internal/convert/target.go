@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/fleetprof/fleetprof/internal/clean"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -94,6 +95,22 @@ func (t *Target) flush() error {
 		return nil
 	}
 	return t.builder.Flush()
+}
+
+// maxOwnLabels leaves a series room for the labels that its input brings.
+const maxOwnLabels = batch.MaxLabels / 2
+
+// CheckLabels checks the labels that a user gives for an input.
+func CheckLabels(labels map[string]string) error {
+	if len(labels) > maxOwnLabels {
+		return fmt.Errorf("%d labels were given, and the limit is %d", len(labels), maxOwnLabels)
+	}
+	for key, value := range labels {
+		if key == "" || max(len(key), len(value)) > batch.MaxLabelBytes || !utf8.ValidString(key) || !utf8.ValidString(value) {
+			return fmt.Errorf("label %.64q: it needs a name, and name and value must be UTF-8 of at most %d bytes", key, batch.MaxLabelBytes)
+		}
+	}
+	return nil
 }
 
 // label fills in the labels of a series: own, overridden by the target's.

@@ -1,0 +1,49 @@
+package receive
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	collector "go.opentelemetry.io/proto/slim/otlp/collector/profiles/v1development"
+
+	"github.com/fleetprof/fleetprof/internal/convert"
+)
+
+const otlpService = "opentelemetry.proto.collector.profiles.v1development.ProfilesService"
+
+// export takes all the profiles of a request, or none.
+func (r *receiver) export(ctx context.Context, key string, body []byte, asJSON bool) (*collector.ExportProfilesServiceResponse, error) {
+	warnings, err := r.upload(ctx, key, [][]byte{body}, func(t *convert.Target) error {
+		data, err := plain(body, maxProfileBytes)
+		if err != nil {
+			return err
+		}
+		return t.OTLP(data, asJSON)
+	})
+	response := new(collector.ExportProfilesServiceResponse)
+	if len(warnings) > 0 { // With no profile rejected, the message is a warning.
+		response.PartialSuccess = &collector.ExportProfilesPartialSuccess{ErrorMessage: strings.Join(warnings, "; ")}
+	}
+	return response, err
+}
+
+func (r *receiver) takeOTLP(w http.ResponseWriter, request *http.Request) error {
+	body, err := readMessage(request)
+	if err != nil {
+		return err
+	}
+	response, err := r.export(request.Context(), request.Header.Get(keyHeader), body, isJSON(request))
+	if err == nil {
+		writeMessage(w, request, http.StatusOK, response)
+	}
+	return err
+}
+
+// writeOTLPError answers with a Status message. Clients retry on 429 and 503, and never on 400.
+func writeOTLPError(w http.ResponseWriter, request *http.Request, status int, err error) {
+	if status == http.StatusUnprocessableEntity {
+		status = http.StatusBadRequest
+	}
+	writeMessage(w, request, status, grpcStatus(err).Proto())
+}

@@ -1,0 +1,161 @@
+package receive
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"strings"
+
+	"github.com/google/pprof/profile"
+
+	"github.com/fleetprof/fleetprof/internal/convert"
+)
+
+// takePyroscope is Pyroscope's /ingest. Its SDKs take any answer but 200 for a failure.
+func (r *receiver) takePyroscope(_ http.ResponseWriter, request *http.Request) error {
+	q, err := parsePyroscopeQuery(request.URL.RawQuery)
+	if err != nil {
+		return refusal{http.StatusBadRequest, err}
+	}
+	if q.format != "" && q.format != "pprof" && q.format != "folded" && q.format != "collapsed" && q.format != "lines" {
+		return fmt.Errorf("the format %.20q is not read; send pprof, folded or lines", q.format)
+	}
+	body, err := readBody(request)
+	if err != nil {
+		return err
+	}
+	parts := form{profile: body}
+	if kind, parameters := mediaType(request); kind == "multipart/form-data" {
+		if parts, err = parseForm(body, parameters["boundary"]); err != nil {
+			return err
+		}
+		q.format = "pprof"
+	}
+	_, err = r.upload(request.Context(), request.Header.Get(keyHeader), [][]byte{[]byte(request.URL.RawQuery), parts.profile}, func(t *convert.Target) error {
+		data, err := plain(parts.profile, maxProfileBytes)
+		if err != nil || len(data) == 0 { // An idle SDK sends nothing.
+			return err
+		}
+		t.Labels, t.Time = q.labels, cmp.Or(q.time, t.Time)
+		switch {
+		case q.format == "lines":
+			return t.Unfolded(data, q.measure)
+		case q.format == "pprof", convert.Sniff(data, true) == convert.FormatPprof:
+			return parts.convert(t, data, q)
+		}
+		return t.Folded(data, q.measure)
+	})
+	return err
+}
+
+// form is what SDKs post.
+type form struct {
+	profile, previous []byte
+	types             map[string]sampleType
+}
+
+// sampleType is what an SDK says of one sample type of its pprof.
+type sampleType struct {
+	Aggregation string `json:"aggregation"`
+	DisplayName string `json:"display-name"`
+	// Cumulative values count from the start of the process, so the previous profile is taken off.
+	Cumulative bool `json:"cumulative"`
+}
+
+func parseForm(body []byte, boundary string) (f form, err error) {
+	if body, err = plain(body, maxProfileBytes); err != nil {
+		return f, err
+	}
+	for parts := multipart.NewReader(bytes.NewReader(body), boundary); ; {
+		var data []byte
+		part, err := parts.NextPart()
+		if errors.Is(err, io.EOF) && f.profile != nil {
+			return f, nil
+		} else if err == nil {
+			data, err = io.ReadAll(part)
+		}
+		if err != nil {
+			return f, refuse(http.StatusBadRequest, `the form has no part named "profile", or is damaged: %w`, err)
+		}
+		switch part.FormName() {
+		case "profile":
+			f.profile = data
+		case "prev_profile":
+			f.previous = data
+		case "sample_type_config":
+			if err := json.Unmarshal(data, &f.types); err != nil {
+				return f, refuse(http.StatusBadRequest, "sample_type_config: %w", err)
+			}
+		}
+	}
+}
+
+func (f *form) convert(t *convert.Target, data []byte, q pyroscopeQuery) error {
+	p, err := t.ParsePprof(data)
+	if err != nil {
+		return err
+	}
+	if len(f.previous) > 0 {
+		if p, err = f.sincePrevious(t, p); err != nil {
+			return fmt.Errorf("prev_profile: %w", err)
+		}
+	}
+	if !q.time.IsZero() {
+		p.TimeNanos = 0
+	}
+	var gauges []string
+	for _, v := range p.SampleType {
+		if cmp.Or(f.types[v.Type].Aggregation, q.aggregation) == "average" {
+			gauges = append(gauges, v.Type)
+		}
+		kind, _, _ := strings.Cut(f.types[v.Type].DisplayName, "_")
+		labelContention(t.Labels, kind)
+	}
+	return t.Pprof(p, gauges)
+}
+
+// labelContention keeps Go's mutex and block profiles apart, whose sample types have the same names.
+func labelContention(labels map[string]string, kind string) {
+	if (kind == "mutex" || kind == "block") && labels["profile"] == "" {
+		labels["profile"] = kind
+	}
+}
+
+// sincePrevious takes the previous profile's cumulative values off p's.
+func (f *form) sincePrevious(t *convert.Target, p *profile.Profile) (*profile.Profile, error) {
+	data, err := plain(f.previous, maxProfileBytes)
+	if err != nil {
+		return nil, err
+	}
+	previous, err := t.ParsePprof(data)
+	if err != nil {
+		return nil, err
+	}
+	if p.PeriodType == nil || previous.PeriodType == nil {
+		return nil, errors.New("a profile has no period type")
+	}
+	for _, sample := range previous.Sample {
+		for i, v := range previous.SampleType {
+			if config, ok := f.types[v.Type]; config.Cumulative || !ok && !convert.IsGauge(v.Type) {
+				sample.Value[i] = -sample.Value[i]
+			} else {
+				sample.Value[i] = 0
+			}
+		}
+	}
+	previous.TimeNanos = p.TimeNanos
+	if p, err = profile.Merge([]*profile.Profile{p, previous}); err != nil {
+		return nil, err
+	}
+	for _, sample := range p.Sample {
+		for i, value := range sample.Value {
+			sample.Value[i] = max(value, 0) // Estimates from sampling may fall a little.
+		}
+	}
+	return p, nil
+}

@@ -1,0 +1,84 @@
+// Package unpack owns taking gzip and zstd off an input, as its content tells.
+package unpack
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// PeekBytes is how much of the content a Reader can show before it is read.
+	PeekBytes = 64 << 10
+	// maxLayers allows for a gzipped pprof that was compressed again, and again in transit.
+	maxLayers = 3
+	// maxWindowBytes is what zstd --long uses.
+	maxWindowBytes = 128 << 20
+)
+
+var (
+	gzipMagic = []byte{0x1f, 0x8b}
+	zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
+)
+
+// Reader is an input with its compression taken off.
+type Reader struct {
+	*bufio.Reader
+	layers []io.Closer
+}
+
+// Open returns the content of r.
+func Open(r io.Reader) (*Reader, error) {
+	u := &Reader{Reader: bufio.NewReaderSize(r, PeekBytes)}
+	for {
+		var layer io.ReadCloser
+		head, err := u.Peek(len(zstdMagic))
+		switch {
+		case err != nil && !errors.Is(err, io.EOF):
+		case len(u.layers) == maxLayers:
+			return u, nil
+		case bytes.HasPrefix(head, gzipMagic):
+			layer, err = gzip.NewReader(u.Reader)
+		case bytes.HasPrefix(head, zstdMagic), isSkippableFrame(head):
+			var decoder *zstd.Decoder
+			if decoder, err = zstd.NewReader(u.Reader, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes)); err == nil {
+				layer = decoder.IOReadCloser()
+			}
+		default:
+			return u, nil
+		}
+		if err != nil {
+			u.Close()
+			return nil, Explain(err)
+		}
+		u.Reader, u.layers = bufio.NewReaderSize(layer, PeekBytes), append(u.layers, layer)
+	}
+}
+
+// isSkippableFrame knows the frame with which pzstd begins a file.
+func isSkippableFrame(head []byte) bool {
+	return len(head) >= 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18"
+}
+
+// Compressed reports whether the input was.
+func (u *Reader) Compressed() bool { return len(u.layers) > 0 }
+
+// Close frees the decompressors. It leaves the input open.
+func (u *Reader) Close() {
+	for _, layer := range u.layers {
+		layer.Close()
+	}
+}
+
+// Explain puts an error of reading into a user's words.
+func Explain(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("it is cut short; copy it again (%w)", err)
+	}
+	return fmt.Errorf("reading it: %w", err)
+}

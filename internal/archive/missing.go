@@ -24,12 +24,20 @@ type Missing struct {
 	LeafSamples int64 `json:"leaf_samples"`
 	// Stored says what the symbol store has for it: "nothing", "binary", "symbols" or "dwarf".
 	Stored string `json:"stored"`
+	// NextStep says what gives the frames their names.
+	NextStep string `json:"next_step"`
 }
 
-// FindMissing ranks binaries by the samples that their lack of names costs,
-// and returns how many samples it looked at.
-func FindMissing(ctx context.Context, bucket store.Bucket, request Request) (missing []Missing, samples int64, _ error) {
-	found := map[[2]string]*Missing{}
+// MissingReport ranks binaries by the samples that their lack of names costs.
+type MissingReport struct {
+	// Samples counts all that were looked at.
+	Samples  int64     `json:"samples"`
+	Binaries []Missing `json:"binaries"`
+}
+
+// FindMissing looks for nameless frames in the selected samples.
+func FindMissing(ctx context.Context, bucket store.Bucket, request Request) (MissingReport, error) {
+	report, found := MissingReport{Binaries: []Missing{}}, map[[2]string]*Missing{}
 	request.Table = Samples
 	err := ScanGroups(ctx, bucket, request, func(group *Group) error {
 		record, err := group.Record("samples", "frame_kinds")
@@ -37,7 +45,7 @@ func FindMissing(ctx context.Context, bucket store.Bucket, request Request) (mis
 			return err
 		}
 		for _, count := range columns.Named(record, "samples").Leaves[0].Int64s {
-			samples += count
+			report.Samples += count
 		}
 		if !bytes.ContainsRune(columns.Named(record, "frame_kinds").Leaves[0].Dictionary.Bytes, unnamedKind) {
 			return nil
@@ -48,18 +56,19 @@ func FindMissing(ctx context.Context, bucket store.Bucket, request Request) (mis
 		return err
 	})
 	if err != nil {
-		return nil, 0, err
+		return report, err
 	}
 	for _, binary := range found {
 		if binary.Stored, err = stored(ctx, bucket, binary.BuildID); err != nil {
-			return nil, 0, err
+			return report, err
 		}
-		missing = append(missing, *binary)
+		binary.NextStep = binary.nextStep()
+		report.Binaries = append(report.Binaries, *binary)
 	}
-	slices.SortFunc(missing, func(a, b Missing) int {
+	slices.SortFunc(report.Binaries, func(a, b Missing) int {
 		return cmp.Or(cmp.Compare(b.Samples, a.Samples), strings.Compare(a.Binary, b.Binary), strings.Compare(a.BuildID, b.BuildID))
 	})
-	return missing, samples, nil
+	return report, nil
 }
 
 // unnamedKind is the letter of a nameless user frame in the frame_kinds column.
@@ -118,8 +127,7 @@ func stored(ctx context.Context, bucket store.Bucket, buildID string) (string, e
 	}
 }
 
-// NextStep says what gives the binary's frames their names.
-func (m Missing) NextStep() string {
+func (m *Missing) nextStep() string {
 	switch {
 	case m.BuildID == "":
 		return "it has no build ID, so archived rows cannot be named; link it with --build-id, or for a JIT write a perf-PID.map"

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/command"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -20,6 +21,8 @@ func symbolsCommand() *cobra.Command {
 	return command.Group("symbols", "Keep binaries and debug files in the store, by build ID",
 		symbolsAddCommand(),
 		symbolsListCommand(),
+		symbolsMissingCommand(),
+		symbolsRepairCommand(),
 	)
 }
 
@@ -28,6 +31,7 @@ type symbolStore interface {
 	// add reports false if the store had as good a file. An error that matches [symbolize.ErrRejected] is the file's fault.
 	add(ctx context.Context, source symbolize.Source) (bool, error)
 	list(ctx context.Context) ([]symbolize.Stored, error)
+	missing(ctx context.Context) (archive.MissingReport, error)
 }
 
 type bucketSymbols struct{ symbolize.Bucket }
@@ -38,6 +42,10 @@ func (b bucketSymbols) add(ctx context.Context, source symbolize.Source) (bool, 
 
 func (b bucketSymbols) list(ctx context.Context) ([]symbolize.Stored, error) {
 	return symbolize.List(ctx, b.Bucket)
+}
+
+func (b bucketSymbols) missing(ctx context.Context) (archive.MissingReport, error) {
+	return archive.FindMissing(ctx, b.Bucket, archive.Request{})
 }
 
 // symbolStoreFlags say where the symbol store is.

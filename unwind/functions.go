@@ -28,17 +28,24 @@ func readFunctions(images ...*elfimage.Image) (all functions) {
 			continue
 		}
 		for _, kind := range [...]elf.SectionType{elf.SHT_SYMTAB, elf.SHT_DYNSYM} {
-			if table := image.SectionByType(kind); table != nil && int64(table.Link) < int64(len(image.Sections)) {
-				names := image.Sections[table.Link]
-				all = all.add(image, image.Range(table.Offset, table.FileSize), image.Range(names.Offset, names.FileSize))
-			}
+			all = all.add(image, kind)
 		}
 	}
 	slices.SortFunc(all, func(a, b function) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.size, a.size)) })
 	return slices.CompactFunc(all, func(a, b function) bool { return a.start == b.start })
 }
 
-func (all functions) add(image *elfimage.Image, symbols, names []byte) functions {
+func symbolTable(image *elfimage.Image, kind elf.SectionType) (symbols, names []byte) {
+	table := image.SectionByType(kind)
+	if table == nil || int64(table.Link) >= int64(len(image.Sections)) {
+		return nil, nil
+	}
+	strings := image.Sections[table.Link]
+	return image.Range(table.Offset, table.FileSize), image.Range(strings.Offset, strings.FileSize)
+}
+
+func (all functions) add(image *elfimage.Image, kind elf.SectionType) functions {
+	symbols, names := symbolTable(image, kind)
 	order, size := binary.LittleEndian, elf.Sym64Size
 	if image.Class == elf.ELFCLASS32 {
 		size = elf.Sym32Size
@@ -51,19 +58,19 @@ func (all functions) add(image *elfimage.Image, symbols, names []byte) functions
 		} else {
 			f.size = order.Uint32(symbols[16:])
 		}
-		if elf.ST_TYPE(info) == elf.STT_FUNC && f.start != 0 && f.size != 0 && !isColdPart(names, order.Uint32(symbols)) {
+		// A cold part is no function: it is entered with its frame in place.
+		if elf.ST_TYPE(info) == elf.STT_FUNC && f.start != 0 && f.size != 0 && !bytes.Contains(nameAt(names, order.Uint32(symbols)), []byte(".cold")) {
 			all = append(all, f)
 		}
 	}
 	return all
 }
 
-// isColdPart reports whether a symbol names a part of a function that is entered with its frame in place.
-func isColdPart(names []byte, offset uint32) bool {
+func nameAt(names []byte, offset uint32) []byte {
 	const longestName = 4096
 	name := names[min(uint64(offset), uint64(len(names))):]
 	name, _, _ = bytes.Cut(name[:min(len(name), longestName)], []byte{0})
-	return bytes.Contains(name, []byte(".cold"))
+	return name
 }
 
 func (all functions) find(address uint64) (code.Point, bool) {

@@ -67,6 +67,7 @@ func (t *Table) openCode(debug *elfimage.Image) {
 		}
 	}
 	symbols := sync.OnceValue(func() functions { return readFunctions(t.binary, debug) })
+	deadEnds := sync.OnceValue(func() map[uint64]bool { return readDeadEnds(t.binary) })
 	t.code = &code.Reader{
 		ABI:   t.abi,
 		Entry: t.binary.Entry,
@@ -78,8 +79,9 @@ func (t *Table) openCode(debug *elfimage.Image) {
 			}
 			return nil
 		},
-		AtCall:   func(returnAddress uint64) *rule.Rule { return t.fromTables(returnAddress-1, true) },
-		Function: func(address uint64) (code.Point, bool) { return symbols().find(address) },
+		AtCall:    func(returnAddress uint64) *rule.Rule { return t.fromTables(returnAddress-1, true) },
+		Function:  func(address uint64) (code.Point, bool) { return symbols().find(address) },
+		IsDeadEnd: func(slot uint64) bool { return deadEnds()[slot] },
 	}
 }
 

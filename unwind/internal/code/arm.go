@@ -14,6 +14,10 @@ func (s *search) runARM() {
 		s.runUnconditional(word)
 		return
 	}
+	if field(word, 27, 24) == 0xa {
+		s.branchIf(condition, s.relative(8+4*signedField(word, 23, 0)))
+		return
+	}
 	if !s.holds(condition) {
 		return
 	}
@@ -42,10 +46,8 @@ func (s *search) runARM() {
 		}
 	case class == 4:
 		s.transferList(rn, word&0xffff, load, up, before, isSet(word, 21))
-	case class == 5 && isSet(word, 24):
-		s.call()
 	case class == 5:
-		s.pc, s.assumed = s.relative(8+4*signedField(word, 23, 0)), 0
+		s.call()
 	case field(word, 27, 24) == 0xf:
 		s.systemCall(7, 0, armExit)
 	default:
@@ -170,6 +172,15 @@ func (r *Reader) callEndsAtARM(address uint64) bool {
 	return word&0x0f000000 == 0x0b000000 || word>>25 == 0x7d || word&0x0ffffff0 == 0x012fff30 || r.word(address-8)&0x0fffffff == movLRPC
 }
 
+func (r *Reader) callTargetARM(address uint64) (Point, bool) {
+	word := r.word(address - 4)
+	target := Point{Address: r.address(int64(address) + 4 + 4*signedField(word, 23, 0)), Thumb: word>>25 == 0x7d}
+	if target.Thumb && isSet(word, 24) {
+		target.Address += 2
+	}
+	return target, target.Thumb || word>>24 == 0xeb
+}
+
 func (r *Reader) entryAtARM(address uint64) (uint64, bool) {
 	const pushLR, movIPSP = 0xe52de004, 0xe1a0c00d
 	if word := r.word(address); word&0xffff4000 != 0xe92d4000 && word != pushLR {
@@ -190,5 +201,5 @@ func (r *Reader) entryAtARM(address uint64) (uint64, bool) {
 
 // endsARMCode reports whether an instruction always leaves: B, BX, or a load of pc.
 func endsARMCode(word uint32) bool {
-	return word>>24 == 0xea || word&^15 == 0xe12fff10 || word&0xffff8000 == 0xe8bd8000 || word&0xfe50f000 == 0xe410f000
+	return word>>24 == 0xea || word&^15 == 0xe12fff10 || word&0xffffe000 == 0xe8bd8000 || word&0xfe50f000 == 0xe410f000
 }

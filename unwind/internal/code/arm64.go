@@ -184,7 +184,7 @@ func (s *search) move64(address value, register uint32, load bool) {
 	switch {
 	case load:
 		s.setOrDiscard(register, s.load(address))
-	case register == a64LR && address.kind == initial:
+	case address.kind == initial && (register == a64LR || s.ABI.Preserved>>register&1 != 0 && s.get(register).kind == loaded):
 		s.save(address, s.get(register))
 	default:
 		s.store(address, s.getOrZero(register))
@@ -239,6 +239,11 @@ func (s *search) runSingle64(word uint32) {
 func (r *Reader) callEndsAtARM64(address uint64) bool {
 	word := r.word(address - 4)
 	return word>>26 == 0b100101 || word&0xfefff000 == 0xd63f0000
+}
+
+func (r *Reader) callTargetARM64(address uint64) (Point, bool) {
+	word := r.word(address - 4)
+	return Point{Address: address - 4 + uint64(4*signedField(word, 25, 0))}, word>>26 == 0b100101
 }
 
 // entryAtARM64 looks for the store of lr, and then back for the instructions that made room for it.

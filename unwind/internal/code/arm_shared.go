@@ -1,6 +1,10 @@
 package code
 
-import "math/bits"
+import (
+	"encoding/binary"
+	"math/bits"
+	"slices"
+)
 
 // What the ARM and Thumb instruction sets share.
 
@@ -47,7 +51,7 @@ func (s *search) write(register uint32, v value, via uint32) {
 	switch lr := s.get(armLR); {
 	case lr.kind == constant && s.address(lr.n)&^1 == s.pc:
 		s.call() // As before ARMv5: mov lr, pc, and then a jump.
-	case v == initialOf(armLR), via == armLR && v.kind != imported, oldReturn, s.wasPopped(v) && (via == armSP || !s.wasPopped(lr)):
+	case v == initialOf(armLR), via == armLR && (v.kind == loaded || v.kind == nested || v.kind == initial || v.kind == unknown), oldReturn, s.wasPopped(v) && (via == armSP || !s.wasPopped(lr)):
 		s.returnTo(v)
 	case v.kind == constant:
 		s.thumb, v.n = v.n&1 != 0, v.n&^1
@@ -79,6 +83,16 @@ func (s *search) holds(condition uint8) bool {
 	s.fork(s.pc)
 	s.assumed = 1 + condition
 	return true
+}
+
+// branchIf runs a conditional branch. Choices made before it do not last beyond it.
+func (s *search) branchIf(condition uint8, target uint64) {
+	assumed := s.assumed
+	if s.assumed = 0; condition == always || assumed == 1+condition {
+		s.pc = target
+	} else if assumed != 1+(condition^1) {
+		s.fork(target)
+	}
 }
 
 // addressing is how a load or a store uses its base register.
@@ -138,7 +152,7 @@ func (s *search) transferList(base, list uint32, load, up, before, writeBack boo
 	for ; list != 0; list &= list - 1 {
 		registers = append(registers, uint32(bits.TrailingZeros32(list)))
 	}
-	if s.ended = len(registers) == 0 || base == armPC; s.ended {
+	if s.ended = len(registers) == 0 || base == armPC || writeBack && load && base == armSP && slices.Contains(registers, armSP); s.ended {
 		return
 	}
 	var skip int64
@@ -187,20 +201,28 @@ func (s *search) moveTop(register, top uint32) {
 	}
 }
 
-// startsLiterals reports whether the words after a call are data, which some earlier instruction loads.
+// startsLiterals reports whether the words after a call are data.
 func (r *Reader) startsLiterals(address uint64, thumb bool) bool {
-	const thumbNop, oldThumbNop, wideNop, armNop, reach = 0xbf00, 0x46c0, 0x8000f3af, 0xe320f000, 4096
+	const thumbNop, oldThumbNop, wideNop, armNop = 0xbf00, 0x46c0, 0x8000f3af, 0xe320f000
 	if next := r.half(address); thumb && address%4 != 0 && (next == thumbNop || next == oldThumbNop || next == 0) {
 		address += 2
 	}
 	if next := r.word(address); next == wideNop || next == armNop {
 		address += 4
 	}
-	if address%4 != 0 {
-		return false
+	return address%4 == 0 && r.isLiteral(address, thumb)
+}
+
+// isLiteral reports whether some instruction loads the word at an address.
+func (r *Reader) isLiteral(address uint64, thumb bool) bool {
+	const reach = 4096
+	start := address - min(address, reach)
+	for start < address && uint64(len(r.ReadOnly(start))) < address-start {
+		start += 4 // The segment begins within reach.
 	}
-	for at := address - 4; address-at <= reach; at -= 2 {
-		if literal, ok := literalOf(r.word(at), at, thumb); ok && literal == address {
+	before := r.ReadOnly(start)
+	for into := int(address-start) - 4; into >= 0; into -= 2 {
+		if literal, ok := literalOf(binary.LittleEndian.Uint32(before[into:]), start+uint64(into), thumb); ok && literal == address {
 			return true
 		}
 	}

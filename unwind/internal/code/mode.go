@@ -1,25 +1,37 @@
 package code
 
+const (
+	// We weigh at most this much code on either side of the pc, and stop at a decisive score.
+	window   = 32 * 4
+	decisive = 16
+)
+
 // IsThumb reports whether the instruction at a 32-bit ARM pc is a Thumb one.
 // A sample does not say, so without a symbol we judge by the look of the code.
 func (r *Reader) IsThumb(address uint64) bool {
-	const window, decisive = 32 * 4, 12
 	if address%4 != 0 {
 		return true
 	}
 	// Words count only as far as ARM code could run on to them, or from them.
 	score := 0
-	for at := address; at-address < window && max(score, -score) < decisive; at += 4 {
-		word := r.word(at)
-		if score += armLikeness(word); endsARMCode(word) {
+	weigh := func(at uint64) { score += armLikeness(r.word(at), r.word(at-4)) }
+	within := func(limit int) bool { return -limit < score && score < limit }
+	for at := address; at-address < window && within(decisive); at += 4 {
+		if weigh(at); endsARMCode(r.word(at)) {
 			break
 		}
 	}
-	for at := address - 4; address-at < window && max(score, -score) < decisive/2 && !endsARMCode(r.word(at)); at -= 4 {
-		score += armLikeness(r.word(at))
+	for at := address - 4; address-at < window && within(decisive) && !endsARMCode(r.word(at)); at -= 4 {
+		weigh(at)
 	}
-	if start, ok := r.Function(address); ok && max(score, -score) < decisive {
+	// A symbol is not the last word, since a function may change its instruction set.
+	if start, ok := r.Function(address); ok && within(decisive) {
 		return start.Thumb
+	}
+	// Failing all that, neighbouring functions are mostly of one kind.
+	for distance := uint64(4); distance < window && within(decisive); distance += 4 {
+		weigh(address - distance)
+		weigh(address + distance)
 	}
 	return score <= 0
 }
@@ -28,11 +40,17 @@ func (r *Reader) IsThumb(address uint64) bool {
 // instruction and not two halfwords of Thumb. Most ARM instructions have the
 // condition "always", 0xe, in their top bits, where Thumb has only its
 // unconditional branches and some wide instructions.
-func armLikeness(word uint32) int {
+func armLikeness(word, previous uint32) int {
 	condition, class := word>>28, field(word, 27, 24)
 	switch {
-	case word&0x0fffffd0 == 0x012fff10, word&0x0fff0000 == 0x08bd0000 && condition != 0xf, word>>16 == 0xe92d && !isSet(word, 13) && word&0x4ff0 == word&0xffff:
-		return 6 // BX, BLX, POP and PUSH
+	case word&0x0fffffd0 == 0x012fff10: // BX and BLX
+		return decisive
+	case word&0x0fff0000 == 0x08bd0000 || word&0x0fff0000 == 0x092d0000:
+		// Thumb's wide POP and PUSH begin alike. ARM's name a row of registers from r4 up.
+		if saved := field(word, 11, 4); saved&(saved+1) == 0 && saved != 0 && field(word, 13, 12) == 0 {
+			return 6
+		}
+		return -1
 	case condition == always && class >= 1 && class <= 5:
 		return 3
 	case condition == always && (class == 0xa || class == 0xb) && (field(word, 23, 18) == 0 || field(word, 23, 18) == 0x3f):
@@ -49,6 +67,8 @@ func armLikeness(word uint32) int {
 		return 2 // A conditional move or comparison.
 	case condition == 6 || condition == 7 || condition == 0xf: // Compilers do not test for overflow.
 		return -6
+	case class <= 9 && (previous>>29 == word>>29 || previous&0xfc100000 == 0xe0100000):
+		return 0 // The condition has just been set, or used.
 	case class <= 5:
 		return -1
 	default:

@@ -65,6 +65,10 @@ func (s *search) save(address, content value) {
 
 // load reads a word.
 func (s *search) load(address value) value {
+	if address.kind == loaded {
+		address.kind = nested
+		return address
+	}
 	if address.kind != initial {
 		return s.loadFixed(address, int8(s.ABI.WordBytes))
 	}
@@ -86,7 +90,7 @@ func (s *search) loadFixed(address value, width int8) value {
 		if n, ok := s.integer(s.address(address.n), width); ok {
 			return number(n)
 		}
-		return value{kind: imported}
+		return value{kind: imported, n: address.n}
 	default:
 		return value{}
 	}
@@ -115,13 +119,13 @@ func (s *search) resolve(place rule.Place, cfa value) (v value) {
 // leave makes the rule of a path that returns to target with the stack pointer at cfa.
 // caller gives the values of the preserved registers. It returns nil if too much is unknown.
 func (s *search) leave(target, cfa value, caller func(register uint8) value) *rule.Rule {
-	r := &rule.Rule{Source: rule.CodeAhead, Guessed: true, CFA: cfa.place(), Return: target.place()}
+	r := &rule.Rule{Source: rule.CodeAhead, Guessed: true, CFA: cfa.place(), Return: target.placeBeside(cfa)}
 	if r.CFA.Base == rule.Lost || r.Return.Base == rule.Lost || r.Return.After != 0 || !r.Return.Load && r.Return.Offset != 0 {
 		return nil
 	}
 	for register := range uint8(len(s.registers)) {
 		if s.ABI.Preserved>>register&1 != 0 {
-			r.Saved = append(r.Saved, rule.Saved{Register: register, Place: caller(register).place()})
+			r.Saved = append(r.Saved, rule.Saved{Register: register, Place: caller(register).placeBeside(cfa)})
 		}
 	}
 	return r.Finish()

@@ -7,7 +7,9 @@
 package code
 
 import (
+	"iter"
 	"math"
+	"sync"
 
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
@@ -18,7 +20,7 @@ const (
 	behindBudget = 150_000
 	// How far back we look for a function's entry, and how many we try.
 	maxFunctionBytes = 128 << 10
-	maxEntries       = 12
+	maxEntries       = 16
 	// The code at a program's entry point is shorter than this.
 	maxStartBytes = 256
 )
@@ -34,6 +36,11 @@ type Reader struct {
 	AtCall func(returnAddress uint64) *rule.Rule
 	// Function returns the start of the function that holds an address, if a symbol tells.
 	Function func(address uint64) (start Point, ok bool)
+	// IsDeadEnd reports whether a GOT entry leads to a function that never returns.
+	IsDeadEnd func(slot uint64) bool
+
+	mutex   sync.Mutex
+	returns map[callee]bool
 }
 
 // Point is a place in the code.
@@ -53,18 +60,20 @@ type instructionSet struct {
 	entryAt func(r *Reader, address uint64) (uint64, bool)
 	// callEndsAt reports whether a call instruction ends at an address.
 	callEndsAt func(r *Reader, address uint64) bool
+	// callTarget returns the target of that call, if it is a direct one.
+	callTarget func(r *Reader, address uint64) (Point, bool)
 }
 
 func (r *Reader) instructionSetOf(thumb bool) instructionSet {
 	switch {
 	case r.ABI == &rule.X86:
-		return instructionSet{1, (*search).runX86, (*Reader).entryAtX86, (*Reader).callEndsAtX86}
+		return instructionSet{1, (*search).runX86, (*Reader).entryAtX86, (*Reader).callEndsAtX86, (*Reader).callTargetX86}
 	case r.ABI == &rule.ARM64:
-		return instructionSet{4, (*search).runARM64, (*Reader).entryAtARM64, (*Reader).callEndsAtARM64}
+		return instructionSet{4, (*search).runARM64, (*Reader).entryAtARM64, (*Reader).callEndsAtARM64, (*Reader).callTargetARM64}
 	case thumb:
-		return instructionSet{2, (*search).runThumb, (*Reader).entryAtThumb, (*Reader).callEndsAtThumb}
+		return instructionSet{2, (*search).runThumb, (*Reader).entryAtThumb, (*Reader).callEndsAtThumb, (*Reader).callTargetThumb}
 	default:
-		return instructionSet{4, (*search).runARM, (*Reader).entryAtARM, (*Reader).callEndsAtARM}
+		return instructionSet{4, (*search).runARM, (*Reader).entryAtARM, (*Reader).callEndsAtARM, (*Reader).callTargetARM}
 	}
 }
 
@@ -109,18 +118,11 @@ func (r *Reader) FollowsCall(at Point) bool {
 	return at.Address%set.alignment == 0 && set.callEndsAt(r, at.Address)
 }
 
-// mayReturnTo reports whether the code after a call can belong to the caller.
-func (r *Reader) mayReturnTo(address uint64, thumb bool) bool {
-	if start, ok := r.Function(address); ok && start.Address == address {
-		return false
-	}
-	return r.ABI != &rule.ARM || !r.startsLiterals(address, thumb)
-}
-
 // Rule reads the code around a point. It returns a rule that the code proves,
 // or else perhaps a doubtful one, to be used only if no table has a better.
 func (r *Reader) Rule(at Point) (proven, doubtful *rule.Rule) {
 	ahead := r.ahead(at)
+	defer ahead.release()
 	if exit := ahead.exit; exit != nil && at.Exact && (ahead.exitCalls == 0 || exit.Return == rule.In(r.ABI.LR)) {
 		return exit, nil
 	}
@@ -149,7 +151,7 @@ func (r *Reader) ahead(at Point) *search {
 	s := r.newSearch(at, nil, &budget)
 	if !at.Exact {
 		s.returnFromCall()
-		s.ended = !r.mayReturnTo(at.Address, at.Thumb)
+		s.ended = !r.mayResume(at, 0)
 	}
 	for s.exit == nil && s.advance() {
 		continue
@@ -171,8 +173,13 @@ func (r *Reader) isProgramStart(at Point) bool {
 	if r.ABI == &rule.ARM {
 		start = Point{Address: r.Entry &^ 1, Thumb: r.Entry&1 != 0}
 	}
+	if r.Entry == 0 || at.Address-start.Address >= maxStartBytes {
+		return false
+	}
 	budget := 8 * maxStartBytes
-	return r.Entry != 0 && at.Address-start.Address < maxStartBytes && r.reach(start, at, &budget).reached != nil
+	s := r.reach(start, at, &budget)
+	defer s.release()
+	return s.reached != nil
 }
 
 // behind tries the likely entries of the function that holds a point, nearest first.
@@ -181,28 +188,28 @@ func (r *Reader) behind(at Point, ahead *search) (proven, doubtful *rule.Rule) {
 	for entry, certain := range r.entries(at) {
 		s := r.reach(entry, at, &budget)
 		if s.reached != nil {
-			if proven = s.judge(ahead, certain); proven != nil {
-				return proven, nil
-			}
-		} else if s.dispatch != nil && tried == 0 {
+			proven = s.judge(ahead, certain)
+		} else if s.dispatch != nil && doubtful == nil && certain && (tried == 0 || s.passedGoal) {
 			// An interpreter jumps to its cases through addresses in memory, all with one frame.
 			s.path = *s.dispatch
 			doubtful = s.invert()
 		}
-		if tried++; tried == maxEntries || budget < 0 {
+		s.release()
+		if tried++; proven != nil || tried == maxEntries || budget < 0 {
 			break
 		}
 	}
-	return nil, doubtful
+	return proven, doubtful
 }
 
 // judge weighs a search that has reached its goal against what lies ahead of the goal.
 func (s *search) judge(ahead *search, certain bool) *rule.Rule {
 	resume := s.path
 	s.path = *s.reached
-	returnAddress := s.load(initialOf(s.ABI.SP))
-	if s.ABI.LR != rule.Lost {
-		returnAddress = initialOf(s.ABI.LR)
+	returnAddress, atEntry := initialOf(s.ABI.LR), rule.Rule{CFA: rule.In(s.ABI.SP), Return: rule.In(s.ABI.LR)}
+	if s.ABI == &rule.X86 {
+		returnAddress = value{kind: loaded, base: s.ABI.SP}
+		atEntry.CFA.Offset, atEntry.Return = 8, rule.At(rule.CFA, -8)
 	}
 	if exit := ahead.exit; exit != nil && s.resolve(exit.Return, s.resolve(exit.CFA, value{})) == returnAddress {
 		return exit
@@ -215,25 +222,17 @@ func (s *search) judge(ahead *search, certain bool) *rule.Rule {
 		continue
 	}
 	switch {
-	case s.exit == nil && (certain || s.ABI.LR != rule.Lost):
+	case s.exit == nil && certain:
 		return behind // The function never returns.
-	case s.exit != nil && s.exit.Return == s.leave(returnAddress, s.entryCFA(), initialOf).Return && s.exit.CFA == s.entryCFA().place():
+	case s.exit != nil && s.exit.Return == atEntry.Return && s.exit.CFA == atEntry.CFA:
 		return behind
 	default:
 		return nil // What we took for an entry is none, since its return does not fit it.
 	}
 }
 
-// entryCFA is the CFA at a function's first instruction.
-func (s *search) entryCFA() value {
-	if s.ABI.LR == rule.Lost {
-		return initialOf(s.ABI.SP).plus(int64(s.ABI.WordBytes))
-	}
-	return initialOf(s.ABI.SP)
-}
-
-// entries yields the likely entries of the function that holds a point, and whether each is certain.
-func (r *Reader) entries(at Point) func(yield func(Point, bool) bool) {
+// entries yields the likely entries of the function that holds a point, and whether each makes a frame.
+func (r *Reader) entries(at Point) iter.Seq2[Point, bool] {
 	return func(yield func(Point, bool) bool) {
 		set, last := r.instructionSetOf(at.Thumb), at.Address
 		if !at.Exact {
@@ -246,7 +245,7 @@ func (r *Reader) entries(at Point) func(yield func(Point, bool) bool) {
 			}
 		}
 		for address := last; address-lowest <= last-lowest && r.ReadOnly(address) != nil; address -= set.alignment {
-			if entry, ok := set.entryAt(r, address); ok && !yield(Point{Address: entry, Thumb: at.Thumb}, r.isSurePrologue(entry)) {
+			if entry, ok := set.entryAt(r, address); ok && !yield(Point{Address: entry, Thumb: at.Thumb}, r.ABI != &rule.X86 || r.isPrologueX86(entry)) {
 				return
 			}
 		}

@@ -1,6 +1,10 @@
 package code
 
-import "github.com/fleetprof/fleetprof/unwind/internal/rule"
+import (
+	"sync"
+
+	"github.com/fleetprof/fleetprof/unwind/internal/rule"
+)
 
 // A compiler's jump tables are smaller than this.
 const maxCases = 1024
@@ -17,15 +21,19 @@ type search struct {
 	ended bool
 
 	waiting, afterCall []path
-	seen               map[uint64]struct{}
+	seen               seenSet
 	stores             []store
 	budget             *int
+	// depth counts the calls between the sampled function and this one.
+	depth int
 
 	// A search from a function's entry looks for a goal, and notes the path that gets there.
 	goal    *Point
 	reached *path
 	// dispatch is the first path that jumps we know not where, with its frame in place.
 	dispatch *path
+	// passedGoal says that some path has run just beyond the goal.
+	passedGoal bool
 
 	// exit is the first sure way out, and exitCalls the number of calls before it.
 	exit      *rule.Rule
@@ -36,10 +44,22 @@ type search struct {
 	tail *rule.Rule
 	// threadEnds says that a path with no calls asks the kernel to end the thread.
 	threadEnds bool
+	// escapes says that some path leaves the function, or may.
+	escapes bool
+}
+
+var searches = sync.Pool{New: func() any { return new(search) }}
+
+// release gives up a search, and keeps its memory for the next.
+func (s *search) release() {
+	*s = search{waiting: s.waiting[:0], afterCall: s.afterCall[:0], stores: s.stores[:0], seen: s.seen}
+	searches.Put(s)
 }
 
 func (r *Reader) newSearch(from Point, goal *Point, budget *int) *search {
-	s := &search{Reader: r, seen: map[uint64]struct{}{}, goal: goal, budget: budget}
+	s := searches.Get().(*search)
+	s.Reader, s.goal, s.budget = r, goal, budget
+	s.seen.clear()
 	s.pc, s.thumb = from.Address, from.Thumb
 	for register := range s.registers {
 		s.registers[register] = initialOf(uint8(register))
@@ -56,10 +76,9 @@ func (s *search) advance() bool {
 	if s.thumb {
 		key |= 1
 	}
-	if _, s.ended = s.seen[key]; s.ended {
+	if s.ended = !s.seen.add(key); s.ended {
 		return true
 	}
-	s.seen[key] = struct{}{}
 	if s.at = s.pc; s.casesLeft > 0 {
 		s.casesLeft--
 	}
@@ -70,7 +89,12 @@ func (s *search) advance() bool {
 
 func (s *search) nextPath() bool {
 	if len(s.waiting) == 0 {
-		s.waiting, s.afterCall = s.afterCall, s.waiting
+		for i := range s.afterCall {
+			if p := &s.afterCall[i]; s.mayResume(Point{Address: p.pc, Thumb: p.thumb}, s.depth) {
+				s.waiting = append(s.waiting, *p)
+			}
+		}
+		s.afterCall = s.afterCall[:0]
 	}
 	last := len(s.waiting) - 1
 	if last < 0 {
@@ -81,7 +105,11 @@ func (s *search) nextPath() bool {
 }
 
 func (s *search) arrive(exact bool) {
-	if s.goal != nil && s.reached == nil && *s.goal == (Point{s.pc, exact, s.thumb}) {
+	const near = 1024
+	if s.goal == nil || s.reached != nil || s.pc-s.goal.Address >= near {
+		return
+	}
+	if s.passedGoal = true; *s.goal == (Point{s.pc, exact, s.thumb}) {
 		reached := s.path
 		s.reached = &reached
 	}
@@ -116,9 +144,8 @@ func (s *search) call() {
 			return
 		}
 	}
-	if s.calls++; s.mayReturnTo(s.pc, s.thumb) {
-		s.afterCall = append(s.afterCall, s.path)
-	}
+	s.calls++
+	s.afterCall = append(s.afterCall, s.path)
 }
 
 func (s *search) returnFromCall() {
@@ -148,7 +175,7 @@ func (s *search) found(r *rule.Rule) bool {
 
 // returnTo ends the path with a return.
 func (s *search) returnTo(target value) {
-	s.ended = true
+	s.ended, s.escapes = true, true
 	s.found(s.leave(target, s.sp(), s.current))
 }
 
@@ -158,7 +185,7 @@ func (s *search) savesLR() {
 	switch {
 	case lr == initialOf(s.ABI.LR) && s.prologue == nil:
 		s.prologue = s.leave(lr, initialOf(s.ABI.SP), initialOf)
-	case lr.kind == unknown && s.resumed != 0 && s.sp() == s.spAtCall:
+	case lr.kind == unknown && s.keepsFrameOfCall():
 		s.ended = true // A call did not return, and this is the next function.
 	}
 }
@@ -176,22 +203,24 @@ func (s *search) systemCall(numberIn, resultIn uint32, exit int64) {
 func (s *search) jump(target value, throughScratch bool) {
 	s.ended = true
 	switch {
+	case target.kind == imported && s.IsDeadEnd(s.address(target.n)):
 	case target.kind == entry && s.jumpTable(target):
 	case target.kind == indexed && s.jumpInto(target):
 	case target.kind == constant && s.ReadOnly(s.address(target.n)) != nil:
 		s.fork(s.address(target.n))
 	default:
-		s.tailCall(throughScratch || target.kind == imported || target.kind == constant)
+		s.tailCall(throughScratch && (target.kind == imported || target.kind == loaded && target.base != s.ABI.SP))
 	}
 }
 
 // tailCall ends the path with a jump that is, or may be, to another function.
 func (s *search) tailCall(sure bool) {
+	s.escapes = true
 	target, cfa := s.load(s.sp()), s.sp().plus(int64(s.ABI.WordBytes))
 	if s.ABI.LR != rule.Lost {
 		target, cfa = s.registers[s.ABI.LR], s.sp()
 		sure = sure || s.wasPopped(target)
-	} else if s.resumed != 0 && s.sp() == s.spAtCall {
+	} else if s.keepsFrameOfCall() {
 		target = value{}
 	}
 	if s.goal != nil && s.sp() != initialOf(s.ABI.SP) && !sure {
@@ -208,9 +237,18 @@ func (s *search) tailCall(sure bool) {
 	}
 }
 
+// keepsFrameOfCall reports whether the path has made a call, and given up no stack since.
+func (s *search) keepsFrameOfCall() bool {
+	sp := s.sp()
+	return s.resumed != 0 && sp.kind == initial && s.spAtCall.kind == initial && sp.base == s.spAtCall.base && sp.n <= s.spAtCall.n
+}
+
 // wasPopped reports whether a value comes from a part of the stack that has been given up.
 func (s *search) wasPopped(v value) bool {
 	sp := s.sp()
+	if v.kind == nested {
+		return sp.kind == loaded && v.base == sp.base && v.n == sp.n && v.after < sp.after
+	}
 	return v.kind == loaded && v.after == 0 && sp.kind == initial && v.base == sp.base && v.n < sp.n
 }
 
@@ -223,6 +261,7 @@ func (s *search) caseCount() int64 {
 
 // jumpTable forks to each case of a table of addresses or distances.
 func (s *search) jumpTable(table value) (followed bool) {
+	s.escapes = s.escapes || s.casesLeft == 0
 	size := int64(max(table.width, -table.width))
 	start, end := s.address(table.n), ^uint64(0)
 	for i := range s.caseCount() {
@@ -250,6 +289,7 @@ func (s *search) jumpTable(table value) (followed bool) {
 // jumpInto forks to the cases of a jump into a row of equally long pieces of code.
 func (s *search) jumpInto(row value) bool {
 	const maxShift = 6
+	s.escapes = true // We may miss some of the pieces.
 	if distance := row.n - int64(s.at); distance < 0 || distance > 64 || row.shift > maxShift {
 		return false
 	}

@@ -14,9 +14,8 @@ func (s *search) runThumb() {
 	if !ok {
 		return
 	}
-	if condition := s.it >> 4; s.it == 0 {
-		s.assumed = 0
-	} else {
+	condition, inBlock := s.it>>4, s.it != 0
+	if inBlock {
 		if s.it = s.it&0xe0 | s.it<<1&0x1f; s.it&0xf == 0 {
 			s.it = 0
 		}
@@ -24,11 +23,22 @@ func (s *search) runThumb() {
 			return
 		}
 	}
+	if setsFlags(word, inBlock) {
+		s.assumed = 0
+	}
 	if word > 0xffff {
 		s.runWide(word)
 	} else {
 		s.runNarrow(word)
 	}
+}
+
+// setsFlags reports whether an instruction may change the condition flags.
+func setsFlags(word uint32, inBlock bool) bool {
+	if word > 0xffff {
+		return isSet(word, 20) && (word>>25 == 0x75 || word&0xfa008000 == 0xf0000000 || word>>24 == 0xfa)
+	}
+	return word < 0x4400 && !inBlock || word>>11 == 5 || word>>8 == 0x42 || word>>8 == 0x45
 }
 
 func (s *search) runNarrow(word uint32) {
@@ -75,9 +85,9 @@ func (s *search) runNarrow(word uint32) {
 	case word>>8 == 0xdf:
 		s.systemCall(7, 0, armExit)
 	case word>>12 == 0b1101:
-		s.fork(s.relative(4 + 2*signedField(word, 7, 0)))
+		s.branchIf(uint8(field(word, 11, 8)), s.relative(4+2*signedField(word, 7, 0)))
 	default:
-		s.pc = s.relative(4 + 2*signedField(word, 10, 0))
+		s.branchIf(always, s.relative(4+2*signedField(word, 10, 0)))
 	}
 }
 
@@ -163,7 +173,7 @@ func (r *Reader) callEndsAtThumb(address uint64) bool {
 func (r *Reader) entryAtThumb(address uint64) (uint64, bool) {
 	first, second := r.half(address), r.half(address+2)
 	wide := first == 0xe92d && second&0xe000 == 0x4000 || first == 0xf84d && second == 0xed04
-	if !wide && first&0xff00 != 0xb500 || !r.startsThumbInstruction(address) {
+	if !wide && first&0xff00 != 0xb500 || !r.startsThumbInstruction(address) || address%4 == 0 && r.isLiteral(address, true) {
 		return 0, false
 	}
 	// Room for arguments may come first, a few instructions earlier.

@@ -78,7 +78,6 @@ func (s *search) runWideArithmetic(word uint32, operand value) {
 		if s.ended = !isSet(word, 20); operation == sub && operand.kind == constant {
 			s.compared(uint32(operand.n))
 		}
-		s.assumed = 0
 	case operation == orr && rn == armPC:
 		s.set(rd, operand)
 	case operation == orn && rn == armPC && operand.kind == constant:
@@ -109,18 +108,32 @@ func (s *search) runPlainImmediate(word uint32) {
 	}
 }
 
+// farDistance returns the distance of a wide B, BL or BLX.
+func farDistance(word uint32) int64 {
+	sign := signedField(word, 26, 26)
+	flip := uint32(^sign) & 1
+	return sign<<24 + int64((field(word, 13, 13)^flip)<<23|(field(word, 11, 11)^flip)<<22|field(word, 25, 16)<<12|field(word, 10, 0)<<1)
+}
+
+func (r *Reader) callTargetThumb(address uint64) (Point, bool) {
+	word := r.half(address-4)<<16 | r.half(address-2)
+	target := Point{Address: r.address(int64(address) + farDistance(word)), Thumb: isSet(word, 12)}
+	if !target.Thumb {
+		target.Address &^= 3
+	}
+	return target, word&0xf800c000 == 0xf000c000
+}
+
 func (s *search) runWideBranch(word uint32) {
 	sign, j1, j2 := signedField(word, 26, 26), field(word, 13, 13), field(word, 11, 11)
 	switch {
 	case isSet(word, 14):
 		s.call()
 	case isSet(word, 12):
-		flip := uint32(^sign) & 1
-		distance := (j1^flip)<<23 | (j2^flip)<<22 | field(word, 25, 16)<<12 | field(word, 10, 0)<<1
-		s.pc = s.relative(4 + sign<<24 + int64(distance))
+		s.branchIf(always, s.relative(4+farDistance(word)))
 	case field(word, 25, 23) != 7:
 		distance := j2<<19 | j1<<18 | field(word, 21, 16)<<12 | field(word, 10, 0)<<1
-		s.fork(s.relative(4 + sign<<20 + int64(distance)))
+		s.branchIf(uint8(field(word, 25, 22)), s.relative(4+sign<<20+int64(distance)))
 	case sign != 0: // UDF
 		s.ended = true
 	case field(word, 22, 21) == 3: // MRS; the rest are hints and barriers.

@@ -9,7 +9,8 @@ const (
 	constant      // n
 	initial       // what register base held when the search began, plus n
 	loaded        // the word that was at initial(base) + n, plus after
-	imported      // a word of writable data at a fixed address, such as a GOT entry
+	nested        // the word that was at loaded(base, n, after), as when sp itself is saved
+	imported      // the word of writable data at n, such as a GOT entry
 	indexed       // n plus an unknown multiple of 1<<shift
 	entry         // some entry of the table at n, shifted; if based, plus n + after
 )
@@ -101,6 +102,14 @@ func (v value) place() rule.Place {
 	default:
 		return rule.In(rule.Lost)
 	}
+}
+
+// placeBeside is like place, and can also express a word near a CFA that is itself loaded.
+func (v value) placeBeside(cfa value) rule.Place {
+	if v.kind == nested && cfa.kind == loaded && v.base == cfa.base && v.n == cfa.n {
+		return rule.At(rule.CFA, v.after-cfa.after)
+	}
+	return v.place()
 }
 
 // field returns the bits of an instruction from high down to low.

@@ -4,8 +4,6 @@ import (
 	"bytes"
 
 	"golang.org/x/arch/x86/x86asm"
-
-	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
 const (
@@ -52,6 +50,7 @@ func (s *search) runX86() {
 	}
 	instruction, err := x86asm.Decode(data, 64)
 	if s.ended = err != nil || instruction.Op == 0; s.ended {
+		s.escapes = true
 		return
 	}
 	s.pc += uint64(instruction.Len)
@@ -114,10 +113,11 @@ func (s *search) runControlX86(instruction *x86asm.Inst) bool {
 	case direct:
 		s.fork(s.pc + uint64(distance))
 	case op == x86asm.JMP:
-		s.jump(s.operand(instruction.Args[0]), false)
+		memory, _ := instruction.Args[0].(x86asm.Mem)
+		s.jump(s.operand(instruction.Args[0]), memory.Base == x86asm.RIP)
 	case op == x86asm.RET:
 		// A function aligns the stack for its calls. With no sign of that, we have run into the next one.
-		if s.ended = s.goal == nil && s.resumed != 0 && s.resumed != s.at && s.sp() == s.spAtCall; !s.ended {
+		if s.ended = s.goal == nil && s.resumed != s.at && s.keepsFrameOfCall(); !s.ended {
 			s.returnTo(s.pop())
 		}
 	case op == x86asm.SYSCALL:
@@ -219,11 +219,15 @@ func (s *search) assign(operand x86asm.Arg, v value) {
 	}
 }
 
+func (r *Reader) callTargetX86(address uint64) (Point, bool) {
+	distance, _ := r.integer(address-4, -4)
+	target := address + uint64(distance)
+	return Point{Address: target}, r.half(address-5)&0xff == 0xe8 && r.ReadOnly(target) != nil
+}
+
 func (r *Reader) callEndsAtX86(address uint64) bool {
-	if data := r.ReadOnly(address - 5); len(data) >= 5 && data[0] == 0xe8 {
-		if distance, _ := r.integer(address-4, -4); r.ReadOnly(address+uint64(distance)) != nil {
-			return true
-		}
+	if _, direct := r.callTargetX86(address); direct {
+		return true
 	}
 	for size := 2; size <= 7; size++ {
 		data := r.ReadOnly(address - uint64(size))
@@ -234,21 +238,19 @@ func (r *Reader) callEndsAtX86(address uint64) bool {
 	return false
 }
 
-// entryAtX86 takes for an entry a usual prologue, or aligned code that starts to make a frame.
+// entryAtX86 takes for an entry a usual prologue, or aligned code after padding or a return.
 func (r *Reader) entryAtX86(address uint64) (uint64, bool) {
-	if r.isSurePrologue(address) {
-		return address, true
-	}
-	data := r.ReadOnly(address)
-	if address%16 != 0 || len(data) < 3 {
-		return 0, false
-	}
-	pushes := data[0] == 0x53 || data[0] == 0x55 || data[0] == 0x41 && data[1]&0xfc == 0x54
-	return address, pushes || data[0] == 0x48 && data[1]&0xfd == 0x81 && data[2] == 0xec
+	before := byte(r.half(address - 1))
+	return address, r.isPrologueX86(address) || address%16 == 0 && (before == 0 || before == 0x90 || before == 0xc3 || before == 0xcc)
 }
 
-// isSurePrologue reports whether x86-64 code begins as only a function does.
-func (r *Reader) isSurePrologue(address uint64) bool {
+// isPrologueX86 reports whether code begins as functions do.
+func (r *Reader) isPrologueX86(address uint64) bool {
 	data := r.ReadOnly(address)
-	return r.ABI == &rule.X86 && (bytes.HasPrefix(data, pushAndLink) || address%16 == 0 && bytes.HasPrefix(data, endbr64))
+	if address%16 != 0 || len(data) < 3 {
+		return bytes.HasPrefix(data, pushAndLink)
+	}
+	pushes := data[0] == 0x53 || data[0] == 0x55 || data[0] == 0x41 && data[1]&0xfc == 0x54
+	subtracts := data[0] == 0x48 && data[1]&0xfd == 0x81 && data[2] == 0xec
+	return pushes || subtracts || bytes.HasPrefix(data, endbr64)
 }

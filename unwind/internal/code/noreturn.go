@@ -1,0 +1,55 @@
+package code
+
+import "github.com/fleetprof/fleetprof/unwind/internal/rule"
+
+const (
+	// abort is three calls below a failed assertion.
+	maxCalleeDepth = 3
+	// Functions that never return are short.
+	calleeBudget = 1500
+)
+
+// callee is a function, and how many calls away from the sampled one we met it.
+// Answers depend on that depth, and must not depend on the order of samples.
+type callee struct {
+	Point
+	depth int
+}
+
+// mayResume reports whether the code after a call can belong to the caller.
+// What follows a call that never returns is another block, another function, or data.
+func (r *Reader) mayResume(after Point, depth int) bool {
+	caller, inFunction := r.Function(after.Address - 1)
+	if next, ok := r.Function(after.Address); ok != inFunction || next != caller {
+		return false
+	}
+	target, direct := r.instructionSetOf(after.Thumb).callTarget(r, after.Address)
+	if direct && depth < maxCalleeDepth && !r.mayReturn(callee{target, depth + 1}) {
+		return false
+	}
+	return r.ABI != &rule.ARM || !r.startsLiterals(after.Address, after.Thumb)
+}
+
+func (r *Reader) mayReturn(function callee) bool {
+	r.mutex.Lock()
+	returns, known := r.returns[function]
+	r.mutex.Unlock()
+	if known {
+		return returns
+	}
+	budget := calleeBudget
+	s := r.newSearch(function.Point, &Point{}, &budget)
+	defer s.release()
+	for s.depth = function.depth; !s.escapes && s.advance(); {
+		continue
+	}
+	returns = s.escapes || budget < 0 || r.ReadOnly(function.Address) == nil
+
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if r.returns == nil {
+		r.returns = map[callee]bool{}
+	}
+	r.returns[function] = returns
+	return returns
+}

@@ -122,7 +122,7 @@ func (s *search) runMiscellaneous(word uint32) {
 
 func (s *search) runDataProcessing(word uint32) {
 	const sub, add, tst, cmp, cmn, mov, mvn = 2, 4, 8, 10, 11, 13, 15
-	rn, via := field(word, 19, 16), word&15
+	rn, rd, via := field(word, 19, 16), field(word, 15, 12), word&15
 	var operand, result value
 	if isSet(word, 25) {
 		operand, via = number(int32(bits.RotateLeft32(word&0xff, -2*int(field(word, 11, 8))))), rn
@@ -139,8 +139,10 @@ func (s *search) runDataProcessing(word uint32) {
 	case operation >= tst && operation <= cmn:
 		return
 	case operation == add:
-		if result = sum(s.read(rn), operand); rn == armIP {
-			via = rn
+		result = sum(s.read(rn), operand)
+		// A veneer keeps its distance in the next word. Any other such jump goes into the code below.
+		if rd == armPC && rn == armPC && result.kind != constant && result.kind != indexed && !s.isLiteral(s.pc, false) {
+			result = element(s.read(rn), value{}, 2)
 		}
 	case operation == sub:
 		result = difference(s.read(rn), operand)
@@ -149,7 +151,7 @@ func (s *search) runDataProcessing(word uint32) {
 	case operation == mvn && operand.kind == constant:
 		result = number(^operand.n)
 	}
-	s.write(field(word, 15, 12), result, via)
+	s.write(rd, result, via)
 }
 
 func (s *search) runMedia(word uint32) {

@@ -222,7 +222,8 @@ func (r *Reader) isLiteral(address uint64, thumb bool) bool {
 	}
 	before := r.ReadOnly(start)
 	for into := int(address-start) - 4; into >= 0; into -= 2 {
-		if literal, ok := literalOf(binary.LittleEndian.Uint32(before[into:]), start+uint64(into), thumb); ok && literal == address {
+		if literal, ok := literalOf(binary.LittleEndian.Uint32(before[into:]), start+uint64(into), thumb); ok && literal == address &&
+			(!thumb || r.startsThumbInstruction(start+uint64(into))) {
 			return true
 		}
 	}

@@ -45,6 +45,8 @@ func armLikeness(word, previous uint32) int {
 	switch {
 	case word&0x0fffffd0 == 0x012fff10: // BX and BLX
 		return decisive
+	case word>>16 == 0x4770, word&0xffff == 0x4770, word>>16 == 0xe8df, word&0xffe0ffff == 0xf000e8df:
+		return -decisive // Thumb's BX LR, TBB and TBH
 	case word&0x0fff0000 == 0x08bd0000 || word&0x0fff0000 == 0x092d0000:
 		// Thumb's wide POP and PUSH begin alike. ARM's name a row of registers from r4 up.
 		if saved := field(word, 11, 4); saved&(saved+1) == 0 && saved != 0 && field(word, 13, 12) == 0 {

@@ -21,6 +21,9 @@ const (
 	// How far back we look for a function's entry, and how many we try.
 	maxFunctionBytes = 128 << 10
 	maxEntries       = 16
+	// Of those, how many may be mere aligned addresses, and how many may prove to be other functions.
+	maxWeakEntries    = 3
+	maxOtherFunctions = 3
 	// The code at a program's entry point is shorter than this.
 	maxStartBytes = 256
 )
@@ -184,32 +187,49 @@ func (r *Reader) isProgramStart(at Point) bool {
 
 // behind tries the likely entries of the function that holds a point, nearest first.
 func (r *Reader) behind(at Point, ahead *search) (proven, doubtful *rule.Rule) {
-	budget, tried := behindBudget, 0
-	for entry, certain := range r.entries(at) {
+	budget, tried, weak, elsewhere := behindBudget, 0, 0, 0
+	for entry, makesFrame := range r.entries(at) {
+		if !makesFrame {
+			if weak++; weak > maxWeakEntries || ahead.exit != nil && ahead.exitCalls == 0 {
+				continue
+			}
+		}
 		s := r.reach(entry, at, &budget)
-		if s.reached != nil {
-			proven = s.judge(ahead, certain)
-		} else if s.dispatch != nil && doubtful == nil && certain && (tried == 0 || s.passedGoal) {
+		switch {
+		case s.reached != nil:
+			proven = s.judge(ahead, makesFrame)
+		case s.dispatch != nil && doubtful == nil && makesFrame && (s.passedGoal || elsewhere == 0 && ahead.tail == nil):
 			// An interpreter jumps to its cases through addresses in memory, all with one frame.
 			s.path = *s.dispatch
 			doubtful = s.invert()
+			elsewhere++
+		case makesFrame && s.returnsAsEntered():
+			elsewhere++
 		}
 		s.release()
-		if tried++; proven != nil || tried == maxEntries || budget < 0 {
+		if tried++; proven != nil || tried == maxEntries || elsewhere == maxOtherFunctions || budget < 0 {
 			break
 		}
 	}
 	return proven, doubtful
 }
 
+// returnsAsEntered reports whether the search found a return that fits its start being a function's entry.
+func (s *search) returnsAsEntered() bool {
+	cfa, returnAddress := rule.In(s.ABI.SP), rule.In(s.ABI.LR)
+	if s.ABI == &rule.X86 {
+		cfa.Offset, returnAddress = 8, rule.At(rule.CFA, -8)
+	}
+	return s.exit != nil && s.exit.CFA == cfa && s.exit.Return == returnAddress
+}
+
 // judge weighs a search that has reached its goal against what lies ahead of the goal.
-func (s *search) judge(ahead *search, certain bool) *rule.Rule {
+func (s *search) judge(ahead *search, makesFrame bool) *rule.Rule {
 	resume := s.path
 	s.path = *s.reached
-	returnAddress, atEntry := initialOf(s.ABI.LR), rule.Rule{CFA: rule.In(s.ABI.SP), Return: rule.In(s.ABI.LR)}
+	returnAddress := initialOf(s.ABI.LR)
 	if s.ABI == &rule.X86 {
 		returnAddress = value{kind: loaded, base: s.ABI.SP}
-		atEntry.CFA.Offset, atEntry.Return = 8, rule.At(rule.CFA, -8)
 	}
 	if exit := ahead.exit; exit != nil && s.resolve(exit.Return, s.resolve(exit.CFA, value{})) == returnAddress {
 		return exit
@@ -221,14 +241,11 @@ func (s *search) judge(ahead *search, certain bool) *rule.Rule {
 	for s.path = resume; s.exit == nil && s.advance(); {
 		continue
 	}
-	switch {
-	case s.exit == nil && certain:
-		return behind // The function never returns.
-	case s.exit != nil && s.exit.Return == atEntry.Return && s.exit.CFA == atEntry.CFA:
+	// A function may never return. But if its return does not fit, what we took for an entry is none.
+	if s.returnsAsEntered() || s.exit == nil && makesFrame {
 		return behind
-	default:
-		return nil // What we took for an entry is none, since its return does not fit it.
 	}
+	return nil
 }
 
 // entries yields the likely entries of the function that holds a point, and whether each makes a frame.

@@ -159,6 +159,14 @@ func TestSymbolsThatGCCWouldConfuse(t *testing.T) {
 	}
 }
 
+func TestTheHottestRivalStaysInlined(t *testing.T) {
+	profile := parse(t, []byte("f:0:1\n 3: line:0\n  0: 2\n 3: square:0\n  0: 90\n"))
+	want := "f:90:1\n 3: 0 line:2\n 3: square:90\n  0: 90\nline:2:0\n 0: 2\n"
+	if got := string(parse(t, profile.Encode(Gcov3)).Encode(LLVM)); got != want {
+		t.Errorf("got:\n%swant:\n%s", got, want)
+	}
+}
+
 func TestSourceName(t *testing.T) {
 	for name, want := range map[string]string{
 		"f.part.0.isra.3.cold": "f", "f.localalias": "f", "f.llvm.8812": "f", "f.cold.1": "f", ".cold": ".cold",

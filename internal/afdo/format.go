@@ -66,5 +66,8 @@ func (p *Profile) Encode(format Format) []byte {
 	if format == LLVM {
 		return named.encodeLLVM()
 	}
+	if format == Gcov3 {
+		named = named.withoutRivals()
+	}
 	return named.encodeGcov(format)
 }

@@ -1,5 +1,7 @@
 package afdo
 
+import "math"
+
 // Add merges other into p, with its counts multiplied by weight. Sums saturate,
 // and a function keeps its earliest timestamp, so the order of merging never matters.
 func (p *Profile) Add(other *Profile, weight uint64) {
@@ -10,10 +12,23 @@ func (p *Profile) Add(other *Profile, weight uint64) {
 	m.profile(p, other)
 }
 
+// AddScaled merges a share of another instance into this one. No count shrinks to 0, which would mean "unknown".
+func (in *Instance) AddScaled(other *Instance, share float64) {
+	m := merger{
+		rename: sameSymbol,
+		combine: func(have, more uint64) uint64 {
+			return Sum(have, uint64(math.Ceil(min(float64(more)*share, 1<<63))))
+		},
+	}
+	m.instance(in, other)
+}
+
+func sameSymbol(symbol Symbol) Symbol { return symbol }
+
 // WithoutDiscriminators returns the profile by whole lines, each with its largest count, as GCC 12 needs it.
 func (p *Profile) WithoutDiscriminators() *Profile {
 	m := merger{
-		rename:     func(symbol Symbol) Symbol { return symbol },
+		rename:     sameSymbol,
 		combine:    func(have, more uint64) uint64 { return max(have, more) },
 		wholeLines: true,
 	}

@@ -102,6 +102,14 @@ func (in *Instance) Total() (total uint64) {
 	return total
 }
 
+// Depth returns how many levels of inlining the instance holds.
+func (in *Instance) Depth() (depth int) {
+	for _, nested := range in.Inlined {
+		depth = max(depth, 1+nested.Depth())
+	}
+	return depth
+}
+
 // Empty reports whether nothing was counted. Compilers accept such a profile, and then treat all code as cold.
 func (p *Profile) Empty() bool {
 	for _, function := range p.Functions {

@@ -119,16 +119,26 @@ func (r *Result) addBuild(ctx context.Context, symbolizer *symbolize.Symbolizer,
 	if !slices.ContainsFunc(functions, func(f *function) bool { return f.samples > 0 || len(f.ranges) > 0 }) {
 		return errNoLines
 	}
+	var all []*counted
 	for _, f := range functions {
 		if err := ctx.Err(); err != nil {
 			return Unavailable{err}
 		}
 		compiler := b.Compiler(symbolize.Address(f.entry))
-		family := familyOf(compiler)
-		if err := b.addFunction(&r.byFamily[family], f, family, source); err != nil {
+		c, err := b.count(f, familyOf(compiler), source)
+		if err != nil {
 			return fmt.Errorf("reading the code at %#x: %w", f.entry, err)
 		}
-		r.compilers[compiler] += f.samples
+		if c != nil {
+			all = append(all, c)
+			r.compilers[compiler] += f.samples
+		}
+	}
+	if !source.branchStacks {
+		inlineHotCalls(all)
+	}
+	for _, c := range all {
+		r.byFamily[c.family].Add(&afdo.Profile{Functions: map[afdo.Symbol]*afdo.Function{c.symbol: &c.Function}}, 1)
 	}
 	return nil
 }

@@ -10,15 +10,16 @@ import (
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
-// addFunction works out how often each instruction of a function ran, and adds that to a profile by source location.
-func (b *binary) addFunction(profile *afdo.Profile, f *function, family family, source source) error {
+// count works out how often each instruction of a function ran, and so each source location.
+// It returns nil for a function that is better left out.
+func (b *binary) count(f *function, family family, source source) (*counted, error) {
 	code, err := b.program.Function(f.entry, f.pieces)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	entry, found := code.Find(f.entry)
 	if !found {
-		return nil
+		return nil, nil
 	}
 	var counts []float64
 	head := f.entered
@@ -28,26 +29,32 @@ func (b *binary) addFunction(profile *afdo.Profile, f *function, family family, 
 		counts, head = estimateFromSamples(code, entry, f.hits)
 	}
 
-	var own afdo.Profile
-	record := own.Function(f.symbol)
-	places := b.locate(&record.Instance, code, family)
+	c := &counted{symbol: f.symbol, family: family, entry: f.entry, size: len(code.Instructions)}
+	places := b.locate(&c.Instance, code, family)
 	countPositions(places, counts)
 	b.addTargets(places, code, f.calls, counts, source)
-	record.Timestamp = uint64(max(f.firstSeen, 0)) * 1000
+	c.Timestamp = uint64(max(f.firstSeen, 0)) * 1000
 	// The outlined part of a function is entered from that function, which has been counted.
 	if name, _, _ := b.PhysicalName(symbolize.Address(f.entry)); !strings.Contains(name, ".part.") && !strings.Contains(name, ".cold") {
-		record.Head = whole(head)
+		c.Head = whole(head)
 	}
-	if !source.branchStacks || record.Total() > minBranchTotal {
-		profile.Add(&own, 1)
+	if source.branchStacks && c.Total() <= minBranchTotal {
+		return nil, nil
 	}
-	return nil
+	c.calls = directCalls(code, places, counts)
+	for _, count := range counts {
+		c.work += count
+	}
+	return c, nil
 }
 
 // place is where an instruction belongs in the source.
 type place struct {
 	position     *afdo.Position // nil if it has no line
-	copy         uint64         // which copy of that position's code it is part of
+	instance     *afdo.Instance
+	location     afdo.Location
+	depth        int    // of inlining
+	copy         uint64 // which copy of that position's code it is part of
 	multiplicity uint64
 }
 
@@ -57,9 +64,6 @@ func (b *binary) locate(root *afdo.Instance, code *disasm.Function, family famil
 	var frames, previous []symbolize.Frame
 	var here place
 	for i, in := range code.Instructions {
-		if in.Kind == disasm.Padding {
-			continue
-		}
 		if frames = b.Frames(frames[:0], symbolize.Address(in.Address)); !slices.Equal(frames, previous) {
 			here, previous = b.place(root, frames, family), append(previous[:0], frames...)
 		}
@@ -80,9 +84,10 @@ func (b *binary) place(in *afdo.Instance, frames []symbolize.Frame, family famil
 		p.copy = p.copy*65537 + uint64(d.copy)
 		switch {
 		case i == 0:
-			p.position, p.multiplicity = in.Position(location), d.multiplicity
+			p.position, p.instance, p.location, p.multiplicity = in.Position(location), in, location, d.multiplicity
 		case !isOwnPart(frame, frames[i-1]):
 			in = in.Inline(afdo.Callsite{Location: location, Callee: b.symbol(frames[i-1])})
+			p.depth++
 		}
 	}
 	return p

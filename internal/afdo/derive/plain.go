@@ -26,7 +26,9 @@ func estimateFromSamples(code *disasm.Function, entry int, hits []evidence) (cou
 	counts = make([]float64, len(code.Instructions))
 	for b, block := range code.Blocks {
 		for i := block.First; i < block.End; i++ {
-			counts[i] = max(blockCounts[b]*countsPerSample, coldCount)
+			if code.Instructions[i].Kind != disasm.Padding { // It has the line of whatever came before.
+				counts[i] = max(blockCounts[b]*countsPerSample, coldCount)
+			}
 		}
 	}
 	return counts, blockCounts[len(code.Blocks)] * countsPerSample

@@ -18,9 +18,16 @@ progress and summaries go to standard error.`,
 	}
 	root.AddCommand(
 		afdoCommand(),
+		rejectedCommand(),
+		runCommand(),
+		sendCommand(),
+		serveCommand(),
 		stacksCommand(),
+		statusCommand(),
+		storeCommand(),
 		symbolizeCommand(),
 		symbolsCommand(),
+		workerCommand(),
 	)
 	return root
 }

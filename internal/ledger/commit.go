@@ -67,6 +67,21 @@ func (l *Ledger) Begin(ctx context.Context, index int) (*Commit, error) {
 	return c, nil
 }
 
+// Settle moves into place the files of any commit that still has some staged.
+func (l *Ledger) Settle(ctx context.Context) error {
+	for index := range l.claim.Shards {
+		s := shard{l, index}
+		at, err := s.locate(ctx)
+		if err == nil && !at.done {
+			err = s.promote(ctx, at.manifest)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // purge removes from the stream what m accounts for.
 func (s shard) purge(ctx context.Context, m *Manifest) (jetstream.Stream, error) {
 	stream, err := s.ledger.js.Stream(ctx, batchStream(s.index))
@@ -159,8 +174,8 @@ func (c *Commit) seal(ctx context.Context) error {
 }
 
 func (c *Commit) staged(ctx context.Context) ([]store.Info, error) {
-	objects, err := store.All(ctx, c.shard.ledger.bucket, c.shard.folder(stagingFolder))
-	prefix := fmt.Sprintf("%s%d.%s.", c.shard.folder(stagingFolder), c.Number, c.Attempt)
+	objects, err := store.All(ctx, c.shard.ledger.bucket, c.shard.folder(StagingFolder))
+	prefix := fmt.Sprintf("%s%d.%s.", c.shard.folder(StagingFolder), c.Number, c.Attempt)
 	return slices.DeleteFunc(objects, func(object store.Info) bool { return !strings.HasPrefix(object.Key, prefix) }), err
 }
 

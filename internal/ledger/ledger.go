@@ -117,6 +117,20 @@ func Attach(ctx context.Context, conn *nats.Conn, bucket store.Bucket) (*Ledger,
 	return l, l.checkCluster(ctx)
 }
 
+// CheckEmbedded fails unless a store belongs to an embedded NATS. It needs no NATS.
+func CheckEmbedded(ctx context.Context, bucket store.Bucket) error {
+	var c claim
+	switch err := readRecord(ctx, bucket, claimKey, &c); {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s: %w", bucket.Location(""), ErrUnused)
+	case err != nil:
+		return fmt.Errorf("the store %s cannot be used: %w", bucket.Location(""), err)
+	case c.Cluster != embeddedCluster:
+		return fmt.Errorf("%w: the store %s belongs to %s; give that with --nats, as to 'fleetprof send', or see 'fleetprof store move --help'", ErrRefused, bucket.Location(""), c)
+	}
+	return nil
+}
+
 // Shards returns the number of shards.
 func (l *Ledger) Shards() int { return l.claim.Shards }
 
@@ -262,7 +276,7 @@ func explainNATS(err error) error {
 	case refusal != nil && refusal.ErrorCode == replicasNeedCluster:
 		return fmt.Errorf("%w: %w; lower --replicas", ErrRefused, err)
 	case refusal != nil && refusal.ErrorCode == noRoom:
-		return fmt.Errorf("%w: %w; lower --queue-mib and --inbox-mib, or give JetStream more room", ErrRefused, err)
+		return fmt.Errorf("%w: %w; lower --queue-size and --inbox-size, or give JetStream more room", ErrRefused, err)
 	}
 	return err
 }

@@ -22,7 +22,8 @@ const formatVersion = 1
 // Folders of the store.
 const (
 	commitsFolder = "_commits/"
-	stagingFolder = "_staging/"
+	// StagingFolder holds the files of commits that are under way.
+	StagingFolder = "_staging/"
 	// SeenFolder holds the marks of files that have been counted.
 	SeenFolder = "_seen/"
 	// ParkedFolder holds batches that wait for a binary. The manifest, not the folder, says which still do.

@@ -60,7 +60,7 @@ func (s shard) doneKey(number uint64) string {
 }
 
 func (s shard) stagedKey(number uint64, attempt, part string) string {
-	return fmt.Sprintf("%s%d.%s.%s.staged", s.folder(stagingFolder), number, attempt, part)
+	return fmt.Sprintf("%s%d.%s.%s.staged", s.folder(StagingFolder), number, attempt, part)
 }
 
 // commitNumber reads the number from any of the keys above. It is 0 for a stranger's file.
@@ -186,7 +186,7 @@ func (s shard) promote(ctx context.Context, m *Manifest) error {
 // tidy deletes old manifests, and attempts at earlier commits. An attempt at a later one may be about to win.
 func (s shard) tidy(ctx context.Context, at *position) error {
 	bucket := s.ledger.bucket
-	staged, err := store.All(ctx, bucket, s.folder(stagingFolder))
+	staged, err := store.All(ctx, bucket, s.folder(StagingFolder))
 	if err != nil {
 		return err
 	}

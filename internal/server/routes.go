@@ -35,8 +35,8 @@ func (s *Server) MountAPI(b *Backend) {
 	s.HandleRead("GET "+client.StatusRoute, s.answer(b.sayStatus))
 }
 
-// clientFault is an error with the status to answer it with. Any other error gives 503, which clients retry on.
-type clientFault struct {
+// statusError is an error with the status to answer it with. Any other error gives 503, which clients retry on.
+type statusError struct {
 	status int
 	error
 }
@@ -45,8 +45,8 @@ type clientFault struct {
 func (s *Server) answer(route func(*http.Request) (any, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		result, err := route(r)
-		switch fault, clients := errors.AsType[clientFault](err); {
-		case clients:
+		switch fault, known := errors.AsType[statusError](err); {
+		case known:
 			s.log.Warn("refused a request", "route", r.Pattern, "from", r.RemoteAddr, "error", err)
 			http.Error(w, err.Error(), fault.status)
 		case err != nil:
@@ -65,9 +65,9 @@ func readBody(r *http.Request, limit int64) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
 	switch {
 	case err != nil:
-		return nil, clientFault{http.StatusRequestTimeout, fmt.Errorf("reading the body: %w", err)}
+		return nil, statusError{http.StatusRequestTimeout, fmt.Errorf("reading the body: %w", err)}
 	case int64(len(data)) > limit:
-		return nil, clientFault{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over the limit of %d bytes", limit)}
+		return nil, statusError{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over the limit of %d bytes", limit)}
 	}
 	return data, nil
 }
@@ -79,11 +79,11 @@ func (b *Backend) takeBatch(r *http.Request) (any, error) {
 	}
 	switch samples, err := batch.Decode(data); {
 	case errors.Is(err, batch.ErrTooLarge):
-		return nil, clientFault{http.StatusRequestEntityTooLarge, err}
+		return nil, statusError{http.StatusRequestEntityTooLarge, err}
 	case errors.Is(err, batch.ErrVersion): // Not the batch's fault, so an agent keeps it.
-		return nil, clientFault{http.StatusBadRequest, err}
+		return nil, statusError{http.StatusBadRequest, err}
 	case err != nil:
-		return nil, clientFault{http.StatusUnprocessableEntity, err}
+		return nil, statusError{http.StatusUnprocessableEntity, err}
 	default:
 		return nil, b.publishEncoded(r.Context(), samples.Producer, data)
 	}
@@ -96,7 +96,7 @@ func (b *Backend) sayMissing(r *http.Request) (any, error) {
 	}
 	var offers []bus.Offer
 	if err := json.Unmarshal(data, &offers); err != nil {
-		return nil, clientFault{http.StatusBadRequest, fmt.Errorf(`the body is not like [{"build_id":"..."}]: %w`, err)}
+		return nil, statusError{http.StatusBadRequest, fmt.Errorf(`the body is not like [{"build_id":"..."}]: %w`, err)}
 	}
 	missing, err := intake.Missing(r.Context(), b.Store, offers)
 	return bus.Answer{Missing: missing}, blameFile(err)
@@ -104,7 +104,7 @@ func (b *Backend) sayMissing(r *http.Request) (any, error) {
 
 func blameFile(err error) error {
 	if errors.Is(err, symbolize.ErrRejected) {
-		return clientFault{http.StatusUnprocessableEntity, err}
+		return statusError{http.StatusUnprocessableEntity, err}
 	}
 	return err
 }
@@ -121,17 +121,17 @@ func (b *Backend) takeSymbolFile(r *http.Request) (any, error) {
 		defer decoder.Close()
 		content = decoder
 	default:
-		return nil, clientFault{http.StatusUnsupportedMediaType, fmt.Errorf("the encoding %.20q is not known; use zstd or none", encoding)}
+		return nil, statusError{http.StatusUnsupportedMediaType, fmt.Errorf("the encoding %.20q is not known; use zstd or none", encoding)}
 	}
 	query := r.URL.Query()
 	offer := bus.Offer{BuildID: query.Get("build_id"), Kind: query.Get("kind"), Name: query.Get("name")}
 	added, err := intake.Store(r.Context(), b.Store, offer, func(w io.Writer) error {
 		size, err := io.Copy(w, io.LimitReader(content, bus.MaxFileBytes+1))
 		if _, ours := errors.AsType[*fs.PathError](err); err != nil && !ours {
-			return clientFault{http.StatusBadRequest, fmt.Errorf("reading the body: %w", err)}
+			return statusError{http.StatusBadRequest, fmt.Errorf("reading the body: %w", err)}
 		}
 		if size > bus.MaxFileBytes {
-			return clientFault{http.StatusRequestEntityTooLarge, fmt.Errorf("the file is over the limit of %d GiB", bus.MaxFileBytes>>30)}
+			return statusError{http.StatusRequestEntityTooLarge, fmt.Errorf("the file is over the limit of %d GiB", bus.MaxFileBytes>>30)}
 		}
 		return err
 	})
@@ -150,7 +150,11 @@ func (b *Backend) sayStatus(r *http.Request) (any, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), waitFor)
 	defer cancel()
 	if wait, _ := strconv.ParseBool(r.URL.Query().Get("wait")); wait {
-		return b.ledger.Wait(ctx, true)
+		status, err := b.ledger.Wait(ctx, true)
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = statusError{http.StatusGatewayTimeout, errors.New("not everything is visible yet; ask again")}
+		}
+		return status, err
 	}
 	return b.Status(ctx)
 }

@@ -215,14 +215,16 @@ func (f Folder) Folders(_ context.Context, folder string) ([]string, error) {
 }
 
 // Sweep removes, below a folder, the files that killed writers left unfinished before
-// a given time, and the folders that are empty. A writer that loses its folder fails, and may try again.
+// a given time, and the folders that have been empty for a minute.
 func (f Folder) Sweep(folder string, before time.Time) {
 	top := f.Location(folder)
 	entries, _ := os.ReadDir(top)
 	for _, entry := range entries {
 		if entry.IsDir() {
 			f.Sweep(folder+"/"+entry.Name(), before)
-			_ = os.Remove(filepath.Join(top, entry.Name()))
+			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Minute { // A writer may have just made it.
+				_ = os.Remove(filepath.Join(top, entry.Name()))
+			}
 		} else if strings.HasSuffix(entry.Name(), partialSuffix) {
 			if info, err := entry.Info(); err == nil && info.ModTime().Before(before) {
 				_ = os.Remove(filepath.Join(top, entry.Name()))

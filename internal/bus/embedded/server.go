@@ -67,15 +67,15 @@ func (q *Queue) host(ctx context.Context) (err error) {
 	if err := q.lockRemote(ctx); err != nil {
 		return err
 	}
-	if err := q.Restart(); err != nil {
+	if err := q.restart(); err != nil {
 		return err
 	}
 	q.Conn, err = bus.Connect("", "", nil, nats.InProcessServer(q))
 	return err
 }
 
-// Restart replaces the server by a new one on the same files. JetStream stays off once it has met a full disk.
-func (q *Queue) Restart() error {
+// restart replaces the server by a new one on the same files.
+func (q *Queue) restart() error {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	q.stopServer()

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/internal/server"
+)
+
+// localFlush lets someone at a terminal see what they have just sent.
+const localFlush = 3 * time.Second
+
+func serveCommand() *cobra.Command {
+	var flags serviceFlags
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Take profiles over HTTP, and serve queries and the web page",
+		Long: `Takes profiles over HTTP, and serves queries and the web page.
+
+Without --nats it also embeds NATS and a worker, which is all that one machine
+needs. With --nats it only hands batches on, and the flags of the worker do nothing.
+
+It listens on loopback. Another address needs a token, or --insecure.`,
+		Example: `  fleetprof serve
+  FLEETPROF_WRITE_TOKEN=... FLEETPROF_READ_TOKEN=... fleetprof serve --listen :4040 --flush 5m --retain 90d`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if flags.http.Listen == "" || flags.http.MaxRequests < 1 {
+				return command.Usagef("--listen needs an address, and --max-requests a number above 0")
+			}
+			return flags.withService(cmd, func(ctx context.Context, s *service) error {
+				mountRoutes(s.server, s.backend)
+				if s.queue.embedded != nil && !s.queue.hosted() {
+					s.log.Info("handing batches to the process that is using the store", "holder", s.queue.embedded.Holder)
+				}
+				return s.run(ctx, s.queue.hosted())
+			})
+		},
+	}
+	flags.register(cmd, localFlush)
+	cmd.Flags().StringVar(&flags.http.Listen, "listen", "127.0.0.1:4040", "`ADDRESS` to listen on")
+	cmd.Flags().StringVar(&flags.http.WriteToken, "write-token", "", "`TOKEN` for sending profiles and symbols; FLEETPROF_WRITE_TOKEN keeps it out of the process list")
+	cmd.Flags().StringVar(&flags.token, "token", "", "one `TOKEN` for both reading and writing")
+	cmd.Flags().IntVar(&flags.http.MaxRequests, "max-requests", server.DefaultMaxRequests, "`N` requests that write at once, and as many that read; others queue")
+	return cmd
+}
+
+// mountRoutes adds all that serve answers, apart from health and metrics.
+func mountRoutes(s *server.Server, backend *server.Backend) {
+	s.MountAPI(backend)
+}

@@ -27,7 +27,14 @@ func (r *Reader) mayResume(after Point, depth int) bool {
 	if direct && depth < maxCalleeDepth && !r.mayReturn(callee{target, depth + 1}) {
 		return false
 	}
-	return r.ABI != &rule.ARM || !r.startsLiterals(after.Address, after.Thumb)
+	switch r.ABI {
+	case &rule.ARM:
+		return !r.startsLiterals(after.Address, after.Thumb)
+	case &rule.X86:
+		return !r.padsToPrologueX86(after.Address)
+	default:
+		return true
+	}
 }
 
 func (r *Reader) mayReturn(function callee) bool {

@@ -198,7 +198,7 @@ func (r *Reader) behind(at Point, ahead *search) (proven, doubtful *rule.Rule) {
 		switch {
 		case s.reached != nil:
 			proven = s.judge(ahead, makesFrame)
-		case s.dispatch != nil && doubtful == nil && makesFrame && (s.passedGoal || elsewhere == 0 && ahead.tail == nil):
+		case s.dispatch != nil && doubtful == nil && makesFrame && (s.passedGoal || elsewhere == 0):
 			// An interpreter jumps to its cases through addresses in memory, all with one frame.
 			s.path = *s.dispatch
 			doubtful = s.invert()

@@ -76,6 +76,9 @@ func (s *search) advance() bool {
 	if s.thumb {
 		key |= 1
 	}
+	if kind := s.sp().kind; kind != initial && kind != loaded {
+		key |= 1 << 7 // Such a path must not stand in the way of one that knows more.
+	}
 	if s.ended = !s.seen.add(key); s.ended {
 		return true
 	}
@@ -232,7 +235,7 @@ func (s *search) tailCall(sure bool) {
 	}
 	if r := s.leave(target, cfa, s.current); sure {
 		s.found(r)
-	} else if s.tail == nil {
+	} else if s.tail == nil && r != nil && r.Plain { // A tail call leaves no preserved register changed.
 		s.tail = r
 	}
 }

@@ -254,3 +254,19 @@ func (r *Reader) isPrologueX86(address uint64) bool {
 	subtracts := data[0] == 0x48 && data[1]&0xfd == 0x81 && data[2] == 0xec
 	return pushes || subtracts || bytes.HasPrefix(data, endbr64)
 }
+
+// padsToPrologueX86 reports whether only padding lies between an address and an aligned prologue.
+func (r *Reader) padsToPrologueX86(address uint64) bool {
+	aligned := (address + 15) &^ 15
+	if !r.isPrologueX86(aligned) {
+		return false
+	}
+	for address < aligned {
+		instruction, err := x86asm.Decode(r.ReadOnly(address), 64)
+		if err != nil || instruction.Op != x86asm.NOP {
+			return false
+		}
+		address += uint64(instruction.Len)
+	}
+	return address == aligned
+}

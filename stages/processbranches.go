@@ -31,9 +31,13 @@ const (
 )
 
 type branchCount struct {
+	key branchKey
 	aggregate.Counts
 	first int64
 }
+
+// recentBranchBits sizes the cache before the map of branches. A sample needs some sixty look-ups.
+const recentBranchBits = 13
 
 // countBranches counts each taken branch of a sample, and the code that ran between each two.
 func (l *lane) countBranches(sample *batch.Sample) {
@@ -54,10 +58,14 @@ func (l *lane) countBranches(sample *batch.Sample) {
 
 func (l *lane) countBranch(sample *batch.Sample, kind int32, from, to uint64) {
 	key := branchKey{from, to, sample.Series, sample.Space, int32(sample.Time / time.Hour.Microseconds()), kind}
-	count := l.branches[key]
-	if count == nil {
-		count = &branchCount{first: sample.Time}
-		l.branches[key] = count
+	recent := &l.recentBranches[(from<<20^to)*0x9e3779b97f4a7c15>>(64-recentBranchBits)]
+	count := *recent
+	if count == nil || count.key != key {
+		if count = l.branches[key]; count == nil {
+			count = &branchCount{key: key, first: sample.Time}
+			l.branches[key] = count
+		}
+		*recent = count
 	}
 	count.first = min(count.first, sample.Time)
 	count.Add(aggregate.Counts{Samples: sample.Count, Value: sample.Value})

@@ -34,7 +34,8 @@ type lane struct {
 	// frames holds the distinct stacks end to end.
 	frames []unwind.Frame
 
-	branches map[branchKey]*branchCount
+	branches       map[branchKey]*branchCount
+	recentBranches [1 << recentBranchBits]*branchCount
 
 	locations     map[framePlace]*aggregate.Location
 	namedStacks   []*aggregate.Location
@@ -77,6 +78,7 @@ func (l *lane) start(b *batch.Batch, binaries []openBinary, style naming.Style) 
 func (l *lane) finish() {
 	clear(l.places)
 	clear(l.branches)
+	clear(l.recentBranches[:])
 	clear(l.locations)
 	clear(l.namedStacks)
 	clear(l.aggregateRows)

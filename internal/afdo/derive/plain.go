@@ -31,7 +31,7 @@ func estimateFromSamples(code *disasm.Function, entry int, hits []evidence) (cou
 			}
 		}
 	}
-	return counts, blockCounts[len(code.Blocks)] * countsPerSample
+	return counts, max(blockCounts[len(code.Blocks)]*countsPerSample, coldCount)
 }
 
 // The nodes of a function's flow graph. All indirect jumps meet at one; each block has two.

@@ -69,7 +69,8 @@ func (l *listing) visit(path string) {
 	case err != nil:
 	case info.IsDir():
 		resolved, err := filepath.EvalSymlinks(path)
-		if err != nil || l.folders[resolved] {
+		// A link may lead to the root. Reading the kernel's files there can block, or touch a device.
+		if err != nil || l.folders[resolved] || resolved == "/proc" || resolved == "/sys" || resolved == "/dev" {
 			return
 		}
 		l.folders[resolved] = true

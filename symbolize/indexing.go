@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 	"github.com/fleetprof/fleetprof/symbolize/internal/dwarf"
 	"github.com/fleetprof/fleetprof/symbolize/internal/index"
 	"github.com/fleetprof/fleetprof/symbolize/internal/pclntab"
@@ -21,32 +23,75 @@ func (m *Module) indexName() string {
 	return fmt.Sprintf("index%d-%s-%s", index.Version, asRecorded(m.BuildID()), identityOf(sources))
 }
 
-// loadIndex maps the cached index, building it first if no process has. With no usable cache it builds one in memory.
+// loadIndex maps the cached index, building it first if no process has. With no usable cache it keeps one in memory.
 func (m *Module) loadIndex() {
-	build := sync.OnceValue(m.buildIndex)
-	for range 2 {
+	build := sync.OnceValues(m.buildGuarded)
+	for range 2 { // The second time, in place of a damaged one.
 		path, err := m.owner.cache.File(context.Background(), m.indexName(), func(to *os.File) error {
-			_, err := to.Write(build())
+			data, err := build()
+			if err == nil {
+				_, err = to.Write(data)
+			}
 			return err
 		})
 		if err != nil {
 			break
 		}
-		if data, unmap, err := elfimage.Map(path); err == nil {
-			if loaded, err := index.Open(data); err == nil {
-				m.freeIndex = func() { _ = unmap() }
-				m.loaded.Store(loaded)
-				return
-			}
-			_ = unmap()
+		if m.mapIndex(path) {
+			return
 		}
 		_ = os.Remove(path)
 	}
-	loaded, err := index.Open(build())
+	data, err := build()
 	if err != nil {
-		panic(err) // The builder's own output.
+		data = index.NewBuilder(new(symtab.Table)).Finish([]index.Problem{{Text: err.Error()}})
 	}
+	loaded, _ := index.Open(data)
 	m.loaded.Store(loaded)
+}
+
+func (m *Module) mapIndex(path string) bool {
+	data, unmap, err := elfimage.Map(path)
+	if err != nil {
+		return false
+	}
+	loaded, err := index.Open(data)
+	if err != nil {
+		_ = unmap()
+		return false
+	}
+	m.freeIndex = func() { _ = unmap() }
+	m.loaded.Store(loaded)
+	return true
+}
+
+// largeDWARFBytes is where the memory of indexing is worth giving back at once.
+const largeDWARFBytes = 64 << 20
+
+// buildGuarded fails if a file is no longer the one that was found, so that no wrong index is cached under its hash.
+func (m *Module) buildGuarded() (data []byte, err error) {
+	var splits []file
+	defer func() { closeAll(splits) }()
+	for _, source := range m.splits {
+		image, err := elfimage.Open(source.Path)
+		if err != nil {
+			return nil, err
+		}
+		splits = append(splits, file{source, image})
+	}
+	if err := elfimage.Guard(func() error { data = m.buildIndex(splits); return nil }); err != nil {
+		return nil, fmt.Errorf("%s: %w", m.files[0].Path, err)
+	}
+	if m.files[0].Detail > largeDWARFBytes {
+		debug.FreeOSMemory()
+	}
+	for _, f := range slices.Concat(m.files, m.supplements, splits) {
+		var now string
+		if _ = elfimage.Guard(func() error { now = cache.Sum(f.image.Bytes()); return nil }); now != f.Hash {
+			return nil, fmt.Errorf("%s was overwritten while it was in use", f.Path)
+		}
+	}
+	return data, nil
 }
 
 // indexProblems puts today's paths to the faults that were noted when the index was built.
@@ -67,7 +112,7 @@ func (m *Module) indexProblems(loaded *index.Index) []error {
 const rankGoTable = 1 << 60
 
 // buildIndex reads every source of names. Each fills what a better one left, so a damaged one costs little.
-func (m *Module) buildIndex() []byte {
+func (m *Module) buildIndex(splitFiles []file) []byte {
 	var problems []index.Problem
 	note := func(source Source, faults ...error) {
 		for _, fault := range faults {
@@ -83,12 +128,8 @@ func (m *Module) buildIndex() []byte {
 	builder := index.NewBuilder(symbols.Table())
 
 	var splits []*elfimage.Image
-	for _, source := range m.splits {
-		image, err := elfimage.Open(source.Path)
-		if note(source, err); err == nil {
-			defer image.Close()
-			splits = append(splits, image)
-		}
+	for _, f := range splitFiles {
+		splits = append(splits, f.image)
 	}
 	goIsDescribed := false
 	for i, f := range m.files {

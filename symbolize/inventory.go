@@ -78,7 +78,7 @@ func (s *Symbolizer) unreadRoots(sources []Source) (problems []error) {
 		if info, err := os.Stat(root); err != nil || info.IsDir() || slices.ContainsFunc(sources, func(s Source) bool { return strings.HasPrefix(s.Path, root) }) {
 			continue
 		}
-		if _, err := Describe(root); errors.Is(err, elfimage.ErrNotELF) {
+		if _, err := s.inspect(root); errors.Is(err, elfimage.ErrNotELF) {
 			problems = append(problems, fmt.Errorf("%w; unpack packages and compressed files first", err))
 		}
 	}

@@ -144,7 +144,12 @@ func (h *search) try(path string) {
 	}
 	h.tried[path] = true
 	var own string
-	f, ok := h.open(path, func(image *elfimage.Image) bool { own = ownID(image); return matchesID(h.id, own) })
+	f, ok := h.open(path, func(image *elfimage.Image) bool {
+		if own = ownID(image); own == "" && path == h.mapped { // A lone debug file with no ID, asked for by its hash.
+			own = image.ID()
+		}
+		return matchesID(h.id, own)
+	})
 	if ok {
 		h.accept(f, own)
 		h.places = append(h.places, path)
@@ -228,6 +233,9 @@ func (h *search) tryStore() (err error) {
 		if ok {
 			f.Name = stored.Name
 			h.accept(f, stored.BuildID)
+		} else {
+			damaged := fmt.Errorf("%s is damaged; delete it, and add the file again", stored.Path)
+			h.rejected, h.module.problems = append(h.rejected, damaged.Error()), append(h.module.problems, damaged)
 		}
 	}
 	return nil
@@ -288,20 +296,17 @@ func (h *search) choose() {
 // explainDebugFile reports files that were meant to be the module's debug file, but are damaged or of another build.
 func (h *search) explainDebugFile() {
 	m := h.module
-	names := []string{m.BuildID()[2:] + ".debug"}
-	if link, _ := m.files[0].image.DebugLink(); link != "" && link != names[0] {
-		names = append(names, link)
-	}
-	for _, name := range names {
+	link, _ := m.files[0].image.DebugLink()
+	names := []string{link, m.BuildID()[2:] + ".debug", m.files[0].Name + ".debug", m.files[0].Name}
+	for i, name := range names {
 		for _, path := range h.listing.byName[name] {
-			err := withImage(path, func(image *elfimage.Image) error {
-				if slices.Contains(h.places, path) {
-					return nil
-				}
-				return fmt.Errorf("%s is the debug file of another build", path)
-			})
-			if err != nil {
+			if slices.Index(names, name) < i || slices.Contains(h.places, path) {
+				continue
+			}
+			if other, err := h.inspect(path); err != nil {
 				m.problems = append(m.problems, err)
+			} else if other.Kind == KindDebug {
+				m.problems = append(m.problems, fmt.Errorf("%s is the debug file of another build", path))
 			}
 		}
 	}

@@ -121,7 +121,7 @@ func describe(path string, image *elfimage.Image) Source {
 	}
 	switch {
 	case image.SectionSize(".debug_info.dwo") > 0 && !image.HasCode():
-		source.Kind = KindSplit
+		source.Kind, source.Content = KindSplit, ContentDWARF
 	case image.HasCode():
 		source.Kind = KindBinary
 		source.Content |= ContentCode
@@ -137,15 +137,4 @@ func ownID(image *elfimage.Image) string {
 		return id
 	}
 	return image.ID()
-}
-
-// Describe reads what an ELF file says of itself. Hash is left empty, and so is the
-// BuildID of a file that only its binary can vouch for, such as a .dwp.
-func Describe(path string) (source Source, err error) {
-	err = withImage(path, func(image *elfimage.Image) error {
-		source = describe(path, image)
-		source.BuildID = ownID(image)
-		return nil
-	})
-	return source, err
 }

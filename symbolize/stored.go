@@ -1,6 +1,7 @@
 package symbolize
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -188,7 +189,7 @@ func fetch(ctx context.Context, bucket Bucket, into *cache.Folder, stored Stored
 		return stored.Path, err
 	}
 	return into.File(ctx, "file-"+store.EscapeName(stored.Hash), func(to *os.File) error {
-		return copyObject(ctx, bucket, stored.Key, to)
+		return cmp.Or(copyObject(ctx, bucket, stored.Key, to), to.Sync())
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -74,15 +75,13 @@ func symbolizeTarget(argument string) (symbolize.Request, error) {
 	if _, err := os.Stat(argument); err != nil && isHexadecimal(argument) {
 		return symbolize.Request{BuildID: argument}, nil
 	}
-	source, err := symbolize.Describe(argument)
+	image, err := elfimage.Open(argument)
 	if err != nil {
 		return symbolize.Request{}, fmt.Errorf("%w; give an ELF file or a build ID", err)
 	}
-	if source.BuildID == "" {
-		return symbolize.Request{}, fmt.Errorf("%s has neither a build ID nor linked code; give the program that it belongs to", argument)
-	}
+	defer image.Close()
 	path, err := filepath.Abs(argument)
-	return symbolize.Request{BuildID: source.BuildID, MappedPath: path}, err
+	return symbolize.Request{BuildID: image.ID(), MappedPath: path}, err
 }
 
 func isHexadecimal(text string) bool {

@@ -15,10 +15,11 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// Bounds on one decompressed section. Real DWARF compresses about five times.
+// Bounds on one decompressed section. Real DWARF compresses 3 to 20 times; a small, repetitive section may do better.
 const (
 	maxSectionBytes = min(8<<30, math.MaxInt)
-	maxExpansion    = 1024
+	maxExpansion    = 200
+	harmlessBytes   = 32 << 20
 )
 
 // stored is a section as the file has it.
@@ -87,7 +88,7 @@ func (s stored) expand(name string) ([]byte, error) {
 	if s.method == 0 {
 		return s.data, nil
 	}
-	if s.size > maxSectionBytes || s.size/maxExpansion > uint64(len(s.data)) {
+	if s.size > maxSectionBytes || s.size > harmlessBytes && s.size/maxExpansion > uint64(len(s.data)) {
 		return nil, fmt.Errorf("section %s claims to expand from %d to %d bytes", name, len(s.data), s.size)
 	}
 	data := make([]byte, s.size)

@@ -2,6 +2,7 @@
 package debuginfod
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,7 +127,7 @@ func (c *Client) Fetch(ctx context.Context, buildID string, artifact Artifact, c
 			if errors.Is(err, errMiss) {
 				c.cache.Note(miss, "absent")
 			} else if err == nil {
-				err = check(to.Name())
+				err = cmp.Or(check(to.Name()), to.Sync())
 			}
 			return err
 		})

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
+	"unsafe"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 )
@@ -121,10 +122,11 @@ func (r *reader) text() []byte {
 	return rest[:length]
 }
 
-// name is text for a string that is kept. One that is absurdly long counts as absent.
+// name returns a string as a view of the section: most are met in many units, and copied only by the index.
+// One that is absurdly long counts as absent.
 func (r *reader) name() string {
 	rest := r.data[r.at:]
-	return string(rest[:max(0, bytes.IndexByte(rest[:min(len(rest), elfimage.MaxNameBytes)], 0))])
+	return unsafe.String(unsafe.SliceData(rest), max(0, bytes.IndexByte(rest[:min(len(rest), elfimage.MaxNameBytes)], 0)))
 }
 
 // enter reads an initial length (section 7.4), confines the reader to what it spans, and returns the size of an offset.

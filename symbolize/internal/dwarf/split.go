@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 )
@@ -30,7 +31,7 @@ func Skeletons(image *elfimage.Image) (skeletons []Skeleton) {
 		cache.trim()
 		_ = attempt(func() {
 			if u := cache.open(&f.headers[i], nil); u.root.has(slotDWOName) && u.root.has(slotAddrBase) {
-				skeletons = append(skeletons, Skeleton{u.splitID(), u.text(&u.root, slotDWOName), u.text(&u.root, slotCompDir)})
+				skeletons = append(skeletons, Skeleton{u.splitID(), strings.Clone(u.text(&u.root, slotDWOName)), strings.Clone(u.text(&u.root, slotCompDir))})
 			}
 		})
 	}

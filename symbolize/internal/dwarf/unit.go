@@ -33,6 +33,7 @@ type unitCache struct {
 	items  int
 	// budget is shared. Entries may all point at one long list, so the work must be bounded in all.
 	budget *atomic.Int64
+	owed   int
 }
 
 type tableKey struct {
@@ -45,9 +46,14 @@ func newUnitCache(budget *atomic.Int64) *unitCache {
 }
 
 func (c *unitCache) spend(bytes int) {
-	if c.budget.Add(-int64(bytes)) < 0 {
+	const installment = 64 << 10 // Keeps goroutines from contending for the budget.
+	if c.owed += bytes; c.owed < installment {
+		return
+	}
+	if c.budget.Add(-int64(c.owed)) < 0 {
 		fail("its entries refer to the same data far more often than any compiler's do")
 	}
+	c.owed = 0
 }
 
 func (c *unitCache) trim() {
@@ -137,7 +143,9 @@ func (u *unit) stringOf(v value, from section) string {
 	default:
 		fail("form %#x is no string", v.form)
 	}
-	return r.name()
+	name := r.name()
+	u.cache.spend(len(name))
+	return name
 }
 
 func (v value) isAddress() bool {

@@ -77,8 +77,7 @@ func (w *worker) indexUnit(h *header, number int) error {
 	if entriesErr != nil {
 		w.bodies = w.bodies[:0]
 	}
-	w.addBodies(rank, compiler)
-	return cmp.Or(entriesErr, linesErr)
+	return cmp.Or(entriesErr, linesErr, attempt(func() { w.addBodies(rank, compiler) }))
 }
 
 func (w *worker) readBodies(u *unit) {
@@ -210,7 +209,7 @@ func (w *worker) addBodies(rank uint64, compiler index.FileID) {
 	for i := range w.bodies {
 		b := &w.bodies[i].Body
 		b.Rank, b.Compiler, b.Lines = b.Rank|rank|uint64(i), compiler, w.lines.sorted
-		w.encoder.Add(b)
+		w.cache.spend(w.encoder.Add(b))
 		w.ranges = append(w.ranges, b.Ranges...)
 	}
 	// Assembly has lines and symbols, but often no entries.
@@ -239,6 +238,6 @@ func (w *worker) addLines(r index.Range, rank uint64, compiler index.FileID) {
 			return
 		}
 		piece := index.Range{Start: max(r.Start, span.Start), End: min(r.End, span.End)}
-		w.encoder.Add(&index.Body{Rank: rank | rankLinesOnly, Compiler: compiler, Ranges: []index.Range{piece}, Lines: w.lines.sorted})
+		w.cache.spend(w.encoder.Add(&index.Body{Rank: rank | rankLinesOnly, Compiler: compiler, Ranges: []index.Range{piece}, Lines: w.lines.sorted}))
 	}
 }

@@ -93,8 +93,8 @@ func (e *Encoder) put(values ...uint64) {
 	}
 }
 
-// Add encodes a body. It reorders body.Inlined, and keeps nothing of it.
-func (e *Encoder) Add(body *Body) {
+// Add encodes a body, and returns its size. It reorders body.Inlined, and keeps nothing of it.
+func (e *Encoder) Add(body *Body) int {
 	e.data, e.offsets = e.data[:0], e.offsets[:0]
 	e.put(uint64(body.Compiler), uint64(len(body.Ranges)))
 	for _, r := range body.Ranges {
@@ -121,6 +121,7 @@ func (e *Encoder) Add(body *Body) {
 	e.builder.mu.Lock()
 	defer e.builder.mu.Unlock()
 	e.builder.bodies = append(e.builder.bodies, encoded)
+	return len(e.data)
 }
 
 // findOwners flattens nested extents into the innermost node at each address.

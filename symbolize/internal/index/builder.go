@@ -30,42 +30,47 @@ type Builder struct {
 	mu        sync.Mutex
 	tables    [tableCount][]byte
 	strings   map[string]uint32
-	files     map[string]FileID
+	files     map[uint32]FileID
 	functions map[[4]uint32]FunctionID
 	bodies    []encodedBody
+	full      bool
 }
 
 // NewBuilder returns a builder that knows only symbols.
 func NewBuilder(symbols *symtab.Table) *Builder {
-	b := &Builder{Symbols: symbols, strings: map[string]uint32{}, files: map[string]FileID{}, functions: map[[4]uint32]FunctionID{}}
+	b := &Builder{Symbols: symbols, strings: map[string]uint32{}, files: map[uint32]FileID{}, functions: map[[4]uint32]FunctionID{}}
 	b.File("")
 	return b
 }
 
+// intern copies text, which may be a view of a whole section. A text that does not fit becomes the empty one.
 func (b *Builder) intern(text string) uint32 {
-	offset, ok := b.strings[text]
-	if !ok {
-		table := &b.tables[tableStrings]
-		offset = uint32(len(*table))
-		valid := text
-		if !utf8.ValidString(text) {
-			valid = strings.ToValidUTF8(text, "\uFFFD")
-		}
-		*table = append(binary.AppendUvarint(*table, uint64(len(valid))), valid...)
-		b.strings[text] = offset
+	if offset, ok := b.strings[text]; ok {
+		return offset
 	}
-	return offset
+	valid, table := text, b.tables[tableStrings]
+	if !utf8.ValidString(text) {
+		valid = strings.ToValidUTF8(text, "\uFFFD")
+	}
+	if len(valid) > maxTableBytes-len(table) {
+		b.full = true
+		return 0
+	}
+	b.tables[tableStrings] = append(binary.AppendUvarint(table, uint64(len(valid))), valid...)
+	b.strings[strings.Clone(text)] = uint32(len(table))
+	return uint32(len(table))
 }
 
 // File returns the ID of a source file's path, or of a compiler's name.
 func (b *Builder) File(path string) FileID {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	id, ok := b.files[path]
+	offset := b.intern(path)
+	id, ok := b.files[offset]
 	if !ok {
 		id = FileID(len(b.files))
-		b.files[path] = id
-		b.tables[tableFiles] = le.AppendUint32(b.tables[tableFiles], b.intern(path))
+		b.files[offset] = id
+		b.tables[tableFiles] = le.AppendUint32(b.tables[tableFiles], offset)
 	}
 	return id
 }
@@ -92,9 +97,7 @@ func (b *Builder) Function(systemName, name string, file FileID, line uint32) Fu
 
 // Finish returns the index. The builder must not be used again.
 func (b *Builder) Finish(problems []Problem) []byte {
-	if !b.layOutCode() {
-		problems = append(problems, Problem{Text: "the line tables need more than the 2 GiB that an index has for them; some functions have only their symbols"})
-	}
+	b.layOutCode()
 	b.demangleAhead()
 	for _, span := range b.Symbols.Spans {
 		b.tables[tableSpans] = le.AppendUint64(b.tables[tableSpans], span.Start)
@@ -104,6 +107,9 @@ func (b *Builder) Finish(problems []Problem) []byte {
 		} {
 			b.tables[tableSymbols] = le.AppendUint32(b.tables[tableSymbols], field)
 		}
+	}
+	if b.full {
+		problems = append(problems, Problem{Text: "the names or lines need more than the 1 GiB that an index has for each; some are left out"})
 	}
 	b.tables[tableProblems], _ = json.Marshal(problems)
 
@@ -133,9 +139,9 @@ func (b *Builder) demangleAhead() {
 	}
 }
 
-// layOutCode settles which body describes each address, and reports whether all fitted.
+// layOutCode settles which body describes each address.
 // Where several claim one, as the copies of an inline function or folded functions do, the lowest rank wins.
-func (b *Builder) layOutCode() bool {
+func (b *Builder) layOutCode() {
 	type claim struct {
 		piece *encodedPiece
 		body  *encodedBody
@@ -151,14 +157,13 @@ func (b *Builder) layOutCode() bool {
 	})
 	code := []byte{0} // No node is at offset 0.
 	var covered uint64
-	fitted := true
 	for _, c := range claims {
 		if c.piece.Start < covered {
 			continue
 		}
 		if c.body.placed == 0 {
-			if len(c.body.data) > math.MaxInt32-len(code) {
-				fitted = false
+			if len(c.body.data) > maxTableBytes-len(code) {
+				b.full = true
 				continue
 			}
 			c.body.placed = uint32(len(code))
@@ -171,5 +176,4 @@ func (b *Builder) layOutCode() bool {
 		covered = c.piece.End
 	}
 	b.tables[tableCode], b.bodies = code, nil
-	return fitted
 }

@@ -20,7 +20,7 @@
 package index
 
 // Version changes with the format, and whenever the same files would give another index.
-const Version = 3
+const Version = 4
 
 const (
 	magic = "FPSYMIDX"
@@ -29,9 +29,12 @@ const (
 	sizesAt     = checksumAt + 8
 	headerBytes = sizesAt + 8*tableCount
 
+	// maxTableBytes is sixty times what a C++ library with 275 MB of DWARF needs.
+	maxTableBytes = 1 << 30
+
 	functionBytes = 16
 	symbolBytes   = 16
-	rowsPerBlock  = 16
+	rowsPerBlock  = 8
 )
 
 const (

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -84,9 +85,8 @@ func last(sorted []byte, address uint64) int {
 	}
 	for count > 1 {
 		half := count / 2
-		if le.Uint64(sorted[8*(low+half):]) <= address {
-			low += half
-		}
+		_, below := bits.Sub64(address, le.Uint64(sorted[8*(low+half):]), 0)
+		low += half & int(below-1) // No branch, since none could be predicted.
 		count -= half
 	}
 	return low

@@ -2,6 +2,7 @@ package symtab
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -13,8 +14,12 @@ import (
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 )
 
-// maxMiniDebugBytes bounds MiniDebugInfo when decompressed. That of a browser takes some tens of MiB.
-const maxMiniDebugBytes = 512 << 20
+const (
+	// maxMiniDebugBytes bounds MiniDebugInfo when decompressed. That of a browser takes some tens of MiB.
+	maxMiniDebugBytes = 256 << 20
+	// Names may share their bytes, but not this many times over.
+	maxNameSharing = 4
+)
 
 // Collector gathers the symbols of one binary from its files.
 type Collector struct {
@@ -38,14 +43,14 @@ func (c *Collector) Read(image *elfimage.Image) (problems []error) {
 
 func (c *Collector) readStatic(image *elfimage.Image) error {
 	table, err := image.SymbolTable(elf.SHT_SYMTAB)
-	c.add(image, table)
-	return err
+	return cmp.Or(err, c.add(image, table))
 }
 
 func (c *Collector) readDynamic(image *elfimage.Image) error {
 	table, err := image.SymbolTable(elf.SHT_DYNSYM)
-	c.add(image, table)
-	c.addStubs(image, table)
+	if err = cmp.Or(err, c.add(image, table)); err == nil {
+		c.addStubs(image, table)
+	}
 	return err
 }
 
@@ -63,7 +68,7 @@ func (c *Collector) readMiniDebugInfo(image *elfimage.Image) error {
 		return err
 	}
 	if len(data) > maxMiniDebugBytes {
-		return errors.New("it expands to more than 512 MiB")
+		return errors.New("it expands to more than 256 MiB")
 	}
 	inner, err := elfimage.Parse(data)
 	if err != nil {
@@ -72,8 +77,8 @@ func (c *Collector) readMiniDebugInfo(image *elfimage.Image) error {
 	return c.readStatic(inner)
 }
 
-func (c *Collector) add(image *elfimage.Image, table elfimage.SymbolTable) {
-	code := image.Code()
+func (c *Collector) add(image *elfimage.Image, table elfimage.SymbolTable) error {
+	code, room := image.Code(), maxNameSharing*uint64(len(image.Bytes()))
 	for i := range table.Len() {
 		s := table.At(i)
 		kind := elf.ST_TYPE(s.Info)
@@ -88,7 +93,12 @@ func (c *Collector) add(image *elfimage.Image, table elfimage.SymbolTable) {
 		if !inCode || int(s.Section) < len(image.Sections) && image.Sections[s.Section].Flags&elf.SHF_EXECINSTR == 0 {
 			continue
 		}
-		name, _, _ := strings.Cut(table.Name(i), "@") // Without its version.
+		name := table.Name(i)
+		if uint64(len(name)) > room {
+			return errors.New("its names add up to far more than the file holds")
+		}
+		room -= uint64(len(name))
+		name, _, _ = strings.Cut(name, "@") // Without its version.
 		if name == "" || isMappingSymbol(name) || strings.HasPrefix(name, ".L") {
 			continue
 		}
@@ -97,6 +107,7 @@ func (c *Collector) add(image *elfimage.Image, table elfimage.SymbolTable) {
 			local: elf.ST_BIND(s.Info) == elf.STB_LOCAL, untyped: !isFunction,
 		})
 	}
+	return nil
 }
 
 // isMappingSymbol knows the marks with which ARM tools tell instructions from data, such as "$t" and "$d.1".

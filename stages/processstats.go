@@ -33,10 +33,17 @@ type Stop struct{ Reason, Binary string }
 // Leaf is a function in which an event was sampled.
 type Leaf struct{ Event, Function string }
 
-// Binary is a binary as a host had it.
+// Binary is a binary as a host had it. All kernels and their modules count as one, with only Kernel set.
 type Binary struct {
 	Path, BuildID string
 	Kernel        bool
+}
+
+func binaryOf(location *aggregate.Location) Binary {
+	if location.Kernel {
+		return Binary{Kernel: true}
+	}
+	return Binary{Path: location.Binary, BuildID: location.BuildID}
 }
 
 func (s *Stats) init() {
@@ -85,7 +92,7 @@ func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 		for _, location := range locations {
 			if location.Named() {
 				s.NamedFrames += row.Samples
-			} else if binary := (Binary{location.Binary, location.BuildID, location.Kernel}); !slices.Contains(unnamed, binary) {
+			} else if binary := binaryOf(location); !slices.Contains(unnamed, binary) {
 				unnamed = append(unnamed, binary)
 				s.Unnamed[binary] += row.Samples
 			}

@@ -110,7 +110,9 @@ func (s summary) printUnnamed() {
 	heading := "\nSamples with nameless frames:\n"
 	for _, binary := range largest(s.stats.Unnamed, binariesShown) {
 		name := cmp.Or(shortName(binary.Path), "unmapped code")
-		if binary.BuildID != "" && !binary.Kernel {
+		if binary.Kernel {
+			name = "the kernel"
+		} else if binary.BuildID != "" {
 			name += " (build ID " + binary.BuildID + ")"
 		}
 		fmt.Fprintf(s.w, "%s  %6s  %s: %s\n", heading, percent(s.stats.Unnamed[binary], s.stats.Samples), name, s.namingAdvice(binary))

@@ -25,7 +25,7 @@ type serviceFlags struct {
 	streams streamFlags
 	worker  workerFlags
 	symbols symbolFlags
-	logs    logFlags
+	logs    command.LogFlags
 	http    server.Options
 	token   string
 }
@@ -36,7 +36,7 @@ func (f *serviceFlags) register(cmd *cobra.Command, flush time.Duration) {
 	f.streams.register(cmd)
 	f.worker.register(cmd, flush)
 	f.symbols.register(cmd)
-	f.logs.register(cmd)
+	f.logs.Register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.http.ReadToken, "read-token", "", "`TOKEN` for reading over HTTP; FLEETPROF_READ_TOKEN keeps it out of the process list")
 	flags.BoolVar(&f.http.Insecure, "insecure", false, "open what has no token to everyone who can reach --listen")
@@ -61,7 +61,7 @@ func (f *serviceFlags) withService(cmd *cobra.Command, use func(context.Context,
 	ctx := cmd.Context()
 	s := &service{registry: prometheus.NewRegistry()}
 	settings, badStreams := f.streams.settings()
-	log, badLogs := f.logs.logger(cmd)
+	log, badLogs := f.logs.Logger(cmd)
 	s.options, err = f.worker.options()
 	if err = cmp.Or(badStreams, badLogs, err); err != nil {
 		return err

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"log/slog"
 	"strings"
 	"time"
 
@@ -99,25 +98,4 @@ func parseTimeOfDay(text string) (time.Duration, error) {
 	}
 	at, err := time.Parse(time.TimeOnly, text)
 	return at.Sub(at.Truncate(oneDay)), err
-}
-
-type logFlags struct{ format, level string }
-
-func (f *logFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.format, "log-format", "text", "`FORMAT` of the log on standard error: text or json")
-	cmd.Flags().StringVar(&f.level, "log-level", "info", "least `LEVEL` to log: debug, info, warn or error")
-}
-
-func (f *logFlags) logger(cmd *cobra.Command) (*slog.Logger, error) {
-	var level slog.Level
-	if level.UnmarshalText([]byte(f.level)) != nil {
-		return nil, command.Usagef("--log-level %q is not debug, info, warn or error", f.level)
-	}
-	switch options := (&slog.HandlerOptions{Level: level}); strings.ToLower(f.format) {
-	case "text":
-		return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)), nil
-	case "json":
-		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options)), nil
-	}
-	return nil, command.Usagef("--log-format %q is not text or json", f.format)
 }

@@ -5,6 +5,9 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"encoding/hex"
+	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -42,7 +45,12 @@ func (m *Image) ID() string {
 			if segment.Off == 0 { // Stripping rewrites the ELF header.
 				content = content[min(len(content), binary.Size(elf.Header64{})):]
 			}
-			hash.Write(content)
+			for part := range slices.Chunk(content, 1<<20) {
+				hash.Write(part)
+				if m.unmap != nil { // An agent must not grow by the size of the file.
+					_ = unix.Madvise(m.data, unix.MADV_DONTNEED) // Only advice.
+				}
+			}
 		}
 	}
 	if !m.HasCode() {

@@ -2,6 +2,7 @@ package perfevent
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -39,6 +40,26 @@ func (e *Event) Split() (name, modifiers string) {
 }
 
 func areModifiers(s string) bool { return s != "" && strings.Trim(s, "ukhIGHpPSDWebRX") == "" }
+
+// Generic returns the type and config of an event that has the same name on every processor.
+func Generic(name string) (kind uint32, config uint64, ok bool) {
+	if i := slices.Index(hardwareNames, name); i >= 0 {
+		return TypeHardware, uint64(i), true
+	}
+	if i := slices.Index(softwareNames, name); i >= 0 {
+		return TypeSoftware, uint64(i), true
+	}
+	for cache, prefix := range cacheNames {
+		for operation, results := range cacheOperations {
+			for result, suffix := range results {
+				if strings.EqualFold(name, prefix+"-"+suffix) {
+					return TypeCache, uint64(cache | operation<<8 | result<<16), true
+				}
+			}
+		}
+	}
+	return 0, 0, false
+}
 
 // genericName names an event of a capture that stores no names.
 func (a *Attr) genericName() string {

@@ -5,6 +5,7 @@
 package track
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -134,6 +135,12 @@ func (t *Tracker) Exit(task perfevent.Task, time uint64) {
 			delete(t.processes, p.PID)
 		}
 	}
+}
+
+// Retain forgets the processes for which keep is false, as when their exits were never seen.
+func (t *Tracker) Retain(keep func(pid uint32) bool) {
+	maps.DeleteFunc(t.processes, func(pid uint32, _ *Process) bool { return !keep(pid) })
+	maps.DeleteFunc(t.threads, func(_ uint32, p *Process) bool { return t.processes[p.PID] != p })
 }
 
 // Mmap records a mapping. One that is not executable only takes the place of code.

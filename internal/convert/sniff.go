@@ -71,7 +71,7 @@ func isText(data []byte) bool {
 // sniffProtobuf tells pprof from OTLP by their top-level fields. Only pprof has
 // a string table there, and OTLP has nothing but fields 1 and 2.
 func sniffProtobuf(data []byte, whole bool) Format {
-	const sampleType, sample, stringTable, comment, lastField = 1, 2, 6, 13, 15
+	const sampleType, sample, stringTable, periodType, comment, lastField = 1, 2, 6, 11, 13, 15
 	fits, fields := true, 0
 	var seen uint64
 	var first []byte
@@ -79,7 +79,8 @@ func sniffProtobuf(data []byte, whole bool) Format {
 		if fields++; f.Number > lastField {
 			return
 		}
-		fits = fits && (f.Number == comment || f.Number <= stringTable == (f.Type == protowire.BytesType))
+		hasLength := f.Number <= stringTable || f.Number == periodType
+		fits = fits && (f.Number == comment || hasLength == (f.Type == protowire.BytesType))
 		if f.Number == sampleType && first == nil {
 			first = f.Bytes
 		}

@@ -4,14 +4,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"math/bits"
+	"slices"
+
+	"github.com/fleetprof/fleetprof/internal/statecode"
 )
 
 // RegisterVG is where [Registers] keeps arm64's vector granule, DWARF's register 46.
 const RegisterVG = 33
-
-// nearBytes is how far a word may point from its own address and still be
-// written relative to it. Such offsets repeat at any stack depth, so they compress well.
-const nearBytes = 1 << 23
 
 // Registers holds a task's user registers by DWARF number. See also [Arch.PC].
 type Registers struct {
@@ -38,29 +37,9 @@ type Word struct {
 // AppendState appends one state to dst, as Samples.States holds it. The stack
 // copy was stackWords long, and kept lists those to send, in rising order.
 func AppendState(dst []byte, arch Arch, registers *Registers, stackWords int, kept []Word) []byte {
-	var sp, far uint64
-	if registers.Has(arch.SP()) {
-		sp = registers.Values[arch.SP()]
-	}
-	dst = binary.AppendUvarint(dst, registers.Known)
-	dst = binary.AppendUvarint(dst, sp)
-	dst = binary.AppendUvarint(dst, uint64(stackWords))
-	for rest := registers.Known &^ (1 << arch.SP()); rest != 0; rest &= rest - 1 {
-		dst, far = appendValue(dst, 0, registers.Values[bits.TrailingZeros64(rest)], sp, far)
-	}
-	wordBytes, next := uint64(arch.WordBytes()), uint32(0)
-	for _, word := range kept {
-		dst, far = appendValue(dst, word.Slot-next, word.Value, sp+uint64(word.Slot)*wordBytes, far)
-		next = word.Slot + 1
-	}
+	dst, cursor := statecode.AppendHead(dst, registers.Values[:], registers.Known, arch.SP(), stackWords)
+	dst, _ = statecode.AppendWords(dst, kept, cursor.Next, uint64(arch.WordBytes()), cursor)
 	return dst
-}
-
-func appendValue(dst []byte, gap uint32, value, here, far uint64) (_ []byte, newFar uint64) {
-	if value-here+nearBytes < 2*nearBytes {
-		return binary.AppendVarint(binary.AppendUvarint(dst, uint64(gap)<<1|1), int64(value-here)), far
-	}
-	return binary.AppendVarint(binary.AppendUvarint(dst, uint64(gap)<<1), int64(value-far)), value
 }
 
 // State is the registers and the sparse stack copy of one sample.
@@ -120,12 +99,13 @@ func (s *State) Decode(arch Arch, data []byte) error {
 	}
 	s.Known, s.Values[arch.SP()], s.stackStart = known, sp, sp
 	s.places = append(s.places[:0], make([]uint16, stackWords)...)
-	s.values = s.values[:0]
+	s.values = slices.Grow(s.values[:0], len(s.places))
 
 	for rest := known &^ (1 << arch.SP()); rest != 0; rest &= rest - 1 {
 		s.Values[bits.TrailingZeros64(rest)] = in.value(in.next(), sp)
 	}
 	for slot := uint64(0); in.at < len(in.data); slot++ {
+		slot = s.decodeShort(&in, slot)
 		tag := in.next()
 		if slot += tag >> 1; slot >= stackWords {
 			return errDamagedState
@@ -137,6 +117,33 @@ func (s *State) Decode(arch Arch, data []byte) error {
 		return errDamagedState
 	}
 	return nil
+}
+
+// decodeShort reads words from slot on while they have the common form, a tag of one byte and a
+// value of up to eight, and returns the next slot. It leaves the last word, so one always follows.
+// Neither a word's kind nor its length can be predicted, so it does not branch on them.
+func (s *State) decodeShort(in *varints, slot uint64) uint64 {
+	data, at, far, values, places := in.data, in.at, in.far, s.values[:cap(s.values)], s.places
+	n := len(s.values)
+	for ; at+9 < len(data); slot++ {
+		tag, raw := uint64(data[at]), binary.LittleEndian.Uint64(data[at+1:at+9])
+		ends := ^raw & statecode.Continuations
+		if tag >= 0x80 || ends == 0 || slot+tag>>1 >= uint64(len(places)) {
+			break
+		}
+		slot, at = slot+tag>>1, at+2+bits.TrailingZeros64(ends)>>3
+		raw &= ends ^ (ends - 1)
+		raw = raw&0x007f007f007f007f | raw>>1&0x3f803f803f803f80
+		raw = raw&0x00003fff00003fff | raw>>2&0x0fffc0000fffc000
+		raw = raw&0xfffffff | raw>>4&0x00fffffff0000000
+		delta, near := raw>>1^-(raw&1), -(tag & 1)
+		far += delta &^ near
+		values[n] = far ^ (far^(s.stackStart+slot<<(s.wordShift&63)+delta))&near
+		n++
+		places[slot] = uint16(n)
+	}
+	in.at, in.far, s.values = at, far, values[:n]
+	return slot
 }
 
 // varints reads the numbers of a state. After damage it stands at the end and gives zeros.

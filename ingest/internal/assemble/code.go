@@ -31,7 +31,6 @@ type codeTables struct {
 	user, kernel *track.Space
 	arch         batch.Arch
 	signature    uint64
-	filter       *track.Filter
 	recent       *track.Mapping
 	keepAll      bool
 	describe     func(*track.Binary, batch.Arch)

@@ -107,8 +107,9 @@ func (d *draft) addLocations(kernel, user []uint64) {
 		c.Locations = append(c.Locations, d.location(d.kernel, address))
 	}
 	for _, address := range user {
-		address &^= d.signature
-		d.touchUser(address, false)
+		if code := address &^ d.signature; d.touchUser(code, false) {
+			address = code
+		}
 		c.Locations = append(c.Locations, d.location(d.user, address))
 	}
 }
@@ -143,10 +144,7 @@ func (d *draft) addState(s *scrubber, event *perfevent.Event, sample *perfevent.
 		if s.registers.Has(d.arch.SP()) {
 			sp, stack = s.registers.Values[d.arch.SP()], sample.Stack[:min(len(sample.Stack), batch.MaxStackBytes)]
 		}
-		d.filter = d.user.Filter()
-		s.scrubRegisters(d, sp)
-		s.scrubStack(d, stack, sp)
-		c.States = batch.AppendState(c.States, d.arch, &s.registers, len(stack)/d.arch.WordBytes(), s.kept)
+		c.States = s.appendState(c.States, d, stack, sp)
 	}
 	c.StateSizes = append(c.StateSizes, uint32(len(c.States)-before))
 	d.bytes += len(c.States) - before

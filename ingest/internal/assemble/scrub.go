@@ -1,11 +1,13 @@
 package assemble
 
 import (
+	"bytes"
 	"encoding/binary"
+	"math"
 	"math/bits"
 	"slices"
 
-	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/internal/statecode"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -16,6 +18,8 @@ const (
 	// A saved frame pointer may lie above the copy; keeping it tells the walk why it stops.
 	reachAbove = 1 << 20
 	reachBelow = 64 << 10
+	// The bounds move in such steps, so that most samples of a thread have the same.
+	reachStep = 64 << 10
 )
 
 // ARM's status register, as a signal frame holds it after the interrupted pc.
@@ -25,101 +29,209 @@ const (
 	statusThumb     = 0x20
 )
 
+const (
+	// blockWords is as many as one mask of the sieve covers.
+	blockWords = 64
+	// cachedBlocks holds the last stack copies of about 30 threads.
+	cachedBlocks = 1 << 9
+)
+
+// extent is size addresses from start on.
+type extent struct{ start, size uint64 }
+
+// bit returns 1 if the extent holds address, and else 0. It does not branch.
+func (e extent) bit(address uint64) uint64 {
+	_, below := bits.Sub64(address-e.start, e.size, 0)
+	return below
+}
+
 // scrubber drops every word that points neither into code nor into the stack.
+//
+// Most of a thread's stack is the same from one sample to the next: its outer frames.
+// So a stack is scrubbed in blocks, and one that was seen before is only compared.
 type scrubber struct {
-	registers  batch.Registers
-	candidates []uint16
-	kept       []batch.Word
+	registers batch.Registers
+	sieve     sieve
+	blocks    [cachedBlocks]*block
+	kept      []batch.Word
+
+	scope scope
+	// dataOnly is the part of the scope's stack, around the stack pointer, that no code lies in.
+	// Libraries may lie right beside a thread's stack.
+	dataOnly extent
+	// listed is code that the batch's space already has, and that needs no names.
+	listed [2]extent
+}
+
+// scope is all that decides which words are kept.
+type scope struct {
+	// mark is that of the batch's space.
+	mark  uint64
+	stack extent
+	arch  batch.Arch
+}
+
+// carry is what one block hands to the next.
+type carry struct {
+	statecode.Cursor
+	// afterCode says that the last word is a code address. Only ARM sets it.
+	afterCode bool
+}
+
+// block is a part of a stack, and what was sent for it.
+type block struct {
+	address uint64
+	scope   scope
+	in, out carry
+	encoded []byte
+	raw     []byte
+}
+
+// appendState appends s.registers and a stack copy that starts at sp, both scrubbed.
+func (s *scrubber) appendState(dst []byte, d *draft, stack []byte, sp uint64) []byte {
+	low := (sp - min(sp, reachBelow)) &^ (reachStep - 1)
+	last := (sp + min(uint64(len(stack))+reachAbove, math.MaxUint64-sp)) | (reachStep - 1)
+	d.signature = signatureMask(d.arch, max(d.user.Top(), sp))
+	if now := (scope{d.space.mark, extent{low, last - low}, d.arch}); now != s.scope {
+		s.enter(d, now, sp)
+	}
+	s.scrubRegisters(d, sp)
+
+	var c carry
+	wordBytes := d.arch.WordBytes()
+	dst, c.Cursor = statecode.AppendHead(dst, s.registers.Values[:], s.registers.Known, d.arch.SP(), len(stack)/wordBytes)
+	blockBytes := blockWords * wordBytes
+	for size := blockBytes - int(sp&uint64(blockBytes-1))&^(wordBytes-1); len(stack) > 0; size = blockBytes {
+		if size == blockBytes && len(stack) >= blockBytes {
+			dst = s.appendCached(dst, d, stack[:size], sp, &c)
+		} else {
+			size = min(size, len(stack))
+			dst = s.appendBlock(dst, d, stack[:size], sp, &c)
+		}
+		stack, sp = stack[size:], sp+uint64(size)
+	}
+	return dst
+}
+
+func (s *scrubber) enter(d *draft, now scope, sp uint64) {
+	low, last := now.stack.start, now.stack.start+now.stack.size
+	s.sieve.aim(d.user, low, last)
+	if now.mark != s.scope.mark {
+		s.listed = [2]extent{}
+	}
+	start, limit := d.user.Code.Gap(sp)
+	start, limit = max(start, low), min(limit, last)
+	s.scope, s.dataOnly = now, extent{start, limit - min(start, limit)}
+}
+
+func (s *scrubber) appendCached(dst []byte, d *draft, raw []byte, address uint64, c *carry) []byte {
+	// Neighbours never collide, and each stack starts at a place of its own.
+	const goldenRatio = 0x9e3779b97f4a7c15
+	place := &s.blocks[(address>>bits.TrailingZeros(uint(len(raw)))+(address>>16+s.scope.mark<<32)*goldenRatio>>40)%cachedBlocks]
+	if *place == nil {
+		*place = new(block)
+	}
+	b := *place
+	if b.address == address && b.scope == s.scope && bytes.Equal(b.raw, raw) {
+		switch {
+		case b.in == *c:
+			*c = b.out
+			return append(dst, b.encoded...)
+		case len(b.encoded) == 0 && !c.afterCode:
+			return dst
+		}
+	}
+	b.address, b.scope, b.in, b.raw = address, s.scope, *c, append(b.raw[:0], raw...)
+	before := len(dst)
+	dst = s.appendBlock(dst, d, raw, address, c)
+	b.out, b.encoded = *c, append(b.encoded[:0], dst[before:]...)
+	return dst
+}
+
+func (s *scrubber) appendBlock(dst []byte, d *draft, raw []byte, address uint64, c *carry) []byte {
+	wordBytes := d.arch.WordBytes()
+	s.keepPointers(d, raw, wordBytes)
+	switch {
+	case d.keepAll:
+		s.kept = s.kept[:0]
+		for slot := range len(raw) / wordBytes {
+			s.kept = append(s.kept, batch.Word{Slot: uint32(slot), Value: wordAt(raw, slot, wordBytes)})
+		}
+	case d.arch == batch.Arch_ARCH_ARM:
+		c.afterCode = s.keepThumbBits(raw, c.afterCode)
+	}
+	dst, c.Cursor = statecode.AppendWords(dst, s.kept, address, uint64(wordBytes), c.Cursor)
+	return dst
 }
 
 // scrubRegisters keeps the program counter, arm64's VG, zeros and pointers.
 func (s *scrubber) scrubRegisters(d *draft, sp uint64) {
-	r := &s.registers
+	r, pc, near := &s.registers, d.arch.PC(), extent{sp - registerReach, 2 * registerReach}
+	var wanted uint64 = 1<<pc | 1<<batch.RegisterVG
 	for rest := r.Known; rest != 0; rest &= rest - 1 {
 		n := bits.TrailingZeros64(rest)
 		value := r.Values[n]
-		if code := value &^ d.signature; d.filter.Bit(code) != 0 && d.touchUser(code, n != d.arch.PC()) {
-			r.Values[n] = code
-			continue
+		wanted |= (near.bit(value) | extent{0, 1}.bit(value)) << (n & 63)
+		if code := value &^ d.signature; s.sieve.bit(value)&^s.dataOnly.bit(value) != 0 && s.isCode(d, code) {
+			r.Values[n], wanted = code, wanted|1<<n
 		}
-		needed := value == 0 || value-sp+registerReach < 2*registerReach || n == d.arch.PC() || n == batch.RegisterVG
-		if !needed && !d.keepAll {
-			r.Known &^= 1 << n
-		}
+	}
+	if !d.keepAll {
+		r.Known &= wanted
 	}
 }
 
-// scrubStack fills s.kept from a stack copy that starts at sp.
-func (s *scrubber) scrubStack(d *draft, stack []byte, sp uint64) {
-	wordBytes := d.arch.WordBytes()
-	words := len(stack) / wordBytes
-	low := sp - min(sp, reachBelow)
-	span := sp - low + uint64(len(stack)) + reachAbove
-	s.candidates = slices.Grow(s.candidates[:0], words)[:words]
-	var n int
-	if wordBytes == 8 {
-		n = candidates64(s.candidates, stack, d.filter, low, span)
-	} else {
-		n = candidates32(s.candidates, stack, d.filter, low, span)
-	}
+// keepPointers fills s.kept with the words of a block that point into the stack or into code, without their signatures.
+func (s *scrubber) keepPointers(d *draft, raw []byte, wordBytes int) {
 	kept := s.kept[:0]
-	for _, slot := range s.candidates[:n] {
-		value := wordAt(stack, int(slot), wordBytes)
-		if code := value &^ d.signature; d.filter.Bit(code) != 0 && d.touchUser(code, true) {
+	for mask := s.sieve.mask(raw, wordBytes); mask != 0; mask &= mask - 1 {
+		slot := bits.TrailingZeros64(mask)
+		value := wordAt(raw, slot, wordBytes)
+		code := value &^ d.signature
+		// Nearly all that pass the sieve are kept by the first test, so that branch is well predicted.
+		if s.dataOnly.bit(value)|s.listed[0].bit(code)|s.listed[1].bit(code) != 0 || s.isCode(d, code) {
 			kept = append(kept, batch.Word{Slot: uint32(slot), Value: code})
-			if d.arch == batch.Arch_ARCH_ARM {
-				kept = appendThumbBit(kept, stack, int(slot)+1, d.filter, low, span)
-			}
-		} else if value-low < span {
+		} else if s.scope.stack.bit(value) != 0 {
 			kept = append(kept, batch.Word{Slot: uint32(slot), Value: value})
-		}
-	}
-	if d.keepAll {
-		kept = kept[:0]
-		for slot := range words {
-			kept = append(kept, batch.Word{Slot: uint32(slot), Value: wordAt(stack, slot, wordBytes)})
 		}
 	}
 	s.kept = kept
 }
 
-// appendThumbBit keeps the mode and the Thumb bit of the word after a code
-// address, if it looks like a signal frame's status register.
-func appendThumbBit(kept []batch.Word, stack []byte, slot int, filter *track.Filter, low, span uint64) []batch.Word {
-	if slot < len(stack)/4 {
-		// A word that may be a pointer has its own turn.
-		if status := wordAt(stack, slot, 4); status&statusFixedBits == statusUserMode && status-low >= span && filter.Bit(status) == 0 {
-			return append(kept, batch.Word{Slot: uint32(slot), Value: status & (statusUserMode | statusThumb)})
-		}
+// isCode reports whether address lies in code, and if so lists it in the batch.
+func (s *scrubber) isCode(d *draft, address uint64) bool {
+	if !d.touchUser(address, true) {
+		return false
 	}
-	return kept
+	if m := d.recent; m.Binary.Names.Table == nil && m.Start != s.listed[0].start {
+		s.listed = [2]extent{{m.Start, m.Limit - m.Start}, s.listed[0]}
+	}
+	return true
 }
 
 func wordAt(stack []byte, slot, wordBytes int) uint64 {
 	if wordBytes == 8 {
-		return binary.LittleEndian.Uint64(stack[8*slot:])
+		return binary.LittleEndian.Uint64(stack[8*slot : 8*slot+8])
 	}
-	return uint64(binary.LittleEndian.Uint32(stack[4*slot:]))
+	return uint64(binary.LittleEndian.Uint32(stack[4*slot : 4*slot+4]))
 }
 
-// candidates64 lists the slots whose words may be worth keeping, and returns their number.
-// Which words pass is as good as random, so the loop has no branch that depends on them.
-func candidates64(slots []uint16, stack []byte, filter *track.Filter, low, span uint64) (n int) {
-	for slot := 0; len(stack) >= 8; slot, stack = slot+1, stack[8:] {
-		value := binary.LittleEndian.Uint64(stack)
-		_, inStack := bits.Sub64(value-low, span, 0)
-		slots[n] = uint16(slot)
-		n += int(filter.Bit(value) | inStack)
+// keepThumbBits adds the mode and the Thumb bit of each word after a code address that looks
+// like the status register in an ARM signal frame. It reports whether the block ends in a code address.
+func (s *scrubber) keepThumbBits(raw []byte, afterCode bool) bool {
+	slot := uint32(0)
+	for i := 0; ; i++ {
+		if int(slot) == len(raw)/4 {
+			return afterCode
+		}
+		status := wordAt(raw, int(slot), 4)
+		if status&statusFixedBits == statusUserMode && afterCode && (i == len(s.kept) || s.kept[i].Slot != slot) {
+			s.kept = slices.Insert(s.kept, i, batch.Word{Slot: slot, Value: status & (statusUserMode | statusThumb)})
+			i++
+		}
+		if i == len(s.kept) {
+			return false
+		}
+		slot, afterCode = s.kept[i].Slot+1, s.dataOnly.bit(s.kept[i].Value) == 0
 	}
-	return n
-}
-
-func candidates32(slots []uint16, stack []byte, filter *track.Filter, low, span uint64) (n int) {
-	for slot := 0; len(stack) >= 4; slot, stack = slot+1, stack[4:] {
-		value := uint64(binary.LittleEndian.Uint32(stack))
-		_, inStack := bits.Sub64(value-low, span, 0)
-		slots[n] = uint16(slot)
-		n += int(filter.Bit(value) | inStack)
-	}
-	return n
 }

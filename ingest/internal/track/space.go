@@ -1,6 +1,7 @@
 package track
 
 import (
+	"math"
 	"slices"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
@@ -53,6 +54,21 @@ func (ms Mappings) Find(address uint64) *Mapping {
 	return nil
 }
 
+// Gap returns the widest range around address that holds no mapping. It is empty if address is mapped.
+func (ms Mappings) Gap(address uint64) (start, limit uint64) {
+	i, limit := ms.after(address), uint64(math.MaxUint64)
+	if i > 0 {
+		start = ms[i-1].Limit
+	}
+	if i < len(ms) {
+		limit = ms[i].Start
+	}
+	if limit <= address {
+		return address, address
+	}
+	return start, limit
+}
+
 func (ms Mappings) overlaps(start, limit uint64) bool {
 	i := ms.after(start)
 	return i < len(ms) && ms[i].Start < limit
@@ -91,7 +107,6 @@ type Space struct {
 	// text is where files' code was mapped, even if anonymous memory has since replaced a part.
 	text   Mappings
 	shared bool
-	filter *Filter
 }
 
 // Top returns the address just above the highest code.
@@ -100,34 +115,6 @@ func (s *Space) Top() uint64 {
 		return 0
 	}
 	return s.Code[len(s.Code)-1].Limit
-}
-
-// Filter has a bit for each 256 KiB of addresses, modulo 4 GiB, that is set if code may lie there.
-type Filter [1 << (32 - filterShift) / 64]uint64
-
-const filterShift = 18
-
-// Bit returns 0 if address is surely not code, and else 1. It does not branch.
-func (f *Filter) Bit(address uint64) uint64 {
-	return f[uint32(address)>>(filterShift+6)] >> (address >> filterShift & 63) & 1
-}
-
-func (f *Filter) add(m *Mapping) {
-	first := m.Start >> filterShift
-	for i := range min((m.Limit-1)>>filterShift-first+1, uint64(len(f))*64) {
-		f[(first+i)/64%uint64(len(f))] |= 1 << ((first + i) % 64)
-	}
-}
-
-// Filter returns the space's filter, which is made on first use.
-func (s *Space) Filter() *Filter {
-	if s.filter == nil {
-		s.filter = new(Filter)
-		for i := range s.Code {
-			s.filter.add(&s.Code[i])
-		}
-	}
-	return s.filter
 }
 
 // apply records a new mapping, which has no binary if it is not code.
@@ -145,11 +132,6 @@ func (s *Space) apply(m Mapping, anonymous bool) {
 		s.text = s.text.Overlay(Mapping{Start: m.Start, Limit: m.Limit})
 	default:
 		s.text = s.text.Overlay(m)
-	}
-	if s.Code.overlaps(m.Start, m.Limit) && m.Binary == nil {
-		s.filter = nil
-	} else if s.filter != nil && m.Binary != nil {
-		s.filter.add(&m)
 	}
 	s.Code = s.Code.Overlay(m)
 }

@@ -1,0 +1,184 @@
+package batch_test
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// valid returns a batch that uses every table.
+func valid() *batch.Batch {
+	var registers batch.Registers
+	registers.Set(7, 0x7000)
+	state := batch.AppendState(nil, batch.Arch_ARCH_X86_64, &registers, 4, []batch.Word{{Slot: 1, Value: 0x1010}})
+	return &batch.Batch{
+		Version: batch.Version, Producer: make([]byte, batch.ProducerBytes),
+		Series:    []*batch.Series{{Event: "cpu", Arch: batch.Arch_ARCH_X86_64, Labels: map[string]string{"a": "b"}}},
+		Binaries:  []*batch.Binary{{Path: "/app", BuildId: "ab", Symbols: []*batch.Symbol{{Start: 0, Limit: 8, Name: "f"}}}},
+		Spaces:    []*batch.Space{{Mappings: []*batch.Mapping{{Start: 0x1000, Limit: 0x2000}}}},
+		Locations: []*batch.Location{{Binary: new(uint32(0)), Address: 4}},
+		Samples: &batch.Samples{
+			Series: []uint32{0, 0}, TimeDeltas: []int64{100, -1}, Values: []int64{1, 2}, Spaces: []uint32{0, 0},
+			KernelDepths: []uint32{1, 0}, UserDepths: []uint32{1, 1}, Chains: []uint64{9, 0x1000, 0x1001},
+			StateSizes: []uint32{0, uint32(len(state))}, States: state,
+			BranchCounts: []uint32{0, 1}, Branches: []uint64{0x1000, 0x1004}, LocationDepths: []uint32{1, 0}, Locations: []uint32{0},
+		},
+	}
+}
+
+func pack(t testing.TB, b *batch.Batch) []byte {
+	t.Helper()
+	plain, err := proto.Marshal(b)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return zstd.EncodeTo(nil, plain)
+}
+
+func TestRoundTrip(t *testing.T) {
+	data, err := batch.Encode(valid())
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := batch.Decode(data)
+	if err != nil || !proto.Equal(got, valid()) {
+		t.Fatalf("got %v, %v", got, err)
+	}
+	for i, s := range got.All() {
+		if i == 1 && (s.Time != 99 || s.Count != 1 || len(s.KernelChain) != 0 || s.UserChain[0] != 0x1001 || s.Branches[1] != 0x1004 || len(s.Locations) != 0) {
+			t.Errorf("the second sample is %+v", s)
+		}
+	}
+}
+
+func TestDecodeNamesWhatIsWrong(t *testing.T) {
+	for want, spoil := range map[string]func(*batch.Batch){
+		"upgrade the workers":        func(b *batch.Batch) { b.Version++ },
+		"identity has 15 bytes":      func(b *batch.Batch) { b.Producer = b.Producer[1:] },
+		"names no event":             func(b *batch.Batch) { b.Series[0].Event = "" },
+		"label or name of 5000":      func(b *batch.Batch) { b.Series[0].Labels["a"] = strings.Repeat("x", 5000) },
+		"lower-case hexadecimal":     func(b *batch.Batch) { b.Binaries[0].BuildId = "../x" },
+		"symbols are empty":          func(b *batch.Batch) { b.Binaries[0].Symbols[0].Limit = 0 },
+		"mappings are empty":         func(b *batch.Batch) { b.Spaces[0].Mappings = append(b.Spaces[0].Mappings, b.Spaces[0].Mappings[0]) },
+		"maps binary 1 of 1":         func(b *batch.Batch) { b.Spaces[0].Mappings[0].Binary = 1 },
+		"lies in binary 1 of 1":      func(b *batch.Batch) { *b.Locations[0].Binary = 1 },
+		"no samples":                 func(b *batch.Batch) { b.Samples = nil },
+		"column spaces has 0":        func(b *batch.Batch) { b.Samples.Spaces = nil },
+		"locations refers to entry":  func(b *batch.Batch) { b.Samples.Locations[0] = 1 },
+		"chains has 3 entries, but":  func(b *batch.Batch) { b.Samples.UserDepths[1] = 2 },
+		"branches has 1 entries":     func(b *batch.Batch) { b.Samples.Branches = b.Samples.Branches[1:] },
+		"table entries, limit":       func(b *batch.Batch) { b.Series[0].Comments = make([]string, batch.MaxEntries) },
+		"decompresses to more than ": func(b *batch.Batch) { b.Samples.States = make([]byte, batch.MaxDecodedBytes) },
+	} {
+		b := valid()
+		spoil(b)
+		if _, err := batch.Decode(pack(t, b)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		if _, err := batch.Encode(b); err == nil {
+			t.Errorf("Encode allows what Decode refuses with %q", want)
+		}
+	}
+	if _, err := batch.Decode(make([]byte, batch.MaxEncodedBytes+1)); !errors.Is(err, batch.ErrTooLarge) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// Other producers write states from the description in batch.proto, so the bytes are fixed.
+func TestStateBytes(t *testing.T) {
+	var registers batch.Registers
+	registers.Set(13, 0x40000000)
+	registers.Set(15, 0x100)
+	got := batch.AppendState(nil, batch.Arch_ARCH_ARM, &registers, 100, []batch.Word{{Slot: 2, Value: 0x40000010}, {Slot: 3, Value: 0xff}, {Slot: 70, Value: 0x1ff}})
+	want := []byte{
+		0x80, 0xc0, 0x02, 0x80, 0x80, 0x80, 0x80, 0x04, 100, // The mask, the stack pointer and the length.
+		0, 0x80, 0x04, // pc: far, +0x100.
+		2<<1 | 1, 16, // Near, +8 from its own address.
+		0, 1, // Far, -1.
+		0x84, 0x01, 0x80, 0x04, // After a gap of 66: far, +0x100.
+	}
+	if !bytes.Equal(got, want) {
+		t.Errorf("got  % x\nwant % x", got, want)
+	}
+}
+
+func TestStateRoundTrip(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var state batch.State
+	for range 2000 {
+		arch := batch.Arch(1 + random.IntN(4))
+		size, sp := uint64(arch.WordBytes()), random.Uint64()>>(1+random.IntN(60))
+		value := func() uint64 { return sp*random.Uint64N(2) + uint64(int64(random.Uint64())>>random.IntN(64)) }
+		var registers batch.Registers
+		for range 10 {
+			registers.Set(random.IntN(len(registers.Values)), value())
+		}
+		registers.Set(arch.SP(), sp)
+		var kept []batch.Word
+		words, want := random.IntN(600), map[uint64]uint64{}
+		for slot := random.IntN(3); slot < words; slot += 1 + random.IntN(1<<random.IntN(9)) {
+			kept = append(kept, batch.Word{Slot: uint32(slot), Value: value()})
+			want[uint64(slot)] = kept[len(kept)-1].Value
+		}
+		if err := state.Decode(arch, batch.AppendState(nil, arch, &registers, words, kept)); err != nil || state.Known != registers.Known {
+			t.Fatalf("mask %#x, want %#x: %v", state.Known, registers.Known, err)
+		}
+		for n, value := range registers.Values {
+			if registers.Has(n) && state.Values[n] != value {
+				t.Fatalf("register %d is %#x, want %#x", n, state.Values[n], value)
+			}
+		}
+		for slot := range uint64(words) {
+			value, status := state.Word(sp + slot*size)
+			if wanted, known := want[slot]; value != wanted || known != (status == batch.WordKnown) || !known && status != batch.WordDropped {
+				t.Fatalf("slot %d is %#x with status %d, want %#x", slot, value, status, wanted)
+			}
+		}
+		_, past := state.Word(sp + uint64(words)*size)
+		if _, unaligned := state.Word(sp + 1); past != batch.WordPastCopy || unaligned != batch.WordInvalid {
+			t.Fatalf("statuses %d and %d", past, unaligned)
+		}
+	}
+}
+
+// FuzzDecode takes a batch before compression, which the fuzzer could not see through.
+func FuzzDecode(f *testing.F) {
+	plain, _ := proto.Marshal(valid())
+	f.Add(plain)
+	f.Fuzz(func(t *testing.T, plain []byte) {
+		b, err := batch.Decode(zstd.EncodeTo(nil, plain))
+		if err != nil {
+			return
+		}
+		var state batch.State
+		for _, s := range b.All() {
+			_ = state.Decode(b.Series[s.Series].Arch, s.State)
+		}
+		if _, err := batch.Encode(b); err != nil {
+			t.Errorf("a decoded batch does not encode: %v", err)
+		}
+	})
+}
+
+func FuzzState(f *testing.F) {
+	f.Add(uint8(1), append(valid().Samples.States, 0, 1, 0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9))
+	f.Fuzz(func(t *testing.T, number uint8, data []byte) {
+		var state batch.State
+		arch := batch.Arch(number % 5)
+		if state.Decode(arch, data) != nil {
+			return
+		}
+		for offset := range state.StackBytes() {
+			if _, status := state.Word(state.Values[arch.SP()] + uint64(offset)); status == batch.WordPastCopy {
+				t.Fatalf("byte %d of %d is past the copy", offset, state.StackBytes())
+			}
+		}
+	})
+}

@@ -6,11 +6,19 @@ import (
 	"github.com/fleetprof/fleetprof/internal/columns"
 )
 
+// emptyText is the code of "" in every [textColumn].
+const emptyText = 0
+
 func textColumn[T any](items []T, text func(T) string) columns.Column {
 	texts := new(columns.Interner)
-	return columns.Scalar(columns.Leaf{
-		Int32s: each(items, func(item T) int32 { return texts.Intern(text(item)) }), Dictionary: &texts.Dictionary,
+	previous, code := "", texts.Intern("")
+	codes := each(items, func(item T) int32 {
+		if next := text(item); next != previous {
+			previous, code = next, texts.Intern(next)
+		}
+		return code
 	})
+	return columns.Scalar(columns.Leaf{Int32s: codes, Dictionary: &texts.Dictionary})
 }
 
 func numberColumn[T any](items []T, number func(T) int64) columns.Column {

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
@@ -27,18 +29,26 @@ type binaryKey struct {
 	fileOffset    bool
 }
 
+func placeBinary(binaries *dense.Table[binaryKey, struct{}], binary binaryKey) int32 {
+	place, _ := binaries.Place(xxh3.HashStringSeed(binary.buildID, uint64(len(binary.path))), binary)
+	return place
+}
+
 type codeKey struct {
 	address, target uint64
 	// hour counts from 1970, and kind is a place in codeKinds.
 	hour, series, binary, kind int32
 }
 
+func (k *codeKey) hash() uint64 {
+	return dense.Mix(dense.Mix(k.address, k.target+uint64(k.kind)<<60), uint64(k.series)<<32|uint64(uint32(k.hour+k.binary<<16)))
+}
+
 func (t *Tally) addCode(row *CodeRow) {
-	binary, _ := t.binaries.place(binaryKey{row.Binary, row.BuildID, row.FileOffset})
-	place, isNew := t.code.place(codeKey{
-		row.Address, row.Target, hourOf(row.FirstSeen), t.placeSeries(row.Series), binary, int32(slices.Index(codeKinds, row.Kind)),
-	})
-	t.code.values[place].add(isNew, Counts{Samples: row.Samples, Value: row.Value}, row.FirstSeen)
+	binary := placeBinary(&t.binaries, binaryKey{row.Binary, row.BuildID, row.FileOffset})
+	key := codeKey{row.Address, row.Target, hourOf(row.FirstSeen), t.placeSeries(row.Series), binary, int32(slices.Index(codeKinds, row.Kind))}
+	place, isNew := t.code.Place(key.hash(), key)
+	t.code.Values[place].add(isNew, Counts{Samples: row.Samples, Value: row.Value}, row.FirstSeen)
 	if isNew {
 		t.bytes += bytesPerCodeRow
 		t.days[floor(row.FirstSeen, dayMicros)] = struct{}{}
@@ -52,8 +62,8 @@ func hourOf(time int64) int32 { return int32(floor(time, hourMicros) / hourMicro
 func (t *Tally) Code(date time.Time) iter.Seq[arrow.Record] {
 	return func(yield func(arrow.Record) bool) {
 		counts := t.countCode(date.UnixMicro())
-		series := seriesColumns(t.series.values)
-		for rows := range slices.Chunk(counts.sorted(t.series.values), maxRecordRows) {
+		series := seriesColumns(t.series.Values)
+		for rows := range slices.Chunk(counts.sorted(t.series.Values), maxRecordRows) {
 			record := columns.Record(tables.Code(), len(rows), func(field arrow.Field) columns.Column {
 				return counts.column(field.Name, rows, series)
 			})
@@ -66,29 +76,29 @@ func (t *Tally) Code(date time.Time) iter.Seq[arrow.Record] {
 
 // codeCounts holds one day of the code table.
 type codeCounts struct {
-	binaries table[binaryKey, struct{}]
-	rows     table[codeKey, tallied]
+	binaries dense.Table[binaryKey, struct{}]
+	rows     dense.Table[codeKey, tallied]
 }
 
 func (c *codeCounts) add(key codeKey, counts *tallied) {
-	place, isNew := c.rows.place(key)
-	c.rows.values[place].add(isNew, counts.Counts, counts.first)
+	place, isNew := c.rows.Place(key.hash(), key)
+	c.rows.Values[place].add(isNew, counts.Counts, counts.first)
 }
 
 func (t *Tally) countCode(day int64) *codeCounts {
 	counts := new(codeCounts)
-	for _, binary := range t.binaries.keys {
-		counts.binaries.place(binary)
+	for _, binary := range t.binaries.Keys {
+		placeBinary(&counts.binaries, binary)
 	}
-	for i, key := range t.code.keys {
-		if floor(t.code.values[i].first, dayMicros) == day {
-			counts.add(key, &t.code.values[i])
+	for i, key := range t.code.Keys {
+		if floor(t.code.Values[i].first, dayMicros) == day {
+			counts.add(key, &t.code.Values[i])
 		}
 	}
-	sites := each(t.locations.values, counts.site)
-	for i, row := range t.rows.keys {
-		if floor(row.time, dayMicros) == day && t.series.values[row.series].Kind == batch.Kind_KIND_SAMPLED {
-			counts.addStack(t.stack(row.stack), sites, codeKey{hour: hourOf(row.time), series: row.series}, &t.rows.values[i])
+	sites := each(t.locations.Values, counts.site)
+	for i, row := range t.rows.Keys {
+		if floor(row.time, dayMicros) == day && t.series.Values[row.series].Kind == batch.Kind_KIND_SAMPLED {
+			counts.addStack(t.stack(row.stack), sites, codeKey{hour: hourOf(row.time), series: row.series}, &t.rows.Values[i])
 		}
 	}
 	return counts
@@ -104,7 +114,7 @@ func (c *codeCounts) site(l *Location) site {
 	if l.Kernel || l.BuildID == "" {
 		return site{binary: -1}
 	}
-	binary, _ := c.binaries.place(binaryKey{l.Binary, l.BuildID, l.FileOffset})
+	binary := placeBinary(&c.binaries, binaryKey{l.Binary, l.BuildID, l.FileOffset})
 	return site{l.Address, cmp.Or(l.FunctionStart, l.Address), binary}
 }
 
@@ -126,7 +136,7 @@ func (c *codeCounts) addStack(stack []int32, sites []site, key codeKey, counts *
 
 // sorted returns the rows' places, ordered by binary and address.
 func (c *codeCounts) sorted(series []*Series) []int32 {
-	binaries, keys := c.binaries.keys, c.rows.keys
+	binaries, keys := c.binaries.Keys, c.rows.Keys
 	binaryRanks := ranks(len(binaries), func(a, b int32) int {
 		return cmp.Or(strings.Compare(binaries[a].path, binaries[b].path), strings.Compare(binaries[a].buildID, binaries[b].buildID))
 	})
@@ -146,7 +156,7 @@ func (c *codeCounts) sorted(series []*Series) []int32 {
 }
 
 func (c *codeCounts) column(name string, rows []int32, series map[string]columns.Column) columns.Column {
-	keys, values, binaries := c.rows.keys, c.rows.values, c.binaries.keys
+	keys, values, binaries := c.rows.Keys, c.rows.Values, c.binaries.Keys
 	pick := func(from columns.Column, place func(*codeKey) int32) columns.Column {
 		return from.Take(each(rows, func(row int32) int32 { return place(&keys[row]) }))
 	}

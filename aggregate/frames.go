@@ -33,7 +33,10 @@ type placedFrame struct {
 }
 
 func newFrameTable(locations []*Location) *frameTable {
-	t := &frameTable{starts: make([]int32, 1, len(locations)+1), columns: map[string]columns.Column{}}
+	t := &frameTable{
+		starts: make([]int32, 1, len(locations)+1), frames: make([]placedFrame, 0, len(locations)), folded: make([]string, 0, len(locations)),
+		columns: map[string]columns.Column{},
+	}
 	for _, location := range locations {
 		for i := range location.Frames {
 			t.frames = append(t.frames, placedFrame{&location.Frames[i], location, frameKind(location, i)})

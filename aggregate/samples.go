@@ -1,7 +1,9 @@
 package aggregate
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/binary"
 	"iter"
 	"slices"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 
@@ -28,9 +31,9 @@ const (
 func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] {
 	return func(yield func(arrow.Record) bool) {
 		schema := columns.Project(tables.Samples(), names...)
-		frames, series := newFrameTable(t.locations.values), seriesColumns(t.series.values)
+		frames, series := newFrameTable(t.locations.Values), seriesColumns(t.series.Values)
+		chunk := samplesChunk{tally: t, frames: frames, series: series}
 		for rest := t.sortedRows(date.UnixMicro()); len(rest) > 0; {
-			chunk := samplesChunk{tally: t, frames: frames, series: series}
 			rest = chunk.fill(rest)
 			if !yield(columns.Record(schema, len(chunk.rows), chunk.column)) {
 				return
@@ -40,32 +43,17 @@ func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] 
 }
 
 func (t *Tally) sortedRows(day int64) []int32 {
-	locations, series := t.locations.values, t.series.values
-	locationRanks := ranks(len(locations), func(a, b int32) int {
-		x, y := locations[a], locations[b]
-		return cmp.Or(
-			strings.Compare(x.Frames[len(x.Frames)-1].Function, y.Frames[len(y.Frames)-1].Function),
-			cmp.Compare(x.Address, y.Address), cmp.Compare(x.id, y.id))
-	})
-	stackRanks := ranks(len(t.stacks.keys), func(a, b int32) int {
-		x, y := t.stack(a), t.stack(b)
-		for i, j := len(x)-1, len(y)-1; i >= 0 && j >= 0; i, j = i-1, j-1 {
-			if x[i] != y[j] {
-				return cmp.Compare(locationRanks[x[i]], locationRanks[y[j]])
-			}
-		}
-		return len(x) - len(y)
-	})
-	seriesRanks, groupRanks := rankSeries(series)
+	stackRanks := t.rankStacks()
+	seriesRanks, groupRanks := rankSeries(t.series.Values)
 
 	type sortKey struct {
 		groupAndStack uint64
 		time          int64
 		series, place int32
 	}
-	var keys []sortKey
-	for place, row := range t.rows.keys {
-		if floor(row.time, dayMicros) == day {
+	keys := make([]sortKey, 0, len(t.rows.Keys))
+	for place, row := range t.rows.Keys {
+		if row.time >= day && row.time < day+dayMicros {
 			keys = append(keys, sortKey{
 				uint64(groupRanks[row.series])<<32 | uint64(stackRanks[row.stack]), row.time, seriesRanks[row.series], int32(place),
 			})
@@ -78,6 +66,32 @@ func (t *Tally) sortedRows(day int64) []int32 {
 		return cmp.Or(cmp.Compare(a.series, b.series), cmp.Compare(a.time, b.time), cmp.Compare(a.place, b.place))
 	})
 	return each(keys, func(key sortKey) int32 { return key.place })
+}
+
+// rankStacks orders stacks from the root on, so that those with the same callers lie together.
+func (t *Tally) rankStacks() []int32 {
+	type sortKey struct{ function, address, id uint64 }
+	keys := each(t.locations.Values, func(l *Location) sortKey {
+		return sortKey{xxh3.HashString(l.Frames[len(l.Frames)-1].Function), l.Address, l.id}
+	})
+	locationRanks := ranks(len(keys), func(a, b int32) int {
+		if keys[a].function != keys[b].function {
+			return cmp.Compare(keys[a].function, keys[b].function)
+		}
+		return cmp.Or(cmp.Compare(keys[a].address, keys[b].address), cmp.Compare(keys[a].id, keys[b].id))
+	})
+	// As big-endian ranks, whole stacks compare as plain bytes.
+	const rankBytes = 4
+	texts := make([]byte, 0, rankBytes*len(t.stackLocations))
+	for place := range int32(len(t.stacks.Keys)) {
+		for _, location := range slices.Backward(t.stack(place)) {
+			texts = binary.BigEndian.AppendUint32(texts, uint32(locationRanks[location]))
+		}
+	}
+	spans := t.stacks.Values
+	return ranks(len(spans), func(a, b int32) int {
+		return bytes.Compare(texts[rankBytes*int(spans[a].start):rankBytes*int(spans[a].end)], texts[rankBytes*int(spans[b].start):rankBytes*int(spans[b].end)])
+	})
 }
 
 // rankSeries orders series. Those of one service and event share a group, whose rank is that of its first.
@@ -111,10 +125,10 @@ type samplesChunk struct {
 
 // fill takes as many rows as one record holds, and returns the others.
 func (c *samplesChunk) fill(rows []int32) (rest []int32) {
-	c.offsets = []int32{0}
+	c.offsets, c.rowFrames, c.foldedBytes = []int32{0}, slices.Grow(c.rowFrames[:0], min(len(c.tally.stackLocations), maxRecordFrames+batch.MaxDepth)), 0
 	n, previous := 0, int32(-1)
 	for ; n < min(len(rows), maxRecordRows) && len(c.rowFrames) < maxRecordFrames && c.foldedBytes < maxRecordFoldedBytes; n++ {
-		stack := c.tally.rows.keys[rows[n]].stack
+		stack := c.tally.rows.Keys[rows[n]].stack
 		for _, location := range c.tally.stack(stack) {
 			for frame := c.frames.starts[location]; frame < c.frames.starts[location+1]; frame++ {
 				c.rowFrames = append(c.rowFrames, frame)
@@ -130,7 +144,7 @@ func (c *samplesChunk) fill(rows []int32) (rest []int32) {
 }
 
 func (c *samplesChunk) column(field arrow.Field) columns.Column {
-	keys, values := c.tally.rows.keys, c.tally.rows.values
+	keys, values := c.tally.rows.Keys, c.tally.rows.Values
 	switch field.Name {
 	case "time":
 		return numberColumn(c.rows, func(row int32) int64 { return keys[row].time })
@@ -141,7 +155,7 @@ func (c *samplesChunk) column(field arrow.Field) columns.Column {
 	case "snapshots":
 		return numberColumn(c.rows, func(row int32) int64 { return values[row].Snapshots })
 	case "stack_id":
-		return numberColumn(c.rows, func(row int32) int64 { return int64(c.tally.stacks.keys[keys[row].stack]) })
+		return numberColumn(c.rows, func(row int32) int64 { return int64(c.tally.stacks.Keys[keys[row].stack]) })
 	case "unwind":
 		return columns.Scalar(columns.Leaf{
 			Int32s: each(c.rows, func(row int32) int32 { return keys[row].unwind }), Dictionary: &c.tally.reasons.Dictionary,
@@ -149,7 +163,7 @@ func (c *samplesChunk) column(field arrow.Field) columns.Column {
 	case "unwind_binary":
 		return textColumn(c.rows, c.unwindBinary)
 	case "leaf":
-		return textColumn(c.rows, c.leaf)
+		return c.leaves()
 	case "folded":
 		return c.stackText(c.foldedBytes, c.frames.appendFolded)
 	case "frame_kinds":
@@ -162,17 +176,22 @@ func (c *samplesChunk) column(field arrow.Field) columns.Column {
 	return listColumn(c.offsets, perFrame.Take(c.rowFrames))
 }
 
-func (c *samplesChunk) leaf(row int32) string {
-	if stack := c.tally.stack(c.tally.rows.keys[row].stack); len(stack) > 0 {
-		return c.tally.locations.values[stack[0]].Frames[0].Function
+func (c *samplesChunk) leaves() columns.Column {
+	names := c.frames.column("stack").Leaves[0]
+	codes := make([]int32, len(c.rows))
+	for i := range codes {
+		codes[i] = emptyText
+		if c.offsets[i] < c.offsets[i+1] {
+			codes[i] = names.Int32s[c.rowFrames[c.offsets[i]]]
+		}
 	}
-	return ""
+	return columns.Scalar(columns.Leaf{Int32s: codes, Dictionary: names.Dictionary})
 }
 
 func (c *samplesChunk) unwindBinary(row int32) string {
-	key := c.tally.rows.keys[row]
+	key := c.tally.rows.Keys[row]
 	if stack := c.tally.stack(key.stack); len(stack) > 0 && c.tally.reasons.Text(key.unwind) != Complete {
-		return c.tally.locations.values[stack[len(stack)-1]].Binary
+		return c.tally.locations.Values[stack[len(stack)-1]].Binary
 	}
 	return ""
 }
@@ -182,7 +201,7 @@ func (c *samplesChunk) stackText(size int, appendText func(dst []byte, frames []
 	texts, known := &columns.Dictionary{Bytes: make([]byte, 0, size)}, map[xxh3.Uint128]int32{}
 	codes := make([]int32, len(c.rows))
 	for i, row := range c.rows {
-		if i > 0 && c.tally.rows.keys[row].stack == c.tally.rows.keys[c.rows[i-1]].stack {
+		if i > 0 && c.tally.rows.Keys[row].stack == c.tally.rows.Keys[c.rows[i-1]].stack {
 			codes[i] = codes[i-1]
 			continue
 		}

@@ -20,6 +20,10 @@ type Frame struct {
 
 // Location is one address and its names. Make it with [NewLocation], and do not change it afterwards.
 type Location struct {
+	// These come first, since the loops over stacks read nothing else.
+	id    uint64
+	named bool
+
 	// Binary is the path on the host, and is empty where nothing was mapped.
 	Binary  string
 	BuildID string
@@ -31,8 +35,6 @@ type Location struct {
 	Frames []Frame
 	// FunctionStart is where the physical function begins, or 0 if that is not known.
 	FunctionStart uint64
-
-	id uint64
 }
 
 // NewLocation completes a location. One without frames gets a frame that is named after its binary.
@@ -46,12 +48,12 @@ func NewLocation(l Location) *Location {
 		key = appendTexts(key, frame.Function, frame.SystemName, frame.File)
 		key = binary.AppendUvarint(key, uint64(frame.Line)<<32|uint64(frame.StartLine))
 	}
-	l.id = xxh3.Hash(key)
+	l.id, l.named = xxh3.Hash(key), l.Frames[0].SystemName != ""
 	return &l
 }
 
 // Named reports whether the location's function is known.
-func (l *Location) Named() bool { return l.Frames[0].SystemName != "" }
+func (l *Location) Named() bool { return l.named }
 
 func placeholder(binary string) string {
 	switch {
@@ -88,7 +90,7 @@ type Stack struct {
 
 // NewStack returns the stack of the given locations, leaf first.
 func NewStack(locations []*Location) Stack {
-	key := make([]byte, 0, 1024)
+	key := make([]byte, 0, 512)
 	for _, location := range locations {
 		key = binary.LittleEndian.AppendUint64(key, location.id)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -36,15 +37,15 @@ type Tally struct {
 	bytes  int64
 	days   map[int64]struct{}
 
-	series    table[uint64, *Series]
-	locations table[uint64, *Location]
-	stacks    table[uint64, span]
+	series    dense.Table[uint64, *Series]
+	locations dense.Table[uint64, *Location]
+	stacks    dense.Table[uint64, span]
 	// stackLocations holds the stacks end to end, as places in locations.
 	stackLocations []int32
 	reasons        columns.Interner
-	rows           table[rowKey, tallied]
-	binaries       table[binaryKey, struct{}]
-	code           table[codeKey, tallied]
+	rows           dense.Table[rowKey, tallied]
+	binaries       dense.Table[binaryKey, struct{}]
+	code           dense.Table[codeKey, tallied]
 }
 
 type span struct{ start, end int32 }
@@ -52,6 +53,10 @@ type span struct{ start, end int32 }
 type rowKey struct {
 	time                  int64
 	series, stack, unwind int32
+}
+
+func (k rowKey) hash() uint64 {
+	return dense.Mix(uint64(k.time)+uint64(k.unwind), uint64(k.series)<<32|uint64(k.stack))
 }
 
 type tallied struct {
@@ -64,27 +69,6 @@ func (t *tallied) add(isNew bool, counts Counts, first int64) {
 		t.first = first
 	}
 	t.Add(counts)
-}
-
-// table is a map that remembers the order of its keys, and numbers them by it.
-type table[K comparable, V any] struct {
-	places map[K]int32
-	keys   []K
-	values []V
-}
-
-// place returns where a key is, adding it with a zero value if it is new.
-func (t *table[K, V]) place(key K) (place int32, isNew bool) {
-	if place, found := t.places[key]; found {
-		return place, false
-	}
-	if t.places == nil {
-		t.places = map[K]int32{}
-	}
-	var zero V
-	place = int32(len(t.keys))
-	t.places[key], t.keys, t.values = place, append(t.keys, key), append(t.values, zero)
-	return place, true
 }
 
 // NewTally returns an empty tally whose rows each span a minute.
@@ -101,17 +85,21 @@ func NewTallyBy(period time.Duration) *Tally {
 func (t *Tally) Add(rows []Row, code []CodeRow) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	var key rowKey
 	for i := range rows {
 		row := &rows[i]
-		key := rowKey{
-			time: floor(row.Time, t.period), series: t.placeSeries(row.Series),
-			stack: t.placeStack(row.Stack), unwind: t.reasons.Intern(row.Unwind),
+		if i == 0 || row.Unwind != rows[i-1].Unwind {
+			key.unwind = t.reasons.Intern(row.Unwind)
 		}
-		place, isNew := t.rows.place(key)
-		t.rows.values[place].add(isNew, row.Counts, row.Time)
+		if i == 0 || row.Time < key.time || row.Time >= key.time+t.period {
+			key.time = floor(row.Time, t.period)
+			t.days[floor(row.Time, dayMicros)] = struct{}{}
+		}
+		key.series, key.stack = t.placeSeries(row.Series), t.placeStack(row.Stack)
+		place, isNew := t.rows.Place(key.hash(), key)
+		t.rows.Values[place].add(isNew, row.Counts, row.Time)
 		if isNew {
 			t.bytes += bytesPerRow
-			t.days[floor(row.Time, dayMicros)] = struct{}{}
 		}
 	}
 	for i := range code {
@@ -120,31 +108,34 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 }
 
 func (t *Tally) placeSeries(series *Series) int32 {
-	place, isNew := t.series.place(series.id)
+	place, isNew := t.series.Place(series.id, series.id)
 	if isNew {
-		t.series.values[place] = series
+		t.series.Values[place] = series
 		t.bytes += bytesPerSeries + 2*int64(series.bytes)
 	}
 	return place
 }
 
 func (t *Tally) placeStack(stack Stack) int32 {
-	place, isNew := t.stacks.place(stack.ID)
+	place, isNew := t.stacks.Place(stack.ID, stack.ID)
 	if isNew {
 		start := len(t.stackLocations)
+		if cap(t.stackLocations) < start+len(stack.Locations) { // Doubling copies less than append would.
+			t.stackLocations = slices.Grow(t.stackLocations, start+len(stack.Locations))
+		}
 		for _, location := range stack.Locations {
 			t.stackLocations = append(t.stackLocations, t.placeLocation(location))
 		}
-		t.stacks.values[place] = span{int32(start), int32(len(t.stackLocations))}
+		t.stacks.Values[place] = span{int32(start), int32(len(t.stackLocations))}
 		t.bytes += bytesPerStack + bytesPerFrame*int64(len(stack.Locations))
 	}
 	return place
 }
 
 func (t *Tally) placeLocation(location *Location) int32 {
-	place, isNew := t.locations.place(location.id)
+	place, isNew := t.locations.Place(location.id, location.id)
 	if isNew {
-		t.locations.values[place] = location
+		t.locations.Values[place] = location
 		t.bytes += bytesPerLocation
 		for _, frame := range location.Frames {
 			t.bytes += bytesPerName + int64(len(frame.Function)+len(frame.SystemName)+len(frame.File))
@@ -155,7 +146,7 @@ func (t *Tally) placeLocation(location *Location) int32 {
 
 // stack returns the places of a stack's locations, leaf first.
 func (t *Tally) stack(place int32) []int32 {
-	s := t.stacks.values[place]
+	s := t.stacks.Values[place]
 	return t.stackLocations[s.start:s.end]
 }
 
@@ -188,11 +179,11 @@ func (t *Tally) AverageGauges() {
 		time   int64
 	}
 	snapshots := map[sourceKey]int64{}
-	for i, key := range t.rows.keys {
-		snapshots[sourceKey{t.series.values[key.series].source, key.time}] += t.rows.values[i].Snapshots
+	for i, key := range t.rows.Keys {
+		snapshots[sourceKey{t.series.Values[key.series].source, key.time}] += t.rows.Values[i].Snapshots
 	}
-	for i, key := range t.rows.keys {
-		series, row := t.series.values[key.series], &t.rows.values[i]
+	for i, key := range t.rows.Keys {
+		series, row := t.series.Values[key.series], &t.rows.Values[i]
 		if n := float64(snapshots[sourceKey{series.source, key.time}]); n > 1 && series.Kind == batch.Kind_KIND_GAUGE {
 			row.Counts = Counts{Samples: int64(math.Round(float64(row.Samples) / n)), Value: int64(math.Round(float64(row.Value) / n))}
 		}

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
-	"sync"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/naming"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
+	"github.com/fleetprof/fleetprof/unwind"
 )
 
 // ErrPoison marks an error that is a batch's own fault, so that trying it again cannot help.
@@ -23,12 +24,13 @@ type Processor struct {
 	NoInline, NoDemangle bool
 
 	builds buildCache
-	lanes  sync.Pool
+	// idle holds the lanes that are not in use. A sync.Pool would drop their warm caches.
+	idle chan *lane
 }
 
 // NewProcessor returns a processor that finds binaries through a symbolizer.
 func NewProcessor(symbolizer *symbolize.Symbolizer) *Processor {
-	return &Processor{builds: buildCache{symbolizer: symbolizer}, lanes: sync.Pool{New: func() any { return newLane() }}}
+	return &Processor{builds: buildCache{symbolizer: symbolizer}, idle: make(chan *lane, runtime.GOMAXPROCS(0))}
 }
 
 // Process adds the samples of a valid batch to a tally, apart from the first skip.
@@ -62,10 +64,18 @@ func (p *Processor) withLane(ctx context.Context, b *batch.Batch, work func(*lan
 	if err != nil {
 		return err
 	}
-	l := p.lanes.Get().(*lane)
+	var l *lane
+	select {
+	case l = <-p.idle:
+	default:
+		l = &lane{walker: unwind.NewWalker()}
+	}
 	l.start(b, binaries, naming.Style{NoInline: p.NoInline, NoDemangle: p.NoDemangle})
 	err = work(l)
 	l.finish()
-	p.lanes.Put(l)
+	select {
+	case p.idle <- l:
+	default:
+	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/dense"
 	"github.com/fleetprof/fleetprof/internal/naming"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -28,6 +29,7 @@ type buildCache struct {
 	mu        sync.Mutex
 	builds    map[string]*build
 	locations atomic.Int64
+	editions  atomic.Uint64
 }
 
 // build is what we have derived from one module. It is used only while a batch holds that module open.
@@ -39,9 +41,10 @@ type build struct {
 }
 
 type locationCache struct {
-	mu    sync.RWMutex
-	known map[place]*aggregate.Location
-	total *atomic.Int64
+	edition uint64
+	mu      sync.Mutex
+	known   dense.Table[place, *aggregate.Location]
+	total   *atomic.Int64
 }
 
 // place is a position in a binary.
@@ -55,6 +58,8 @@ type openBinary struct {
 	*batch.Binary
 	build     *build
 	locations *locationCache
+	// edition is the same only for binaries that give the same locations. It is never 0.
+	edition uint64
 	// missing says why we lack the file.
 	missing string
 }
@@ -63,7 +68,7 @@ type openBinary struct {
 func (c *buildCache) open(ctx context.Context, binaries []*batch.Binary) ([]openBinary, error) {
 	opened := make([]openBinary, len(binaries))
 	for i, binary := range binaries {
-		opened[i].Binary = binary
+		opened[i] = openBinary{Binary: binary, edition: c.editions.Add(1)}
 		if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL || binary.Origin == batch.Origin_ORIGIN_ANONYMOUS {
 			continue
 		}
@@ -74,6 +79,9 @@ func (c *buildCache) open(ctx context.Context, binaries []*batch.Binary) ([]open
 			return opened, err
 		default:
 			opened[i].build, opened[i].locations = c.lookUp(binary, module)
+			if len(binary.Symbols) == 0 {
+				opened[i].edition = opened[i].locations.edition
+			}
 		}
 	}
 	return opened, nil
@@ -103,7 +111,7 @@ func (c *buildCache) lookUp(binary *batch.Binary, module *symbolize.Module) (*bu
 		c.builds[binary.BuildId] = known
 	}
 	if known.paths[binary.Path] == nil {
-		known.paths[binary.Path] = &locationCache{known: map[place]*aggregate.Location{}, total: &c.locations}
+		known.paths[binary.Path] = &locationCache{edition: c.editions.Add(1), total: &c.locations}
 	}
 	return known, known.paths[binary.Path]
 }
@@ -140,11 +148,8 @@ func (b *openBinary) location(at place, style naming.Style) *aggregate.Location 
 	var location *aggregate.Location
 	if b.build == nil {
 		location = aggregate.NewLocation(b.blankLocation(at))
-	} else if location = b.locations.get(at); location == nil {
-		resolved := b.blankLocation(at)
-		style.Resolve(&resolved, b.build.module)
-		location = style.Finish(resolved)
-		b.locations.put(at, location)
+	} else {
+		location = b.cachedLocation(at, style)
 	}
 	if location.Named() || !at.fileOffset {
 		return location
@@ -158,15 +163,22 @@ func (b *openBinary) location(at place, style naming.Style) *aggregate.Location 
 	return style.Finish(named)
 }
 
-func (c *locationCache) get(at place) *aggregate.Location {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.known[at]
-}
-
-func (c *locationCache) put(at place, location *aggregate.Location) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.known[at] = location
-	c.total.Add(1)
+func (b *openBinary) cachedLocation(at place, style naming.Style) *aggregate.Location {
+	cache := b.locations
+	cache.mu.Lock()
+	i, _ := cache.known.Place(at.address, at)
+	location := cache.known.Values[i]
+	cache.mu.Unlock()
+	if location != nil {
+		return location
+	}
+	// Not under the lock, since the first name of a binary may have to wait for its index.
+	resolved := b.blankLocation(at)
+	style.Resolve(&resolved, b.build.module)
+	location = style.Finish(resolved)
+	cache.total.Add(1)
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	cache.known.Values[i] = location
+	return location
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -31,13 +32,9 @@ const (
 )
 
 type branchCount struct {
-	key branchKey
 	aggregate.Counts
 	first int64
 }
-
-// recentBranchBits sizes the cache before the map of branches. A sample needs some sixty look-ups.
-const recentBranchBits = 13
 
 // countBranches counts each taken branch of a sample, and the code that ran between each two.
 func (l *lane) countBranches(sample *batch.Sample) {
@@ -58,22 +55,18 @@ func (l *lane) countBranches(sample *batch.Sample) {
 
 func (l *lane) countBranch(sample *batch.Sample, kind int32, from, to uint64) {
 	key := branchKey{from, to, sample.Series, sample.Space, int32(sample.Time / time.Hour.Microseconds()), kind}
-	recent := &l.recentBranches[(from<<20^to)*0x9e3779b97f4a7c15>>(64-recentBranchBits)]
-	count := *recent
-	if count == nil || count.key != key {
-		if count = l.branches[key]; count == nil {
-			count = &branchCount{key: key, first: sample.Time}
-			l.branches[key] = count
-		}
-		*recent = count
+	place, isNew := l.branches.Place(dense.Mix(from+uint64(key.series)<<48, to+uint64(key.space)<<48)+uint64(key.hour), key)
+	count := &l.branches.Values[place]
+	if isNew || sample.Time < count.first {
+		count.first = sample.Time
 	}
-	count.first = min(count.first, sample.Time)
 	count.Add(aggregate.Counts{Samples: sample.Count, Value: sample.Value})
 }
 
 func (l *lane) branchRows() []aggregate.CodeRow {
-	rows := make([]aggregate.CodeRow, 0, len(l.branches))
-	for key, count := range l.branches {
+	rows := make([]aggregate.CodeRow, 0, len(l.branches.Keys))
+	for i, key := range l.branches.Keys {
+		count := l.branches.Values[i]
 		source, from := l.codeAt(key, key.from)
 		binary, to := l.codeAt(key, key.to)
 		sameBinary := source == binary && from.fileOffset == to.fileOffset

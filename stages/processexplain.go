@@ -40,7 +40,7 @@ func (l *lane) explain(sample *batch.Sample) Explanation {
 	l.frames = l.frames[:0]
 	explanation := Explanation{Series: l.batch.Series[sample.Series], Reason: l.walk(sample)}
 	for _, frame := range l.frames {
-		explanation.Steps = append(explanation.Steps, Step{Location: l.location(l.place(sample.Space, frame)), Source: "recorded chain"})
+		explanation.Steps = append(explanation.Steps, Step{Location: l.location(sample.Space, frame), Source: "recorded chain"})
 	}
 	if len(sample.Locations) > 0 || len(sample.State) == 0 {
 		return explanation

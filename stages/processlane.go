@@ -8,6 +8,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
+	"github.com/fleetprof/fleetprof/internal/dense"
 	"github.com/fleetprof/fleetprof/internal/naming"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
@@ -28,16 +29,16 @@ type lane struct {
 	style    naming.Style
 	spaces   []unwind.Space
 
-	key    []byte
-	places map[uint64]int32
-	stacks []rawStack
+	key []byte
+	// stacks is keyed by a hash of all that decides a sample's row.
+	stacks dense.Table[uint64, rawStack]
 	// frames holds the distinct stacks end to end.
-	frames []unwind.Frame
+	frames   []unwind.Frame
+	branches dense.Table[branchKey, branchCount]
 
-	branches       map[branchKey]*branchCount
-	recentBranches [1 << recentBranchBits]*branchCount
-
-	locations     map[framePlace]*aggregate.Location
+	// recent outlives the batch: the next one mostly runs the same code.
+	recent        [1 << recentLocationBits]recentLocation
+	given         []*aggregate.Location
 	namedStacks   []*aggregate.Location
 	aggregateRows []aggregate.Row
 	series        []*aggregate.Series
@@ -51,13 +52,6 @@ type rawStack struct {
 	reason        string
 }
 
-func newLane() *lane {
-	return &lane{
-		walker: unwind.NewWalker(), places: map[uint64]int32{},
-		branches: map[branchKey]*branchCount{}, locations: map[framePlace]*aggregate.Location{},
-	}
-}
-
 func (l *lane) start(b *batch.Batch, binaries []openBinary, style naming.Style) {
 	l.batch, l.binaries, l.style = b, binaries, style
 	l.spaces = make([]unwind.Space, len(b.Spaces))
@@ -68,6 +62,7 @@ func (l *lane) start(b *batch.Batch, binaries []openBinary, style naming.Style) 
 			l.spaces[i].Mappings[j] = unwind.Mapping{Start: m.Start, Limit: m.Limit, Offset: m.Offset, Origin: mapped.Origin, Table: mapped.unwindTable()}
 		}
 	}
+	l.given = make([]*aggregate.Location, len(b.Locations))
 	l.series = make([]*aggregate.Series, len(b.Series))
 	for i, series := range b.Series {
 		l.series[i] = aggregate.NewSeries(series)
@@ -76,14 +71,12 @@ func (l *lane) start(b *batch.Batch, binaries []openBinary, style naming.Style) 
 
 // finish drops all that belongs to the batch, and keeps the room.
 func (l *lane) finish() {
-	clear(l.places)
-	clear(l.branches)
-	clear(l.recentBranches[:])
-	clear(l.locations)
+	l.stacks.Reset()
+	l.branches.Reset()
 	clear(l.namedStacks)
 	clear(l.aggregateRows)
-	l.stacks, l.frames, l.namedStacks, l.aggregateRows = l.stacks[:0], l.frames[:0], l.namedStacks[:0], l.aggregateRows[:0]
-	l.batch, l.binaries, l.spaces, l.series = nil, nil, nil, nil
+	l.frames, l.namedStacks, l.aggregateRows = l.frames[:0], l.namedStacks[:0], l.aggregateRows[:0]
+	l.batch, l.binaries, l.spaces, l.series, l.given = nil, nil, nil, nil, nil
 }
 
 func (l *lane) count(skip int, stats *Stats) {
@@ -95,15 +88,13 @@ func (l *lane) count(skip int, stats *Stats) {
 		start := len(l.frames)
 		reason := l.walk(sample)
 		id := l.identify(sample, reason, l.frames[start:])
-		place, found := l.places[id]
-		if found {
-			l.frames = l.frames[:start]
+		place, isNew := l.stacks.Place(id, id)
+		stack := &l.stacks.Values[place]
+		if isNew {
+			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, start: start, end: len(l.frames), reason: reason}
 		} else {
-			place = int32(len(l.stacks))
-			l.places[id] = place
-			l.stacks = append(l.stacks, rawStack{time: sample.Time, series: sample.Series, space: sample.Space, start: start, end: len(l.frames), reason: reason})
+			l.frames = l.frames[:start]
 		}
-		stack := &l.stacks[place]
 		stack.time = min(stack.time, sample.Time)
 		stack.Add(aggregate.Counts{Samples: sample.Count, Value: sample.Value, Snapshots: int64(sample.Snapshots)})
 		l.countBranches(sample)

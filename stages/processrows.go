@@ -4,16 +4,19 @@ import (
 	"fmt"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/dense"
 	"github.com/fleetprof/fleetprof/internal/naming"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
 )
 
-// framePlace is a frame apart from where its binary was loaded.
-type framePlace struct {
-	offset uint64
-	// binary is an index into the batch's binaries, or else the frame's negative Mapping.
-	binary int64
+// recentLocationBits sizes a lane's cache of locations, to hold the return addresses of a large program.
+const recentLocationBits = 15
+
+// recentLocation remembers the location at a file offset, for one state of knowledge about a binary.
+type recentLocation struct {
+	edition, offset uint64
+	location        *aggregate.Location
 }
 
 // unmapped is the one location of all addresses outside any mapping, which say nothing on another host.
@@ -25,11 +28,11 @@ func (l *lane) rows(stats *Stats) ([]aggregate.Row, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrPoison, err)
 	}
-	for i := range l.stacks {
-		raw := &l.stacks[i]
+	for i := range l.stacks.Values {
+		raw := &l.stacks.Values[i]
 		start := len(l.namedStacks)
 		for _, frame := range l.frames[raw.start:raw.end] {
-			l.namedStacks = append(l.namedStacks, l.location(l.place(raw.space, frame)))
+			l.namedStacks = append(l.namedStacks, l.location(raw.space, frame))
 		}
 		if raw.start == raw.end {
 			l.namedStacks = append(l.namedStacks, unmapped)
@@ -59,29 +62,23 @@ func (l *lane) pruners() (_ []*naming.Pruner, err error) {
 	return pruners, nil
 }
 
-func (l *lane) place(space uint32, frame unwind.Frame) framePlace {
-	if frame.Mapping < 0 {
-		return framePlace{frame.Address, int64(frame.Mapping)}
+func (l *lane) location(space uint32, frame unwind.Frame) *aggregate.Location {
+	switch {
+	case frame.Mapping == producerLocation:
+		if l.given[frame.Address] == nil {
+			l.given[frame.Address] = l.fromProducer(l.batch.Locations[frame.Address])
+		}
+		return l.given[frame.Address]
+	case frame.Mapping < 0:
+		return unmapped
 	}
 	mapping := l.batch.Spaces[space].Mappings[frame.Mapping]
-	return framePlace{frame.Address - mapping.Start + mapping.Offset, int64(mapping.Binary)}
-}
-
-func (l *lane) location(at framePlace) *aggregate.Location {
-	location := l.locations[at]
-	if location != nil {
-		return location
+	binary, offset := &l.binaries[mapping.Binary], frame.Address-mapping.Start+mapping.Offset
+	recent := &l.recent[dense.Mix(binary.edition, offset)%uint64(len(l.recent))]
+	if recent.edition != binary.edition || recent.offset != offset {
+		*recent = recentLocation{binary.edition, offset, binary.location(place{offset, true}, l.style)}
 	}
-	switch {
-	case at.binary == producerLocation:
-		location = l.fromProducer(l.batch.Locations[at.offset])
-	case at.binary < 0:
-		location = unmapped
-	default:
-		location = l.binaries[at.binary].location(place{at.offset, true}, l.style)
-	}
-	l.locations[at] = location
-	return location
+	return recent.location
 }
 
 // fromProducer keeps the names that a producer gave, and looks up a location that has none.

@@ -89,12 +89,15 @@ func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 		s.Frames += row.Samples * int64(len(locations))
 
 		unnamed = unnamed[:0]
+		var last *aggregate.Location
 		for _, location := range locations {
-			if location.Named() {
+			switch {
+			case location.Named():
 				s.NamedFrames += row.Samples
-			} else if binary := binaryOf(location); !slices.Contains(unnamed, binary) {
-				unnamed = append(unnamed, binary)
-				s.Unnamed[binary] += row.Samples
+			case last != nil && last.Binary == location.Binary:
+			case !slices.Contains(unnamed, binaryOf(location)):
+				last, unnamed = location, append(unnamed, binaryOf(location))
+				s.Unnamed[binaryOf(location)] += row.Samples
 			}
 		}
 	}

@@ -47,12 +47,12 @@ func (s Style) Resolve(l *aggregate.Location, module *symbolize.Module) {
 	}
 }
 
-// Finish applies the style to a location's frames, and completes it.
+// Finish applies the style to a location's frames, in place, and completes it.
 func (s Style) Finish(l aggregate.Location) *aggregate.Location {
 	if s.NoInline && len(l.Frames) > 1 {
 		l.Frames = l.Frames[len(l.Frames)-1:]
 	}
-	frames := make([]aggregate.Frame, 0, len(l.Frames))
+	frames := l.Frames[:0]
 	for _, frame := range l.Frames {
 		frame.SystemName = cmp.Or(frame.SystemName, frame.Function)
 		if s.NoDemangle {

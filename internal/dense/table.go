@@ -1,0 +1,79 @@
+// Package dense owns the hash table in which samples, stacks and addresses are counted.
+//
+// It differs from a Go map in what those loops need: keys are numbered in the
+// order of their arrival, keys and values lie in plain slices, and the caller
+// brings the hash, which it mostly has already.
+package dense
+
+import (
+	"math/bits"
+	"math/rand/v2"
+)
+
+const initialSlots = 64
+
+// scramble is odd, and unknown to producers, so they cannot choose keys that crowd one place.
+var scramble = rand.Uint64() | 1
+
+// Table maps keys to values. The zero value is empty.
+type Table[K comparable, V any] struct {
+	// Keys and Values are indexed by place.
+	Keys   []K
+	Values []V
+	// Each slot is 0, or 32 bits of a key's hash above 1 + its place. At most half are in use.
+	slots []uint64
+}
+
+// Place returns where a key is, adding it with a zero value if it is new. Equal keys must have equal hashes.
+func (t *Table[K, V]) Place(hash uint64, key K) (place int32, isNew bool) {
+	if 2*len(t.Keys) >= len(t.slots) {
+		t.grow()
+	}
+	tag, mask := hash*scramble>>32, uint64(len(t.slots)-1)
+	for i := t.home(tag); ; i = (i + 1) & mask {
+		switch slot := t.slots[i]; {
+		case slot == 0:
+			var zero V
+			t.Keys, t.Values = append(t.Keys, key), append(t.Values, zero)
+			t.slots[i] = tag<<32 | uint64(len(t.Keys))
+			return int32(len(t.Keys) - 1), true
+		case slot>>32 == tag && t.Keys[uint32(slot)-1] == key:
+			return int32(slot) - 1, false
+		}
+	}
+}
+
+// home is the first slot to try. It takes a tag's high bits, so that growing moves slots in order.
+func (t *Table[K, V]) home(tag uint64) uint64 { return tag * uint64(len(t.slots)) >> 32 }
+
+func (t *Table[K, V]) grow() {
+	old := t.slots
+	t.slots = make([]uint64, max(2*len(old), initialSlots))
+	// Room for all that the new slots take, which append would reach by many smaller copies.
+	t.Keys = append(make([]K, 0, len(t.slots)/2), t.Keys...)
+	t.Values = append(make([]V, 0, len(t.slots)/2), t.Values...)
+	for _, slot := range old {
+		if slot != 0 {
+			i := t.home(slot >> 32)
+			for t.slots[i] != 0 {
+				i = (i + 1) & uint64(len(t.slots)-1)
+			}
+			t.slots[i] = slot
+		}
+	}
+}
+
+// Reset empties the table and keeps its room.
+func (t *Table[K, V]) Reset() {
+	if len(t.Keys) > 0 {
+		clear(t.slots)
+		clear(t.Values)
+		t.Keys, t.Values = t.Keys[:0], t.Values[:0]
+	}
+}
+
+// Mix hashes two numbers into one. Chain it for more.
+func Mix(a, b uint64) uint64 {
+	high, low := bits.Mul64(a^scramble, b^bits.RotateLeft64(scramble, 29))
+	return high ^ low
+}

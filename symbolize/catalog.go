@@ -51,13 +51,12 @@ func (c *catalog) listing() *listing {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current == nil {
-		c.read = time.Now()
 		l := &listing{byID: map[string][]string{}, byName: map[string][]string{}, folders: map[string]bool{}}
 		l.byHash = sync.OnceValue(l.hashPrograms)
 		for _, root := range c.roots {
 			l.visit(root)
 		}
-		c.current = l
+		c.current, c.read = l, time.Now()
 	}
 	return c.current
 }

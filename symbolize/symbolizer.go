@@ -210,9 +210,6 @@ func (s *Symbolizer) renew(ctx context.Context, a *answer) error {
 	a.searching = make(chan struct{})
 	started, before := s.now(), a.watch
 	due := a.searched.IsZero() || started.Sub(a.searched) >= searchInterval && (a.module == nil || !a.module.complete)
-	if due && !a.searched.IsZero() {
-		s.catalog.expireBefore(time.Now().Add(-searchInterval))
-	}
 	s.mu.Unlock()
 	var found *Module
 	var after watch
@@ -221,6 +218,7 @@ func (s *Symbolizer) renew(ctx context.Context, a *answer) error {
 		due, err = before.changed(ctx, s.options.Store)
 	}
 	if due {
+		s.catalog.expireBefore(time.Now().Add(-searchInterval))
 		found, after, err = s.search(ctx, a.question)
 	}
 	s.mu.Lock()

@@ -3,6 +3,7 @@ package ingest_test
 import (
 	"bytes"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -181,6 +182,9 @@ func TestAbseilProfile(t *testing.T) {
 
 func TestRecordingsOfThisMachine(t *testing.T) {
 	perf, folder := testenv.Program(t, "perf"), t.TempDir()
+	if output, err := exec.CommandContext(t.Context(), perf, "stat", "-e", "cpu-clock:u", "true").CombinedOutput(); err != nil {
+		testenv.Skip(t, "needs permission to use perf: %s", output)
+	}
 	const busy = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done"
 	for name, options := range map[string][]string{
 		"threads":            {"-e", "cpu-clock:u", "--threads", "-g"},
@@ -189,8 +193,9 @@ func TestRecordingsOfThisMachine(t *testing.T) {
 		"group":              {"-e", "{cpu-clock,task-clock}:Su"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			path := filepath.Join(folder, name)
-			testenv.Run(t, folder, perf, slices.Concat([]string{"record", "-q", "-N", "-o", path}, options, []string{"sh", "-c", busy})...)
+			testenv.Run(t, folder, perf, slices.Concat([]string{"record", "-q", "-N", "--no-bpf-event", "-o", path}, options, []string{"sh", "-c", busy})...)
 			listing := testenv.Run(t, folder, perf, "script", "-i", path, "-G", "-F", "period")
 			var want, sum int64
 			for period := range strings.FieldsSeq(listing) {

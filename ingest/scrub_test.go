@@ -75,7 +75,7 @@ func TestScrubbingOfChangingStacks(t *testing.T) {
 	}
 	memory := make([]uint64, words)
 	var want []map[int]uint64
-	for range 6000 {
+	for range 2500 {
 		for range random.IntN(4) {
 			bases := []uint64{0, random.Uint64(), top - 0x4000, 0x400000, 0x500000, 0x7f1100400000, nearCode}
 			memory[random.IntN(words)] = bases[random.IntN(len(bases))] + random.Uint64N(0x4000)

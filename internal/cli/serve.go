@@ -2,11 +2,13 @@ package cli
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/internal/receive"
 	"github.com/fleetprof/fleetprof/internal/server"
 )
 
@@ -32,7 +34,7 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 				return command.Usagef("--listen needs an address, and --max-requests a number above 0")
 			}
 			return flags.withService(cmd, func(ctx context.Context, s *service) error {
-				mountRoutes(s.server, s.backend)
+				mountRoutes(s.server, s.backend, s.log)
 				if s.queue.embedded != nil && !s.queue.hosted() {
 					s.log.Info("handing batches to the process that is using the store", "holder", s.queue.embedded.Holder)
 				}
@@ -49,6 +51,7 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 }
 
 // mountRoutes adds all that serve answers, apart from health and metrics.
-func mountRoutes(s *server.Server, backend *server.Backend) {
+func mountRoutes(s *server.Server, backend *server.Backend, log *slog.Logger) {
 	s.MountAPI(backend)
+	receive.Register(s.HandleWrite, receive.Config{Publish: backend.Publish, Log: log})
 }

@@ -62,12 +62,12 @@ func Parse(data []byte) (*Profile, Format, error) {
 // Encode returns the profile in a format. Equal profiles give equal bytes.
 // Symbols are first made into ones that the format's compilers tell apart: see [Profile.namedFor].
 func (p *Profile) Encode(format Format) []byte {
-	named := p.namedFor(format)
-	if format == LLVM {
+	switch named := p.namedFor(format); format {
+	case LLVM:
 		return named.encodeLLVM()
+	case Gcov3:
+		return named.withoutRivals().encodeGcov(format)
+	default:
+		return named.encodeGcov(format)
 	}
-	if format == Gcov3 {
-		named = named.withoutRivals()
-	}
-	return named.encodeGcov(format)
 }

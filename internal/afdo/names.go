@@ -32,7 +32,7 @@ func (p *Profile) namedFor(format Format) *Profile {
 	symbols := p.symbols()
 	names := make(map[Symbol]Symbol, len(symbols))
 	if format == Gcov3 {
-		nameForGCC16(names, symbols)
+		p.nameForGCC16(names, symbols)
 	} else {
 		for _, symbol := range symbols {
 			names[symbol] = Symbol{Name: SourceName(symbol.Name)}
@@ -49,7 +49,8 @@ func (p *Profile) namedFor(format Format) *Profile {
 // nameForGCC16 avoids two ways in which GCC silently loses counts. It compares files by
 // base name and keeps only one entry of each, so paths that share a base name become that name.
 // It keys functions by name, so namesakes from several files get suffixes that it strips again.
-func nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
+// That fails for the plain names of inlined C++, such as operator(), which therefore do without a file.
+func (p *Profile) nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
 	entryOf := map[string]string{}
 	for _, symbol := range symbols {
 		base := baseName(symbol.File)
@@ -60,15 +61,21 @@ func nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
 		}
 	}
 	namesakes := map[string][]string{} // the files that define each name
+	standalone := map[string]bool{}
 	for _, symbol := range symbols {
 		named := Symbol{namesakeSuffix.ReplaceAllString(symbol.Name, "$1"), entryOf[baseName(symbol.File)]}
 		names[symbol] = named
+		if p.Functions[symbol] != nil {
+			standalone[named.Name] = true
+		}
 		if i, found := slices.BinarySearch(namesakes[named.Name], named.File); !found {
 			namesakes[named.Name] = slices.Insert(namesakes[named.Name], i, named.File)
 		}
 	}
 	for symbol, named := range names {
 		switch files := namesakes[named.Name]; {
+		case len(files) > 1 && !standalone[named.Name]:
+			named.File = ""
 		case len(files) == 2 && files[0] == "": // One function, whose file is not known everywhere.
 			named.File = files[1]
 		case len(files) > 1:

@@ -27,16 +27,18 @@ func TestDiscriminators(t *testing.T) {
 
 func TestConstructorNames(t *testing.T) {
 	for name, want := range map[string]string{
-		"_ZN5C4BoxC4Eji":         "_ZN5C4BoxC2Eji",
-		"_ZN1AC4ERK4D4ta":        "_ZN1AC2ERK4D4ta",
-		"_ZN1AIiED4Ev":           "_ZN1AIiED2Ev",
-		"_ZN1AC4IiEET_":          "_ZN1AC2IiEET_",
-		"_ZN1AC4B5cxx11Ev":       "_ZN1AC2B5cxx11Ev",
-		"_ZZN1AC4EvEN1BC4Ev":     "_ZZN1AC4EvEN1BC2Ev",
-		"_ZZN1AC4EvENKUlvE_clEv": "_ZZN1AC4EvENKUlvE_clEv",
-		"_ZN5C4Box4sizeEv":       "_ZN5C4Box4sizeEv",
-		"_ZN1AD0Ev":              "_ZN1AD0Ev",
-		"RC4":                    "RC4",
+		"_ZN5C4BoxC4Eji":          "_ZN5C4BoxC2Eji",
+		"_ZN1AC4ERK4D4ta":         "_ZN1AC2ERK4D4ta",
+		"_ZN1AIiED4Ev":            "_ZN1AIiED2Ev",
+		"_ZN1AC4IiEET_":           "_ZN1AC2IiEET_",
+		"_ZN1AC4B5cxx11Ev":        "_ZN1AC2B5cxx11Ev",
+		"_ZZN1AC4EvEN1BC4Ev":      "_ZZN1AC4EvEN1BC2Ev",
+		"_ZZN1AC4EvENKUlvE_clEv":  "_ZZN1AC4EvENKUlvE_clEv",
+		"_ZN5C4Box4sizeEv":        "_ZN5C4Box4sizeEv",
+		"_ZN1BCI41AEi":            "_ZN1BCI21AEi",
+		"_ZN1AIcEC4EvQ4trueIT1_E": "_ZN1AIcEC2EvQ4trueIT1_E",
+		"_ZN1AD0Ev":               "_ZN1AD0Ev",
+		"RC4":                     "RC4",
 	} {
 		if got := baseObjectName(name, unified); got != want {
 			t.Errorf("%s became %s, want %s", name, got, want)

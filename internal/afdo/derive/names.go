@@ -38,18 +38,18 @@ var (
 )
 
 // baseObjectName rewrites a constructor or destructor to its C2 or D2 variant, the only one that GCC matches.
-// The same letters may stand inside an identifier; the real token is the one whose change leaves the demangled name alone.
+// The same letters may stand in an identifier or a parameter. The real token is the one after which the name could end.
 func baseObjectName(name string, variants *regexp.Regexp) string {
 	if !isMangled(name) {
 		return name
 	}
-	matches := variants.FindAllStringIndex(name, -1)
-	// A local class's constructor comes after that of the function around it.
-	for i := len(matches) - 1; i >= 0; i-- {
-		end := matches[i][1]
-		rewritten := name[:end-1] + "2" + name[end:]
-		if plain, err := demangle.ToString(name); err == nil && plain == demangle.Filter(rewritten) && isStructor(rewritten) {
-			return rewritten
+	for _, match := range variants.FindAllStringIndex(name, -1) {
+		head, ending := name[:match[1]-1]+"2", "Ev"
+		if strings.HasSuffix(head, "I2") { // An inherited constructor names its base class.
+			ending = "1AEv"
+		}
+		if isStructor(head + ending) {
+			return head + name[match[1]:]
 		}
 	}
 	return name

@@ -8,14 +8,14 @@ import (
 	"github.com/fleetprof/fleetprof/internal/disasm"
 )
 
-// GCC inlines whatever a profile shows as inlined and hot, but holds other calls to the size limits of -O2.
+// Compilers inline whatever a profile shows as inlined and hot, but hold other calls to the size limits of -O2.
 // So the hottest calls to small functions are written as if they had been inlined already.
-var (
+const (
 	// maxInlinedSize bounds the callee, in instructions, with all that has been inlined into it.
-	maxInlinedSize = 100.0
+	maxInlinedSize = 200
 	// minCallShare is how often a call must run, for each instruction that the program runs.
 	// It also bounds the growth: few calls can be so frequent.
-	minCallShare = 1.0 / 2000
+	minCallShare = 1.0 / 5000
 )
 
 // counted is a function with its counts, before it joins a profile.
@@ -67,8 +67,8 @@ func inlineHotCalls(functions []*counted) {
 	}
 }
 
-// mayInline holds to GCC 16, which moves the counts back to a callee that it will not inline.
+// mayInline holds to one source file, since a compiler can inline only what it sees.
 func (f *counted) mayInline(callee *counted) bool {
-	return f.family == gcc16 && callee.Head > 0 && float64(callee.size) <= maxInlinedSize &&
+	return callee.Head > 0 && callee.size <= maxInlinedSize &&
 		callee.symbol != f.symbol && callee.symbol.File == f.symbol.File
 }

@@ -5,15 +5,23 @@ import (
 	"github.com/fleetprof/fleetprof/internal/disasm"
 )
 
-var (
-	countsPerSample = 1000.0
-	coldCount       = 10.0
-	unseenSamples   = 0.01
-	edgeCost        = 0.1
-	detourCost      = 50.0
+const (
+	// countsPerSample keeps fractions: one sample in a block of 20 instructions gives each a count of 50.
+	countsPerSample = 1000
+	// coldCount is for code that drew no sample. To GCC, 0 means "unknown", and it would guess instead.
+	coldCount = 10
+	// unseenSamples is what every arc is credited with, since none can be ruled out.
+	unseenSamples = 0.01
+
+	// Costs are in instructions. Edges cost next to nothing.
+	edgeCost = 0.1
+	// detourCost lets flow enter or leave at any block, for a price. That covers what
+	// disassembly cannot see: exceptions, longjmp, calls that never return and unread jump tables.
+	detourCost = 50
 )
 
-// estimateFromSamples turns the samples at each instruction into how often it ran.
+// estimateFromSamples turns the samples at each instruction into how often it ran, and how often the function was entered.
+// Samples pile up on slow instructions, so they are pooled over each block and then made to agree with the flow graph.
 func estimateFromSamples(code *disasm.Function, entry int, hits []evidence) (counts []float64, head float64) {
 	samples := make([]float64, len(code.Instructions))
 	for _, hit := range hits {
@@ -43,7 +51,7 @@ const (
 func nodeBefore(block int) int { return firstBlockNode + 2*block }
 func nodeAfter(block int) int  { return nodeBefore(block) + 1 }
 
-// flowGraph returns the arcs of a function. The first ones are its blocks.
+// flowGraph returns the arcs of a function. The first ones are its blocks, and the next is its entry.
 func flowGraph(code *disasm.Function, entry int, samples []float64) (arcs []flow.Arc) {
 	for b, block := range code.Blocks {
 		arc := flow.Arc{From: nodeBefore(b), To: nodeAfter(b), Cost: edgeCost, Samples: unseenSamples}

@@ -8,11 +8,15 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 )
+
+// userPattern finds a user name that can be part of a subject. A name with no password is a token, and so secret.
+var userPattern = regexp.MustCompile(`^\w+://([\w-]+):[^@/]+@`)
 
 // Connect opens a connection that, once made, outlasts any outage.
 // credentials names a NATS .creds file, or is empty. security may be nil.
@@ -27,6 +31,10 @@ func Connect(servers, credentials string, security *tls.Config, extra ...nats.Op
 		nats.IgnoreAuthErrorAbort(),
 		// The default handler prints. Whoever waits for a reply reports its absence.
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}
+	if user := userPattern.FindStringSubmatch(servers); user != nil {
+		// A user can then be allowed its own replies and no one else's.
+		options = append(options, nats.CustomInboxPrefix(nats.InboxPrefix+user[1]))
 	}
 	if credentials != "" {
 		options = append(options, nats.UserCredentials(credentials))

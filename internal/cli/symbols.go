@@ -14,6 +14,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/internal/target"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -49,13 +50,21 @@ func (b bucketSymbols) missing(ctx context.Context) (archive.MissingReport, erro
 }
 
 // symbolStoreFlags say where the symbol store is.
-type symbolStoreFlags struct{ store string }
+type symbolStoreFlags struct {
+	store  string
+	server target.Server
+}
 
 func (f *symbolStoreFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.store, "store", "fleetprof-data", "`FOLDER` or s3:// URL of the store")
+	f.server.Register(cmd)
 }
 
 func (f *symbolStoreFlags) open(cmd *cobra.Command) (symbolStore, error) {
+	if f.server.URL != "" {
+		server, err := f.server.Client()
+		return serverSymbols{server}, err
+	}
 	bucket, err := symbolize.OpenStore(cmd.Context(), f.store)
 	return bucketSymbols{bucket}, err
 }

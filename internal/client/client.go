@@ -22,6 +22,7 @@ import (
 const (
 	BatchesRoute = "/api/v1/batches"
 	MissingRoute = "/api/v1/symbols/missing"
+	UnnamedRoute = "/api/v1/symbols/unnamed"
 	SymbolsRoute = "/api/v1/symbols"
 	StatusRoute  = "/api/v1/status"
 )

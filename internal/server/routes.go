@@ -13,6 +13,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/bus"
 	"github.com/fleetprof/fleetprof/internal/client"
 	"github.com/fleetprof/fleetprof/internal/intake"
@@ -32,6 +33,7 @@ func (s *Server) MountAPI(b *Backend) {
 	s.HandleWrite("POST "+client.MissingRoute, s.answer(b.sayMissing))
 	s.HandleWrite("POST "+client.SymbolsRoute, s.answer(b.takeSymbolFile))
 	s.HandleRead("GET "+client.SymbolsRoute, s.answer(b.listSymbolFiles))
+	s.HandleRead("GET "+client.UnnamedRoute, s.answer(b.rankUnnamed))
 	s.HandleRead("GET "+client.StatusRoute, s.answer(b.sayStatus))
 }
 
@@ -144,6 +146,10 @@ func (b *Backend) takeSymbolFile(r *http.Request) (any, error) {
 func (b *Backend) listSymbolFiles(r *http.Request) (any, error) {
 	files, err := symbolize.List(r.Context(), b.Store)
 	return append([]symbolize.Stored{}, files...), err
+}
+
+func (b *Backend) rankUnnamed(r *http.Request) (any, error) {
+	return archive.FindMissing(r.Context(), b.Store, archive.Request{})
 }
 
 func (b *Backend) sayStatus(r *http.Request) (any, error) {

@@ -15,14 +15,20 @@ func ReadPerfMap(r io.Reader) (*Table, error) {
 	table, lines := new(Table), bufio.NewScanner(r)
 	lines.Buffer(nil, maxLineBytes)
 	for lines.Scan() {
-		first, rest := field(lines.Bytes())
-		second, name := field(rest)
-		start, ok := hexadecimal(first)
-		if size, sized := hexadecimal(second); ok && sized {
-			table.Add(start, size, bytes.TrimSpace(name))
-		}
+		table.Add(PerfMapLine(lines.Bytes()))
 	}
 	return table.Seal(), lines.Err()
+}
+
+// PerfMapLine reads one line of a perf-PID.map. A line of another form has no name.
+func PerfMapLine(line []byte) (start, size uint64, name []byte) {
+	first, rest := field(line)
+	second, name := field(rest)
+	start, ok := hexadecimal(first)
+	if size, sized := hexadecimal(second); ok && sized {
+		return start, size, bytes.TrimSpace(name)
+	}
+	return 0, 0, nil
 }
 
 func hexadecimal(digits []byte) (uint64, bool) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/parquet-go/parquet-go"
@@ -27,6 +28,8 @@ type file struct {
 	location string
 	// leaves maps the name of a column to its leaves' places in a row group.
 	leaves map[string][]int
+	// rollUpOf is the date of a file of the daily table, and otherwise zero.
+	rollUpOf time.Time
 }
 
 func openFile(ctx context.Context, bucket store.Bucket, key string) (*file, error) {

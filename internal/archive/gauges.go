@@ -1,64 +1,230 @@
 package archive
 
 import (
+	"cmp"
+	"context"
+	"fmt"
 	"iter"
+	"maps"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/selector"
+	"github.com/fleetprof/fleetprof/internal/store"
 )
 
 const gaugeKind = "gauge"
 
-// Gauges sets the rows of gauges aside during a scan, since they can only be
-// averaged once all their snapshots have been seen.
-type Gauges struct {
-	decoder aggregate.Decoder
-	tally   *aggregate.Tally
-	// time is the first row's. All rows get it, so that they share one period.
-	time    int64
-	started bool
+// gauges sets the rows of gauges aside during a scan, since they can only be
+// averaged once all the snapshots of their source have been counted.
+type gauges struct {
+	// start and step are in microseconds. With no step there is one period.
+	start, step int64
+	decoder     aggregate.Decoder
+	sources     map[*aggregate.Series]*gaugeSeries
+	snapshots   map[sourcePeriod]int64
+	rows        map[levelKey]*aggregate.Row
+	first int64
+	rollUps     []time.Time
 }
 
-// NewGauges returns an empty set of gauges.
-func NewGauges() *Gauges { return &Gauges{tally: aggregate.NewTally()} }
+// gaugeSeries spells out a series, and the part of it that says who took the snapshots.
+type gaugeSeries struct{ source, whole string }
 
-// Divert takes the gauges' rows out of a group of the samples table, which may leave it empty.
-func (g *Gauges) Divert(group *Group) error {
-	if least, greatest, known := group.bounds("kind"); known && (least.String() > gaugeKind || greatest.String() < gaugeKind) {
-		return nil
+type sourcePeriod struct {
+	source string
+	period int64
+}
+
+type levelKey struct {
+	period int64
+	series *aggregate.Series
+	stack  uint64
+	unwind string
+}
+
+func newGauges(start time.Time, step time.Duration) *gauges {
+	return &gauges{
+		start: start.UnixMicro(), step: step.Microseconds(), first: math.MaxInt64,
+		sources: map[*aggregate.Series]*gaugeSeries{}, snapshots: map[sourcePeriod]int64{}, rows: map[levelKey]*aggregate.Row{},
+	}
+}
+
+func (g *gauges) bytes() int64 {
+	const bytesPerRow, bytesPerPeriod = 512, 96
+	return 2*g.decoder.Bytes() + bytesPerRow*int64(len(g.rows)) + bytesPerPeriod*int64(len(g.snapshots))
+}
+
+// takeGauges moves the gauges' rows from a group into another, which is nil if there are none.
+func takeGauges(group *Group) (*Group, error) {
+	if least, greatest, known := group.textBounds("kind"); known && (least > gaugeKind || greatest < gaugeKind) {
+		return nil, nil
 	}
 	kinds, err := group.whole("kind")
 	if err != nil {
+		return nil, err
+	}
+	taken := *group
+	taken.keep(func(row int) bool { return kinds.Text(row) == gaugeKind })
+	group.keep(func(row int) bool { return kinds.Text(row) != gaugeKind })
+	if taken.Len() == 0 {
+		return nil, nil
+	}
+	return &taken, nil
+}
+
+// divert takes the gauges' rows out of a group, which may leave it empty.
+func (g *gauges) divert(group *Group) error {
+	taken, err := takeGauges(group)
+	if taken == nil {
 		return err
 	}
-	gauges := *group
-	gauges.keep(func(row int) bool { return kinds.Text(row) == gaugeKind })
-	group.keep(func(row int) bool { return kinds.Text(row) != gaugeKind })
-	record, err := gauges.RecordFor(&g.decoder, RowColumns()...)
+	var record arrow.Record
+	if g.step > 0 {
+		record, err = taken.Record(levelColumns()...)
+	} else {
+		record, err = taken.RecordFor(&g.decoder, RowColumns()...)
+	}
 	if err != nil {
 		return err
 	}
+	if taken.Hourly() && !slices.Contains(g.rollUps, taken.file.rollUpOf) {
+		g.rollUps = append(g.rollUps, taken.file.rollUpOf)
+	}
 	for row := range g.decoder.Samples(record) {
-		if !g.started {
-			g.time, g.started = row.Time, true
+		source := g.sourceOf(row)
+		g.snapshots[source] += row.Snapshots
+		g.first = min(g.first, row.Time)
+		key := levelKey{source.period, row.Series, row.Stack.ID, row.Unwind}
+		if sum := g.rows[key]; sum != nil {
+			sum.Add(row.Counts)
+			sum.Time = min(sum.Time, row.Time)
+		} else {
+			g.rows[key] = new(*row)
 		}
-		row.Time = g.time
-		g.tally.Add([]aggregate.Row{*row}, nil)
 	}
 	return nil
 }
 
-// Bytes estimates the memory that the rows take.
-func (g *Gauges) Bytes() int64 { return g.decoder.Bytes() + g.tally.Bytes() }
+// levelColumns are enough to average a gauge without its stacks.
+func levelColumns() []string {
+	return []string{"time", "service", "host", "process", "arch", "labels", "event", "unit", "kind", "samples", "value", "snapshots"}
+}
 
-// Averaged yields the diverted rows, each divided by its source's snapshots,
-// with the named columns or else all. Call it once, after the scan.
-func (g *Gauges) Averaged(names ...string) iter.Seq[arrow.Record] {
-	g.tally.AverageGauges()
-	if dates := g.tally.Dates(); len(dates) > 0 {
-		return g.tally.Samples(dates[0], names...)
+func (g *gauges) sourceOf(row *aggregate.Row) sourcePeriod {
+	known := g.sources[row.Series]
+	if s := row.Series; known == nil {
+		source := fmt.Sprintf("%q%q", []string{s.Event, s.Unit, s.Service, s.Host, s.Process, s.Arch.Name()}, s.Labels)
+		known = &gaugeSeries{source, fmt.Sprintf("%s%v%d%q", source, s.NumericLabels, s.Period, s.Comments)}
+		g.sources[s] = known
 	}
-	return slices.Values([]arrow.Record(nil))
+	if g.step == 0 {
+		return sourcePeriod{source: known.source}
+	}
+	return sourcePeriod{known.source, (row.Time - g.start) / g.step}
+}
+
+// recount counts the snapshots again if the request chooses among a source's
+// stacks, since a snapshot is recorded on just one of its rows.
+func (g *gauges) recount(ctx context.Context, bucket store.Bucket, request Request) error {
+	bySource := slices.DeleteFunc(slices.Clone(request.Select), func(m selector.Matcher) bool {
+		return IsSampleColumn(m.Name) && !slices.Contains(levelColumns(), m.Name)
+	})
+	if len(g.rows) == 0 || len(bySource) == len(request.Select) {
+		return nil
+	}
+	request.Select = bySource
+	for source := range g.snapshots {
+		g.snapshots[source] = 0
+	}
+	return ScanGroups(ctx, bucket, request, func(group *Group) error {
+		taken, err := takeGauges(group)
+		if taken == nil {
+			return err
+		}
+		record, err := taken.Record(levelColumns()...)
+		if err != nil {
+			return err
+		}
+		for row := range g.decoder.Samples(record) {
+			if count, wanted := g.snapshots[g.sourceOf(row)]; wanted {
+				g.snapshots[g.sourceOf(row)] = count + row.Snapshots
+			}
+		}
+		return nil
+	})
+}
+
+// averaged yields the diverted rows, each divided by its source's snapshots.
+//
+// What rounding takes from one row goes to the next. Otherwise a thousand
+// stacks that each hold a goroutine a third of the time would add up to none.
+func (g *gauges) averaged() iter.Seq[Rows] {
+	keys := slices.SortedFunc(maps.Keys(g.rows), func(a, b levelKey) int {
+		return cmp.Or(cmp.Compare(a.period, b.period), cmp.Compare(a.series.Event, b.series.Event), cmp.Compare(a.stack, b.stack),
+			cmp.Compare(g.sources[a.series].whole, g.sources[b.series].whole), cmp.Compare(a.unwind, b.unwind))
+	})
+	tally := aggregate.NewTally()
+	var samples, values rounder
+	for i, key := range keys {
+		if i > 0 && (key.period != keys[i-1].period || key.series.Event != keys[i-1].series.Event) {
+			samples, values = 0, 0
+		}
+		row := *g.rows[key]
+		snapshots := max(g.snapshots[g.sourceOf(&row)], 1)
+		row.Counts = aggregate.Counts{Samples: samples.divide(row.Samples, snapshots), Value: values.divide(row.Value, snapshots)}
+		if g.step == 0 {
+			row.Time = g.first
+		}
+		tally.Add([]aggregate.Row{row}, nil)
+	}
+	return func(yield func(Rows) bool) {
+		for _, date := range tally.Dates() {
+			for record := range tally.Samples(date) {
+				if !yield(averagedRows{record, g.rollUps}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// rounder is what earlier divisions have left over, between -0.5 and 0.5.
+type rounder float64
+
+func (r *rounder) divide(sum, n int64) int64 {
+	rest := float64(*r) + float64(sum%n)/float64(n)
+	whole := math.Floor(rest + 0.5)
+	*r = rounder(rest - whole)
+	return sum/n + int64(whole)
+}
+
+type averagedRows struct {
+	record  arrow.Record
+	rollUps []time.Time
+}
+
+func (r averagedRows) Len() int     { return int(r.record.NumRows()) }
+func (r averagedRows) Hourly() bool { return len(r.rollUps) > 0 }
+
+func (r averagedRows) Splits(times ...time.Time) bool {
+	return slices.ContainsFunc(r.rollUps, func(date time.Time) bool { return splitsAnHour(date, times...) })
+}
+
+func (r averagedRows) Columns(names ...string) (read []columns.Column, _ error) {
+	for _, name := range names {
+		read = append(read, columns.Named(r.record, name))
+	}
+	return read, nil
+}
+
+func (r averagedRows) RecordFor(_ StackMemory, names ...string) (arrow.Record, error) {
+	return columns.Record(columns.Project(r.record.Schema(), names...), r.Len(), func(field arrow.Field) columns.Column {
+		return columns.Named(r.record, field.Name)
+	}), nil
 }

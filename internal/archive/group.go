@@ -3,6 +3,7 @@ package archive
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/parquet-go/parquet-go"
@@ -38,13 +39,48 @@ func (g *Group) Record(names ...string) (arrow.Record, error) {
 			return nil, err
 		}
 	}
-	return columns.Record(schema, g.Len(), func(field arrow.Field) columns.Column {
-		column := g.read[field.Name]
-		if g.rows != nil {
-			return column.Take(g.rows)
+	return columns.Record(schema, g.Len(), func(field arrow.Field) columns.Column { return g.selected(g.read[field.Name]) }), nil
+}
+
+// Columns returns the selected rows of the named columns, in that order.
+func (g *Group) Columns(names ...string) ([]columns.Column, error) {
+	read := make([]columns.Column, len(names))
+	for i, name := range names {
+		column, err := g.whole(name)
+		if err != nil {
+			return nil, err
 		}
-		return column
-	}), nil
+		read[i] = g.selected(column)
+	}
+	return read, nil
+}
+
+func (g *Group) selected(column columns.Column) columns.Column {
+	if g.rows != nil {
+		return column.Take(g.rows)
+	}
+	return column
+}
+
+// Times returns the times of the earliest and the latest selected row.
+func (g *Group) Times() (first, last time.Time, _ error) {
+	if least, greatest, known := g.bounds("time"); known && g.rows == nil {
+		return time.UnixMicro(least.Int64()).UTC(), time.UnixMicro(greatest.Int64()).UTC(), nil
+	}
+	read, err := g.Columns("time")
+	if err != nil {
+		return first, last, err
+	}
+	times := read[0].Leaves[0].Int64s
+	return time.UnixMicro(slices.Min(times)).UTC(), time.UnixMicro(slices.Max(times)).UTC(), nil
+}
+
+// Hourly implements [Rows].
+func (g *Group) Hourly() bool { return !g.file.rollUpOf.IsZero() }
+
+// Splits implements [Rows].
+func (g *Group) Splits(times ...time.Time) bool {
+	return g.Hourly() && splitsAnHour(g.file.rollUpOf, times...)
 }
 
 func (g *Group) whole(name string) (column columns.Column, err error) {
@@ -109,17 +145,26 @@ func SelectableColumns() []string {
 	return []string{"service", "host", "process", "arch", "event", "unit", "leaf", "unwind", "unwind_binary", "binary", "build_id"}
 }
 
-// textBounds returns the range of the values that a matcher tests, if the statistics give it.
-func (g *Group) textBounds(name string) (least, greatest string, known bool) {
-	if !g.isColumn(name) {
+// IsSampleColumn reports whether a selector's name means a column of the samples table, and not a label.
+func IsSampleColumn(name string) bool {
+	return name != "binary" && name != "build_id" && slices.Contains(SelectableColumns(), name)
+}
+
+// matcherBounds returns the range of the values that a matcher tests, if the statistics give it.
+func (g *Group) matcherBounds(matcher selector.Matcher) (least, greatest string, known bool) {
+	if !g.isColumn(matcher.Name) {
 		return "", "", false
 	}
+	return g.textBounds(matcher.Name)
+}
+
+func (g *Group) textBounds(name string) (least, greatest string, known bool) {
 	low, high, known := g.bounds(name)
 	return string(low.ByteArray()), string(high.ByteArray()), known
 }
 
 func (g *Group) excludes(matcher selector.Matcher) bool {
-	least, greatest, known := g.textBounds(matcher.Name)
+	least, greatest, known := g.matcherBounds(matcher)
 	if least == greatest {
 		return known && !matcher.Matches(least)
 	}
@@ -127,7 +172,7 @@ func (g *Group) excludes(matcher selector.Matcher) bool {
 }
 
 func (g *Group) match(matcher selector.Matcher) error {
-	if least, greatest, known := g.textBounds(matcher.Name); known && least == greatest {
+	if least, greatest, known := g.matcherBounds(matcher); known && least == greatest {
 		return nil
 	}
 	if g.isColumn(matcher.Name) {

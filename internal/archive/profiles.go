@@ -3,16 +3,11 @@ package archive
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/sinks"
 )
-
-// ErrTooManyStacks means that a merged profile would not fit in the memory allowed for it.
-var ErrTooManyStacks = errors.New("too many distinct stacks")
 
 // LatestPprof is the folder that holds the newest profile of each event.
 const LatestPprof = "pprof/latest/"
@@ -29,29 +24,14 @@ const publishBytes = 2 << 30
 // are averaged over their snapshots. request.Columns may name service, host,
 // process and arch, which then become labels.
 func Profiles(ctx context.Context, bucket store.Bucket, request Request, maxBytes int64) (*sinks.Pprof, error) {
-	profiles, gauges := new(sinks.Pprof), NewGauges()
-	wanted := append(sinks.PprofColumns(), request.Columns...)
-	request.Table = Samples
-	err := ScanGroups(ctx, bucket, request, func(group *Group) error {
-		if err := gauges.Divert(group); err != nil {
-			return err
-		}
-		if group.Len() > 0 {
-			record, err := group.RecordFor(profiles, wanted...)
-			if err != nil {
-				return err
-			}
+	profiles, wanted := new(sinks.Pprof), append(sinks.PprofColumns(), request.Columns...)
+	return profiles, Merge{Request: request, MaxBytes: maxBytes, Held: profiles.Bytes}.Run(ctx, bucket, func(rows Rows) error {
+		record, err := rows.RecordFor(profiles, wanted...)
+		if err == nil {
 			profiles.Add(record)
 		}
-		if profiles.Bytes()+gauges.Bytes() > maxBytes {
-			return fmt.Errorf("%w for %d MiB of memory; choose a shorter time or fewer services", ErrTooManyStacks, maxBytes>>20)
-		}
-		return nil
+		return err
 	})
-	for record := range gauges.Averaged(wanted...) {
-		profiles.Add(record)
-	}
-	return profiles, err
 }
 
 // PublishPprof writes the fleet-wide profile of each event, for the rows with

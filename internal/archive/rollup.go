@@ -37,6 +37,7 @@ func openRollUp(ctx context.Context, bucket store.Bucket, date time.Time) (*roll
 	if err != nil {
 		return nil, err
 	}
+	f.rollUpOf = date
 	daily := &rollUp{file: f}
 	list, _ := f.Lookup(sourcesKey)
 	if err := f.guard(func() error { return json.Unmarshal([]byte(list), &daily.sources) }); err != nil {

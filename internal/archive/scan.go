@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -87,10 +88,12 @@ func scanDate(ctx context.Context, bucket store.Bucket, request *Request, date t
 }
 
 func (r *Request) coversWholeHours(date time.Time) bool {
-	splitsAnHour := func(bound time.Time) bool {
-		return bound.Truncate(day).Equal(date) && !bound.Truncate(time.Hour).Equal(bound)
-	}
-	return !r.ByMinute && !splitsAnHour(r.From) && !splitsAnHour(r.To)
+	return !r.ByMinute && !splitsAnHour(date, r.From, r.To)
+}
+
+// splitsAnHour reports whether one of the times lies inside an hour of the date.
+func splitsAnHour(date time.Time, times ...time.Time) bool {
+	return slices.ContainsFunc(times, func(t time.Time) bool { return t.Truncate(day).Equal(date) && !t.Truncate(time.Hour).Equal(t) })
 }
 
 func scanKey(ctx context.Context, bucket store.Bucket, key string, request *Request, visit func(*Group) error) error {

@@ -86,15 +86,24 @@ func (c *Client) Call(ctx context.Context, method, route string, body io.Reader,
 	return c.call(ctx, method, route, body, http.Header{}, result)
 }
 
-func (c *Client) call(ctx context.Context, method, route string, body io.Reader, header http.Header, result any) error {
+// Get returns the answer to a GET, whatever its status. The caller closes its body.
+func (c *Client) Get(ctx context.Context, route string) (*http.Response, error) {
+	return c.do(ctx, http.MethodGet, route, nil, http.Header{})
+}
+
+func (c *Client) do(ctx context.Context, method, route string, body io.Reader, header http.Header) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.base+route, body)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if request.Header = header; c.token != "" {
 		header.Set("Authorization", "Bearer "+c.token)
 	}
-	response, err := c.http.Do(request)
+	return c.http.Do(request)
+}
+
+func (c *Client) call(ctx context.Context, method, route string, body io.Reader, header http.Header, result any) error {
+	response, err := c.do(ctx, method, route, body, header)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,165 @@
+package query
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/archive"
+)
+
+// Bounds on a catalog, since a label may hold a request's ID.
+const (
+	maxCatalogLabels = 1000
+	maxCatalogValues = 10000
+)
+
+// Catalog says what a selection holds.
+type Catalog struct {
+	extent
+	// Events begins with the one that a query shows by default.
+	Events []Event             `json:"events"`
+	Labels map[string][]string `json:"labels"`
+	// Truncated is set if some labels or values were left out.
+	Truncated bool `json:"truncated,omitempty"`
+}
+
+// extent is the time that rows cover.
+type extent struct {
+	// First and Last are the times of rows. End is where the last row's minute or hour ends.
+	First time.Time `json:"first,omitzero"`
+	Last  time.Time `json:"last,omitzero"`
+	End   time.Time `json:"end,omitzero"`
+}
+
+func (x *extent) add(group *archive.Group) error {
+	first, last, err := group.Times()
+	if err != nil {
+		return err
+	}
+	end := last.Add(time.Minute)
+	if group.Hourly() {
+		end = last.Add(time.Hour)
+	}
+	if x.First.IsZero() || first.Before(x.First) {
+		x.First = first
+	}
+	if last.After(x.Last) {
+		x.Last = last
+	}
+	if end.After(x.End) {
+		x.End = end
+	}
+	return nil
+}
+
+// sourceColumns say where a row was sampled. To users they are labels like any other.
+func sourceColumns() []string { return []string{"service", "host", "process", "arch"} }
+
+type cataloguer struct {
+	Catalog
+	events map[Event]*aggregate.Counts
+	labels map[string]map[string]struct{}
+}
+
+// Catalog lists the events, labels and times of a selection.
+func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
+	c := cataloguer{events: map[Event]*aggregate.Counts{}, labels: map[string]map[string]struct{}{}}
+	for _, name := range sourceColumns() {
+		c.labels[name] = map[string]struct{}{}
+	}
+	err := archive.ScanGroups(ctx, e.Store, of.request(), func(group *archive.Group) error {
+		return cmp.Or(c.add(group), c.addEvents(group), c.addLabels(group))
+	})
+	c.Events, c.Labels = []Event{}, map[string][]string{}
+	for event, counts := range c.events {
+		event.Samples = counts.Samples
+		c.Events = append(c.Events, event)
+	}
+	slices.SortFunc(c.Events, func(a, b Event) int {
+		return cmp.Or(a.rank()-b.rank(), cmp.Compare(b.Samples, a.Samples), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Unit, b.Unit))
+	})
+	for name, values := range c.labels {
+		c.Labels[name] = slices.AppendSeq([]string{}, maps.Keys(values))
+		slices.Sort(c.Labels[name])
+	}
+	return &c.Catalog, err
+}
+
+func (e Event) rank() int {
+	switch {
+	case e.Name == defaultEvent:
+		return 0
+	case e.Kind == sampledKind:
+		return 1
+	default:
+		return 2
+	}
+}
+
+func (c *cataloguer) addEvents(group *archive.Group) error {
+	return sumRuns(group, [3]string{"event", "unit", "kind"}, func(texts [3]string, samples int64) {
+		if c.events[Event{Name: texts[0], Unit: texts[1], Kind: texts[2]}] == nil {
+			c.events[Event{Name: strings.Clone(texts[0]), Unit: strings.Clone(texts[1]), Kind: strings.Clone(texts[2])}] = new(aggregate.Counts)
+		}
+		c.events[Event{Name: texts[0], Unit: texts[1], Kind: texts[2]}].Add(aggregate.Counts{Samples: samples})
+	})
+}
+
+// sumRuns counts the samples of each run of rows that agree in three text columns. The texts share the group's memory.
+func sumRuns(group *archive.Group, names [3]string, visit func(texts [3]string, samples int64)) error {
+	read, err := group.Columns(names[0], names[1], names[2], "samples")
+	if err != nil {
+		return err
+	}
+	a, b, c := read[0].Leaves[0].Int32s, read[1].Leaves[0].Int32s, read[2].Leaves[0].Int32s
+	var run aggregate.Counts
+	for row, samples := range read[3].Leaves[0].Int64s {
+		run.Add(aggregate.Counts{Samples: samples})
+		if next := row + 1; next == len(a) || a[next] != a[row] || b[next] != b[row] || c[next] != c[row] {
+			visit([3]string{read[0].Text(row), read[1].Text(row), read[2].Text(row)}, run.Samples)
+			run = aggregate.Counts{}
+		}
+	}
+	return nil
+}
+
+func (c *cataloguer) addLabels(group *archive.Group) error {
+	read, err := group.Columns(append(sourceColumns(), "labels")...)
+	if err != nil {
+		return err
+	}
+	for i, name := range sourceColumns() {
+		for _, value := range usedTexts(read[i].Leaves[0]) {
+			c.addLabel(name, value)
+		}
+	}
+	labels := read[len(read)-1]
+	keys, values := labels.Leaves[0], labels.Leaves[1]
+	// A value nearly always belongs to one key, so remembering its last one spares most look-ups.
+	lastKey := make([]int32, values.Dictionary.Len())
+	for i, key := range keys.Int32s {
+		if value := values.Int32s[i]; lastKey[value] != key+1 {
+			lastKey[value] = key + 1
+			c.addLabel(keys.Text(i), values.Text(i))
+		}
+	}
+	return nil
+}
+
+func (c *cataloguer) addLabel(name, value string) {
+	values := c.labels[name]
+	switch _, known := values[value]; {
+	case known || value == "":
+	case len(values) == maxCatalogValues || values == nil && len(c.labels) == maxCatalogLabels:
+		c.Truncated = true
+	case values == nil:
+		c.labels[strings.Clone(name)] = map[string]struct{}{strings.Clone(value): {}}
+	default:
+		values[strings.Clone(value)] = struct{}{}
+	}
+}

@@ -29,7 +29,7 @@ type gauges struct {
 	sources     map[*aggregate.Series]*gaugeSeries
 	snapshots   map[sourcePeriod]int64
 	rows        map[levelKey]*aggregate.Row
-	first int64
+	first       int64
 	rollUps     []time.Time
 }
 

@@ -18,6 +18,7 @@ progress and summaries go to standard error.`,
 	}
 	root.AddCommand(
 		afdoCommand(),
+		queryCommand(),
 		rejectedCommand(),
 		runCommand(),
 		sendCommand(),

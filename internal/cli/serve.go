@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/internal/query"
+	"github.com/fleetprof/fleetprof/internal/query/routes"
 	"github.com/fleetprof/fleetprof/internal/receive"
 	"github.com/fleetprof/fleetprof/internal/server"
 )
@@ -17,6 +19,7 @@ const localFlush = 3 * time.Second
 
 func serveCommand() *cobra.Command {
 	var flags serviceFlags
+	queryMemory := byteSize(query.DefaultMaxBytes)
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Take profiles over HTTP, and serve queries and the web page",
@@ -35,6 +38,7 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			}
 			return flags.withService(cmd, func(ctx context.Context, s *service) error {
 				mountRoutes(s.server, s.backend, s.log)
+				routes.Mount(s.server.HandleRead, &query.Engine{Store: s.backend.Store, MaxBytes: int64(queryMemory)})
 				if s.queue.embedded != nil && !s.queue.hosted() {
 					s.log.Info("handing batches to the process that is using the store", "holder", s.queue.embedded.Holder)
 				}
@@ -47,10 +51,11 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 	cmd.Flags().StringVar(&flags.http.WriteToken, "write-token", "", "`TOKEN` for sending profiles and symbols; FLEETPROF_WRITE_TOKEN keeps it out of the process list")
 	cmd.Flags().StringVar(&flags.token, "token", "", "one `TOKEN` for both reading and writing")
 	cmd.Flags().IntVar(&flags.http.MaxRequests, "max-requests", server.DefaultMaxRequests, "`N` requests that write at once, and as many that read; others queue")
+	cmd.Flags().Var(&queryMemory, "query-memory", "refuse a query that needs more than this; four run at once")
 	return cmd
 }
 
-// mountRoutes adds all that serve answers, apart from health and metrics.
+// mountRoutes adds all that serve answers, apart from queries, health and metrics.
 func mountRoutes(s *server.Server, backend *server.Backend, log *slog.Logger) {
 	s.MountAPI(backend)
 	receive.Register(s.HandleWrite, receive.Config{Publish: backend.Publish, Log: log})

@@ -162,4 +162,3 @@ func (s *scope) notes() []string {
 	}
 	return nil
 }
-

@@ -49,9 +49,11 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 	handle("GET "+afdoRoute, handler(r.listAFDO))
 	handle("GET "+afdoRoute+"/{path...}", handler(r.downloadAFDO))
 	for name, answer := range map[string]pageRoute{
-		"catalog": func(ctx context.Context, q *query.Query, _ url.Values) (any, error) { return engine.Catalog(ctx, q.Selection) },
+		"catalog": func(ctx context.Context, q *query.Query, _ url.Values) (any, error) {
+			return engine.Catalog(ctx, q.Selection)
+		},
 		"timeline": func(ctx context.Context, q *query.Query, _ url.Values) (any, error) { return engine.Timeline(ctx, *q) },
-		"health": func(ctx context.Context, q *query.Query, _ url.Values) (any, error) { return engine.Health(ctx, q) },
+		"health":   func(ctx context.Context, q *query.Query, _ url.Values) (any, error) { return engine.Health(ctx, q) },
 		"function": func(ctx context.Context, q *query.Query, values url.Values) (any, error) {
 			return engine.Function(ctx, *q, values.Get("name"))
 		},

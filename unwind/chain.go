@@ -22,7 +22,7 @@ func (w *Walker) KernelChain(dst []Frame, space *Space, chain []uint64) []Frame 
 // UserChain appends the frames of a chain that the kernel made from frame
 // pointers: a pc, then return addresses. The chain is cut at the first entry
 // that cannot be a return address, and is [Complete] only if it ends in the
-// outermost frame of a thread.
+// outermost frame of a thread, or in the C library's call of main or of a thread's function.
 //
 // state may be nil. On arm64, its lr restores the caller of a function that has no frame yet.
 func (w *Walker) UserChain(dst []Frame, space *Space, chain []uint64, state *batch.State) ([]Frame, Stop) {
@@ -35,10 +35,11 @@ func (w *Walker) UserChain(dst []Frame, space *Space, chain []uint64, state *bat
 	if w.missedCaller(space, &here, &next, chain, state) {
 		here, dst = next, append(dst, next.Frame)
 	}
-	for i := 1; i < len(chain) && !here.isRoot(); i++ {
+	i := 1
+	for ; i < len(chain) && !here.isRoot(); i++ {
 		w.locate(&next, space, chain[i], false, here.Mapping)
 		if next.Mapping < 0 || next.noCall {
-			return dst, NoRule // The last function used its frame pointer for something else.
+			break // The last function used its frame pointer for something else.
 		}
 		// Below a signal frame, arm64 gives the interrupted lr, which a frame record may repeat.
 		repeated := space.Arch == batch.Arch_ARCH_ARM64 && here.isSignal() && i+1 < len(chain) && sameAddress(chain[i], chain[i+1])
@@ -47,10 +48,12 @@ func (w *Walker) UserChain(dst []Frame, space *Space, chain []uint64, state *bat
 		}
 	}
 	switch {
-	case here.isRoot():
+	case here.isRoot() || here.runsThread:
 		return dst, Complete
-	case len(chain) >= kernelChainLimit:
+	case i >= kernelChainLimit:
 		return dst, TooDeep
+	case here.Mapping >= 0 && i < len(chain):
+		return dst, NoRule
 	default:
 		return dst, lacking(space, here.Mapping)
 	}

@@ -47,6 +47,7 @@ func (t *Table) compileReturn(at code.Point) site {
 	}
 	// Go preempts a goroutine by faking a call at any instruction.
 	found.noCall = !t.isGo && !t.code.FollowsCall(at)
+	found.runsThread = t.isLibc && t.code.RunsThread(at)
 	if found.rule == nil && !found.noCall {
 		proven, doubtful := t.code.Rule(at)
 		found.rule = cmp.Or(proven, t.goFramePointer(), doubtful)

@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"bytes"
 	"debug/elf"
 	"encoding/binary"
 	"regexp"
@@ -38,4 +39,21 @@ func readDeadEnds(image *elfimage.Image) map[uint64]bool {
 		}
 	}
 	return slots
+}
+
+// isLibc reports whether a library is the one that starts programs and threads.
+func isLibc(image *elfimage.Image) bool {
+	section := image.SectionByType(elf.SHT_DYNAMIC)
+	if section == nil {
+		return false
+	}
+	_, names := symbolTable(image, elf.SHT_DYNSYM)
+	word := image.Arch().WordBytes()
+	for rest := image.Range(section.Offset, section.FileSize); len(rest) >= 2*word; rest = rest[2*word:] {
+		if elf.DynTag(binary.LittleEndian.Uint32(rest)) == elf.DT_SONAME {
+			name := nameAt(names, binary.LittleEndian.Uint32(rest[word:]))
+			return bytes.HasPrefix(name, []byte("libc.")) || bytes.HasPrefix(name, []byte("libpthread."))
+		}
+	}
+	return false
 }

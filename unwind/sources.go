@@ -24,9 +24,9 @@ type sources struct {
 	// tables has the most exact first.
 	tables []lookup
 	// binary and code are nil if we have only a debug file.
-	binary *elfimage.Image
-	code   *code.Reader
-	isGo   bool
+	binary       *elfimage.Image
+	code         *code.Reader
+	isGo, isLibc bool
 }
 
 func abiOf(image *elfimage.Image) *rule.ABI {
@@ -41,6 +41,7 @@ func (t *Table) open(binary, debug *elfimage.Image, compact []byte) {
 	if binary != nil && binary.HasCode() {
 		t.binary = binary
 		t.isGo = binary.Section(".go.buildinfo") != nil
+		t.isLibc = isLibc(binary)
 		t.openCode(debug)
 		t.openEHFrame()
 	}

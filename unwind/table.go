@@ -120,6 +120,8 @@ type site struct {
 	entered bool
 	// On arm64: lr holds the return address, and no frame record does yet.
 	unlinked bool
+	// The C library has called main, or a thread's function. Only its own start-up code lies beyond.
+	runsThread bool
 }
 
 func (t *Table) site(at position) site {

@@ -60,3 +60,19 @@ func (r *Reader) mayReturn(function callee) bool {
 	r.returns[function] = returns
 	return returns
 }
+
+// RunsThread reports whether a return address in a C library is that of main, or of a
+// thread's function. Both follow an indirect call, after which the library only ends things.
+func (r *Reader) RunsThread(after Point) bool {
+	if _, direct := r.instructionSetOf(after.Thumb).callTarget(r, after.Address); direct {
+		return false
+	}
+	budget := calleeBudget
+	s := r.newSearch(after, &Point{}, &budget)
+	defer s.release()
+	for !s.escapes && s.advance() {
+		continue
+	}
+	const callOfExit = 4 // instructions, at most
+	return !s.escapes && (s.threadEnds || s.seen.count <= callOfExit)
+}

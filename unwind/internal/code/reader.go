@@ -140,7 +140,7 @@ func (r *Reader) Rule(at Point) (proven, doubtful *rule.Rule) {
 		return ahead.exit, nil
 	case ahead.prologue != nil:
 		return ahead.prologue, nil
-	case ahead.threadEnds && !at.Exact:
+	case ahead.endsAtOnce && !at.Exact:
 		return &rule.Rule{Kind: rule.Root, Source: rule.ThreadStart}, nil
 	case doubtful != nil:
 		return nil, doubtful

@@ -42,8 +42,8 @@ type search struct {
 	prologue *rule.Rule
 	// tail takes an unexplained jump for a tail call.
 	tail *rule.Rule
-	// threadEnds says that a path with no calls asks the kernel to end the thread.
-	threadEnds bool
+	// threadEnds says that a path asks the kernel to end the thread, and endsAtOnce that it makes no call first.
+	threadEnds, endsAtOnce bool
 	// escapes says that some path leaves the function, or may.
 	escapes bool
 }
@@ -196,7 +196,7 @@ func (s *search) savesLR() {
 // systemCall notes a system call whose number is in one register, and whose result goes to another.
 func (s *search) systemCall(numberIn, resultIn uint32, exit int64) {
 	if s.get(numberIn) == number(exit) {
-		s.ended, s.threadEnds = true, s.threadEnds || s.calls == 0
+		s.ended, s.threadEnds, s.endsAtOnce = true, true, s.endsAtOnce || s.calls == 0
 	}
 	s.set(resultIn, value{})
 }

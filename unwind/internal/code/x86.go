@@ -117,7 +117,7 @@ func (s *search) runControlX86(instruction *x86asm.Inst) bool {
 		s.jump(s.operand(instruction.Args[0]), memory.Base == x86asm.RIP)
 	case op == x86asm.RET:
 		// A function aligns the stack for its calls. With no sign of that, we have run into the next one.
-		if s.ended = s.goal == nil && s.resumed != s.at && s.keepsFrameOfCall(); !s.ended {
+		if s.ended = (s.goal == nil || s.sp() != initialOf(x86SP)) && s.resumed != s.at && s.keepsFrameOfCall(); !s.ended {
 			s.returnTo(s.pop())
 		}
 	case op == x86asm.SYSCALL:

@@ -57,13 +57,19 @@ func (t *Table) compileReturn(at code.Point) site {
 
 func (t *Table) compilePC(at code.Point) site {
 	r := t.fromTables(at.Address, false)
-	// On 32-bit ARM no table can be trusted in an epilogue, and .ARM.exidx not in a prologue either.
-	if r == nil || t.abi == &rule.ARM && r.Kind == rule.Step && !r.Signal {
+	var proven, doubtful *rule.Rule
+	switch {
+	case r != nil && (r.Kind == rule.Root || r.Signal || t.isGo || t.abi == &rule.X86):
+	case r != nil && t.abi == &rule.ARM64:
+		// Clang's CFI may describe only the body of a function.
+		proven = t.code.Straight(at)
+	default:
+		// On 32-bit ARM no table can be trusted in an epilogue, and .ARM.exidx not in a prologue either.
 		at.Thumb = t.abi == &rule.ARM && (at.Thumb || t.code.IsThumb(at.Address))
-		proven, doubtful := t.code.Rule(at)
-		if proven == nil || r == nil || !agree(proven, r) {
-			r = cmp.Or(proven, r, t.goFramePointer(), doubtful)
-		}
+		proven, doubtful = t.code.Rule(at)
+	}
+	if proven == nil || r == nil || !agree(proven, r) {
+		r = cmp.Or(proven, r, t.goFramePointer(), doubtful)
 	}
 	unlinked := t.abi == &rule.ARM64 && r != nil && (r.Return == rule.In(t.abi.LR) || t.code.LinksFrameSoon(at.Address))
 	return site{rule: r, unlinked: unlinked}

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/fleetprof/fleetprof/ingest"
@@ -70,6 +71,13 @@ func TestExampleStacksAreWholeAndAllocateNothing(t *testing.T) {
 	}
 }
 
+// cpuTime is steadier than the clock on a shared machine.
+func cpuTime() int64 {
+	var usage syscall.Rusage
+	must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return usage.Utime.Nano() + usage.Stime.Nano()
+}
+
 // BenchmarkWalk walks every sample of a capture, with stripped binaries and a warm cache.
 func BenchmarkWalk(b *testing.B) {
 	for _, name := range []string{"armv7-thumb-gcc", "arm64-pac", "x86-64-gcc"} {
@@ -78,10 +86,11 @@ func BenchmarkWalk(b *testing.B) {
 			walker, samples, scratch := NewWalker(), samplesOf(b, capture, folder), make([]Frame, maxFrames)
 			frames, _ := walkAll(walker, samples, scratch)
 			b.ReportAllocs()
+			start := cpuTime()
 			for b.Loop() {
 				walkAll(walker, samples, scratch)
 			}
-			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*frames), "ns/frame")
+			b.ReportMetric(float64(cpuTime()-start)/float64(b.N*frames), "cpu-ns/frame")
 			b.ReportMetric(float64(frames)/float64(len(samples)), "frames/stack")
 		})
 	}

@@ -134,9 +134,9 @@ func (s *search) runBranch64(word uint32) {
 	case field(word, 30, 25) == 0b011011:
 		s.fork(s.relative(4 * signedField(word, 18, 5)))
 	case word&0xfffffc1f == 0xd65f0000:
-		s.returnTo(s.get(rn))
+		s.return64(s.get(rn))
 	case word&0xfffffbff == 0xd65f0bff: // RETAA and RETAB
-		s.returnTo(s.get(a64LR))
+		s.return64(s.get(a64LR))
 	case word&0xfefff000 == 0xd61f0000:
 		s.jump(s.get(rn), rn == 16 || rn == 17)
 	case word&0xffe0001f == 0xd4000001:
@@ -146,6 +146,15 @@ func (s *search) runBranch64(word uint32) {
 	case isSet(word, 21): // MRS; the rest are hints and barriers.
 		s.setOrDiscard(word&31, value{})
 	}
+}
+
+// return64 passes over an address from the shadow call stack, which no sample holds.
+func (s *search) return64(target value) {
+	const shadowStack = 18
+	if target.kind == loaded && target.base == shadowStack {
+		target = value{}
+	}
+	s.returnTo(target)
 }
 
 func (s *search) runTransfer64(word uint32) {

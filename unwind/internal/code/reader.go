@@ -124,7 +124,7 @@ func (r *Reader) FollowsCall(at Point) bool {
 // Rule reads the code around a point. It returns a rule that the code proves,
 // or else perhaps a doubtful one, to be used only if no table has a better.
 func (r *Reader) Rule(at Point) (proven, doubtful *rule.Rule) {
-	ahead := r.ahead(at)
+	ahead := r.ahead(at, math.MaxInt)
 	defer ahead.release()
 	if exit := ahead.exit; exit != nil && at.Exact && (ahead.exitCalls == 0 || exit.Return == rule.In(r.ABI.LR)) {
 		return exit, nil
@@ -149,14 +149,25 @@ func (r *Reader) Rule(at Point) (proven, doubtful *rule.Rule) {
 	}
 }
 
-func (r *Reader) ahead(at Point) *search {
+// Straight returns the rule at a pc if the code leads from there to a return,
+// or to a call that a table covers. It assumes nothing, and is quicker than [Reader.Rule].
+func (r *Reader) Straight(at Point) *rule.Rule {
+	s := r.ahead(at, 0)
+	defer s.release()
+	if s.exitCalls > 0 {
+		return nil
+	}
+	return s.exit
+}
+
+func (r *Reader) ahead(at Point, maxCalls int) *search {
 	budget := aheadBudget
 	s := r.newSearch(at, nil, &budget)
 	if !at.Exact {
 		s.returnFromCall()
 		s.ended = !r.mayResume(at, 0)
 	}
-	for s.exit == nil && s.advance() {
+	for s.exit == nil && (s.calls <= maxCalls || s.ended && len(s.waiting) > 0) && s.advance() {
 		continue
 	}
 	return s

@@ -201,7 +201,7 @@ func (s *search) operand(operand x86asm.Arg) value {
 	case x86asm.Mem:
 		return s.load(s.effective(operand))
 	}
-	if n, ok := x86Register(operand); ok && isWhole(operand) {
+	if n, ok := x86Register(operand); ok && (isWhole(operand) || s.get(n).kind == constant && s.get(n).n>>7 == 0) {
 		return s.get(n)
 	}
 	return value{}

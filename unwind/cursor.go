@@ -107,20 +107,26 @@ func (c *cursor) cfa(r *rule.Rule) (uint64, bool) {
 func (c *cursor) restore(r *rule.Rule, cfa, pc uint64) {
 	sp := c.values[c.abi.SP&63]
 	if r.Plain {
-		for i := range r.Saved {
-			saved := &r.Saved[i]
-			// Tables go on listing a register after the epilogue has popped it.
-			if address := cfa + uint64(saved.Offset); address >= sp {
-				c.values[saved.Register&63] = address
-				c.inStack |= 1 << (saved.Register & 63)
-			}
-		}
+		c.noteSaved(r, cfa, sp)
 		c.set(c.abi.SP, cfa)
 	} else {
 		c.restoreAny(r, cfa, sp)
 	}
 	c.values[c.abi.PC&63] = pc
 	c.roughSP = r.RoughCFA
+}
+
+// noteSaved notes where the registers of a plain rule are.
+func (c *cursor) noteSaved(r *rule.Rule, cfa, sp uint64) {
+	inStack := c.inStack
+	for _, slot := range r.Slots {
+		// Tables go on listing a register after the epilogue has popped it.
+		if address := cfa + uint64(slot.Offset); address >= sp {
+			c.values[slot.Register&63] = address
+			inStack |= 1 << (slot.Register & 63)
+		}
+	}
+	c.inStack = inStack
 }
 
 func (c *cursor) restoreAny(r *rule.Rule, cfa, sp uint64) {

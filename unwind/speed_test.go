@@ -4,8 +4,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/fleetprof/fleetprof/ingest"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
@@ -15,7 +16,7 @@ import (
 
 type sample struct {
 	space *Space
-	state batch.State
+	state []byte
 }
 
 // samplesOf reads a capture, with the ELF files below a folder as its binaries.
@@ -37,10 +38,9 @@ func samplesOf(t testing.TB, capture, folder string) (samples []sample) {
 			}
 		}
 		for _, s := range b.All() {
-			if next := (sample{space: &spaces[s.Space]}); len(s.State) > 0 {
-				next.space.Arch = b.Series[s.Series].Arch
-				must(0, next.state.Decode(next.space.Arch, s.State))
-				samples = append(samples, next)
+			if space := &spaces[s.Space]; len(s.State) > 0 {
+				space.Arch = b.Series[s.Series].Arch
+				samples = append(samples, sample{space, s.State})
 			}
 		}
 		return nil
@@ -48,12 +48,23 @@ func samplesOf(t testing.TB, capture, folder string) (samples []sample) {
 	return samples
 }
 
-func walkAll(walker *Walker, samples []sample, scratch []Frame) (frames, complete int) {
-	for i := range samples {
-		stack, stop := walker.Walk(scratch[:0], samples[i].space, &samples[i].state)
-		if frames += len(stack); stop == Complete {
+// runner decodes and walks samples one by one, as a worker does.
+type runner struct {
+	*Walker
+	state  batch.State
+	frames []Frame
+}
+
+func (r *runner) decode(s sample) { must(0, r.state.Decode(s.space.Arch, s.state)) }
+
+func (r *runner) walkAll(samples []sample) (frames, complete int) {
+	for _, s := range samples {
+		var stop Stop
+		r.decode(s)
+		if r.frames, stop = r.Walk(r.frames[:0], s.space, &r.state); stop == Complete {
 			complete++
 		}
+		frames += len(r.frames)
 	}
 	return frames, complete
 }
@@ -61,36 +72,76 @@ func walkAll(walker *Walker, samples []sample, scratch []Frame) (frames, complet
 func TestExampleStacksAreWholeAndAllocateNothing(t *testing.T) {
 	for _, arch := range []string{"armv7", "arm64", "x86-64"} {
 		folder := testenv.Root("examples", "fleet", arch)
-		walker, samples, scratch := NewWalker(), samplesOf(t, filepath.Join(folder, "perf.data.zst"), folder), make([]Frame, maxFrames)
-		if _, complete := walkAll(walker, samples, scratch); complete != len(samples) || complete < 900 {
+		r, samples := runner{Walker: NewWalker()}, samplesOf(t, filepath.Join(folder, "perf.data.zst"), folder)
+		if _, complete := r.walkAll(samples); complete != len(samples) || complete < 900 {
 			t.Errorf("%s: %d of %d stacks are whole", arch, complete, len(samples))
 		}
-		if allocations := testing.AllocsPerRun(3, func() { walkAll(walker, samples, scratch) }); allocations != 0 {
+		if allocations := testing.AllocsPerRun(3, func() { r.walkAll(samples) }); allocations != 0 {
 			t.Errorf("%s: %v allocations", arch, allocations)
 		}
 	}
 }
 
-// cpuTime is steadier than the clock on a shared machine.
-func cpuTime() int64 {
-	var usage syscall.Rusage
-	must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return usage.Utime.Nano() + usage.Stime.Nano()
+var captures = []string{"armv7-thumb-gcc", "arm64-pac", "x86-64-gcc"}
+
+// Explain takes every step the general way.
+func TestWalkFindsWhatExplainDoes(t *testing.T) {
+	for _, name := range captures {
+		capture, folder := testenv.Corpus(t, name)
+		r := runner{Walker: NewWalker()}
+		for i, s := range samplesOf(t, capture, folder) {
+			r.decode(s)
+			steps, want := r.Explain(s.space, &r.state)
+			frames, got := r.Walk(nil, s.space, &r.state)
+			if got != want || !slices.EqualFunc(frames, steps, func(f Frame, s Step) bool { return f == s.Frame }) {
+				t.Fatalf("%s, sample %d: got %s, want %v %v", name, i, describe(frames, got), steps, want)
+			}
+		}
+	}
 }
 
-// BenchmarkWalk walks every sample of a capture, with stripped binaries and a warm cache.
+// BenchmarkWalk walks every sample of a capture in turn, with stripped binaries and a warm cache.
+//
+// Decoding is no part of it, but must come just before, as it does in a worker.
+// So we time the walks of a few samples at once, and add up the medians of those
+// groups, which other work on the machine hardly moves.
 func BenchmarkWalk(b *testing.B) {
-	for _, name := range []string{"armv7-thumb-gcc", "arm64-pac", "x86-64-gcc"} {
+	const groupSize, rounds = 4, 31
+	for _, name := range captures {
 		b.Run(name, func(b *testing.B) {
 			capture, folder := testenv.Corpus(b, name)
-			walker, samples, scratch := NewWalker(), samplesOf(b, capture, folder), make([]Frame, maxFrames)
-			frames, _ := walkAll(walker, samples, scratch)
-			b.ReportAllocs()
-			start := cpuTime()
-			for b.Loop() {
-				walkAll(walker, samples, scratch)
+			r, samples := runner{Walker: NewWalker()}, samplesOf(b, capture, folder)
+			frames, _ := r.walkAll(samples)
+			groups := slices.Collect(slices.Chunk(samples, groupSize))
+			times := make([][rounds]time.Duration, len(groups))
+			var states [groupSize]batch.State
+			for _, s := range samples {
+				for i := range states {
+					must(0, states[i].Decode(s.space.Arch, s.state)) // Grows its buffers.
+				}
 			}
-			b.ReportMetric(float64(cpuTime()-start)/float64(b.N*frames), "cpu-ns/frame")
+			b.ReportAllocs()
+			for b.Loop() {
+				for round := range rounds {
+					for g, group := range groups {
+						for i, s := range group {
+							must(0, states[i].Decode(s.space.Arch, s.state))
+						}
+						start := time.Now()
+						for i, s := range group {
+							r.frames, _ = r.Walk(r.frames[:0], s.space, &states[i])
+						}
+						times[g][round] = time.Since(start)
+					}
+				}
+			}
+			var total time.Duration
+			for _, group := range times {
+				slices.Sort(group[:])
+				total += group[rounds/2]
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(total)/float64(frames), "ns/frame")
 			b.ReportMetric(float64(frames)/float64(len(samples)), "frames/stack")
 		})
 	}

@@ -8,15 +8,15 @@ import (
 const (
 	// maxFrames is as many frames of 16 bytes as the largest stack copy holds.
 	maxFrames = 4096
-	// The cache has 1<<cacheBits entries of 32 bytes.
+	// The cache has 1<<cacheBits pairs of entries, each pair in 64 bytes.
 	cacheBits = 14
 )
 
 // Walker walks stacks. It caches rules by table and address, so keep one for
 // each goroutine and use it for all samples. It keeps no [Table] alive.
 type Walker struct {
+	cache  [1 << cacheBits][2]cached
 	cursor cursor
-	cache  [1 << cacheBits]cached
 }
 
 type cached struct {
@@ -66,8 +66,10 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 	w.cursor.reset(abi, state)
 	here, next := &located{}, &located{}
 	w.locate(here, space, pc, true, -1)
-	for depth := 1; ; depth++ {
-		dst = append(dst, here.Frame)
+	for maxLength := len(dst) + maxFrames; ; {
+		if dst = append(dst, here.Frame); used == nil {
+			dst = w.sprint(dst, space, here, maxLength)
+		}
 		r, stop, ok := w.step(space, here, next)
 		if used != nil {
 			*used = append(*used, r)
@@ -75,7 +77,7 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 		if !ok {
 			return dst, stop
 		}
-		if depth == maxFrames {
+		if len(dst) == maxLength {
 			return dst, TooDeep
 		}
 		here, next = next, here
@@ -154,19 +156,23 @@ func (w *Walker) locate(frame *located, space *Space, pc uint64, exact bool, cal
 	}
 }
 
-// site looks a position up in the cache. Each has two entries, of which the first is the newer.
-func (w *Walker) site(t *Table, at position) *site {
+// pair returns the two cache entries that may hold a position, the newer first.
+func (w *Walker) pair(t *Table, at position) *[2]cached {
 	const golden = 0x9e3779b97f4a7c15
-	slot := (uint64(at) + t.id<<32) * golden >> (64 - cacheBits) &^ 1
-	newer, older := &w.cache[slot], &w.cache[slot|1]
-	if newer.at == at && newer.table == t.id {
-		return &newer.site
+	return &w.cache[(uint64(at)+t.id<<32)*golden>>(64-cacheBits)]
+}
+
+func (c *cached) holds(t *Table, at position) bool { return c.at == at && c.table == t.id }
+
+func (w *Walker) site(t *Table, at position) *site {
+	pair := w.pair(t, at)
+	if pair[1].holds(t, at) {
+		return &pair[1].site
 	}
-	if older.at == at && older.table == t.id {
-		return &older.site
+	if !pair[0].holds(t, at) {
+		pair[0], pair[1] = cached{t.id, at, t.site(at)}, pair[0]
 	}
-	*older, *newer = *newer, cached{t.id, at, t.site(at)}
-	return &newer.site
+	return &pair[0].site
 }
 
 // addressBits lists the sizes of arm64's user address space. A signature fills the bits above.

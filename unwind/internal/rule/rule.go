@@ -57,6 +57,12 @@ type Saved struct {
 	Place
 }
 
+// Slot says that the caller's value of a register is at CFA + Offset.
+type Slot struct {
+	Register uint8
+	Offset   int32
+}
+
 // Rule leads from a frame to its caller. Registers that it does not list keep their values.
 type Rule struct {
 	Kind   Kind
@@ -67,8 +73,13 @@ type Rule struct {
 	Guessed bool
 	// RoughCFA means that CFA is only a lower bound of the caller's stack pointer.
 	RoughCFA bool
-	// Plain is set by [Rule.Finish] if all of Saved are words at offsets from CFA.
-	Plain  bool
+
+	// [Rule.Finish] sets these three. Plain says that all of Saved are words at
+	// offsets from the CFA, and Slots then repeats them in less memory. Usual says
+	// that the return address is such a word too, and the CFA a register plus an offset.
+	Plain, Usual bool
+	Slots        []Slot
+
 	CFA    Place
 	Return Place
 	Saved  []Saved
@@ -85,6 +96,13 @@ func (r *Rule) Finish() *Rule {
 		r.Plain = r.Plain && place == At(CFA, place.Offset)
 	}
 	slices.SortFunc(r.Saved, func(a, b Saved) int { return int(a.Register) - int(b.Register) })
+	r.Slots, r.Usual = nil, false
+	if r.Plain {
+		for _, saved := range r.Saved {
+			r.Slots = append(r.Slots, Slot{saved.Register, saved.Offset})
+		}
+		r.Usual = !r.Signal && !r.RoughCFA && r.CFA.Base < Registers && !r.CFA.Load && r.Return == At(CFA, r.Return.Offset)
+	}
 	return r
 }
 

@@ -4,6 +4,8 @@ package cli
 
 import (
 	"github.com/spf13/cobra"
+
+	"github.com/fleetprof/fleetprof/internal/agentcli"
 )
 
 // Root returns the fleetprof command.
@@ -18,7 +20,9 @@ progress and summaries go to standard error.`,
 	}
 	root.AddCommand(
 		afdoCommand(),
+		agentcli.Command("agent", "fleetprof agent"),
 		queryCommand(),
+		recordCommand(),
 		rejectedCommand(),
 		runCommand(),
 		sendCommand(),

@@ -1,0 +1,11 @@
+// Command fleetprof-agent is 'fleetprof agent' alone, small enough for devices.
+package main
+
+import (
+	"os"
+
+	"github.com/fleetprof/fleetprof/internal/agentcli"
+	"github.com/fleetprof/fleetprof/internal/command"
+)
+
+func main() { os.Exit(command.Main(agentcli.Command("fleetprof-agent", "fleetprof-agent"))) }

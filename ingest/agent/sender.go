@@ -1,0 +1,188 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/ingest/internal/spool"
+)
+
+// refusedPause is the wait after an answer that trying again at once would not change, such as to a revoked token.
+const refusedPause = 30 * time.Second
+
+// sender empties the spool, one batch at a time, each after the binaries that it needs.
+type sender struct {
+	publisher *ingest.Publisher
+	spool     *spool.Spool
+	uploads   *uploads
+	log       *slog.Logger
+	warn      func(string)
+	wake      chan struct{}
+
+	// accepted says that the fleet has taken a batch of this run, so our settings are right.
+	accepted bool
+	// tried is when the first batch of the spool was first sent.
+	tried time.Time
+
+	mutex   sync.Mutex
+	stalled bool
+	// giveUp is set once sampling has ended.
+	giveUp func()
+}
+
+func newSender(options ingest.PublisherOptions, queue *spool.Spool, log *slog.Logger, warn func(string)) (s *sender, err error) {
+	s = &sender{spool: queue, uploads: newUploads(queue), log: log, warn: warn, wake: make(chan struct{}, 1)}
+	options.Patience, options.FirstPatience, options.Waiting = spool.MaxDoubt, 0, s.stall
+	s.publisher, err = ingest.NewPublisher(options)
+	return s, err
+}
+
+func (s *sender) close() {
+	s.publisher.Close()
+	s.uploads.close()
+}
+
+func (s *sender) wakeUp() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// offer takes a binary to upload. During an outage it is copied, since the file may not last.
+func (s *sender) offer(buildID, name string, file *os.File) {
+	s.uploads.add(buildID, name, file)
+	s.mutex.Lock()
+	stalled := s.stalled
+	s.mutex.Unlock()
+	if stalled {
+		s.uploads.save()
+	}
+	s.wakeUp()
+}
+
+// stall notes the start of an outage.
+func (s *sender) stall(reason error) {
+	s.mutex.Lock()
+	began, giveUp := !s.stalled, s.giveUp
+	s.stalled = true
+	s.mutex.Unlock()
+	s.uploads.save()
+	if began {
+		s.log.Warn("cannot deliver; spooling, and trying again", "reason", reason.Error())
+	}
+	if giveUp != nil {
+		giveUp()
+	}
+}
+
+func (s *sender) resume() {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.stalled {
+		s.stalled = false
+		s.log.Info("delivering again")
+	}
+}
+
+// finish makes run return once the spool is empty. It calls giveUp if there is an outage, since no one waits for its end.
+func (s *sender) finish(giveUp func()) {
+	const oneMoreTry = 3 * time.Second
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.giveUp = giveUp; s.stalled {
+		time.AfterFunc(oneMoreTry, func() {
+			s.mutex.Lock()
+			defer s.mutex.Unlock()
+			if s.stalled {
+				giveUp()
+			}
+		})
+	}
+	s.wakeUp()
+}
+
+// run returns an error only if the fleet turns us away from the start, which takes a change of settings.
+func (s *sender) run(ctx context.Context) error {
+	for ctx.Err() == nil {
+		s.mutex.Lock()
+		finishing := s.giveUp != nil
+		s.mutex.Unlock()
+		began := time.Now()
+		more, err := s.sendNext(ctx)
+		var pause <-chan time.Time
+		wake := s.wake
+		switch {
+		case ctx.Err() != nil, more:
+			continue
+		case err == nil && finishing:
+			return nil
+		case err != nil && !s.accepted && time.Since(began) < spool.MaxDoubt:
+			return fmt.Errorf("%w; the samples so far stay in the spool", err)
+		case err != nil:
+			s.stall(err)
+			pause, wake = time.After(refusedPause), nil
+		}
+		select {
+		case <-wake:
+		case <-pause:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// sendNext reports whether it has dealt with a batch.
+func (s *sender) sendNext(ctx context.Context) (more bool, err error) {
+	// The batch is taken first, so that all its binaries have been offered by the time that we look.
+	producer, data := s.spool.First()
+	for binary := s.uploads.next(); binary != nil; binary = s.uploads.next() {
+		if err := s.upload(ctx, binary); err != nil {
+			return false, err
+		}
+	}
+	if data == nil {
+		return false, nil
+	}
+	if s.tried.IsZero() {
+		s.tried = time.Now().Round(0) // By the wall clock, which runs on in suspend.
+	}
+	if time.Since(s.tried) > spool.MaxDoubt {
+		err = fmt.Errorf("%w: it has been tried for so long that a repeat could count twice", ingest.ErrRefused)
+	} else {
+		err = s.publisher.PublishEncoded(ctx, producer, data)
+	}
+	switch {
+	case errors.Is(err, ingest.ErrRefused):
+		s.warn("a batch is given up, and its samples are counted as lost: " + err.Error())
+	case err != nil:
+		return false, err
+	default:
+		s.accepted = true
+		s.resume()
+	}
+	s.spool.Done(err == nil)
+	s.tried = time.Time{}
+	return true, nil
+}
+
+func (s *sender) upload(ctx context.Context, binary *upload) error {
+	sent, err := s.publisher.Upload(ctx, binary.buildID, s.uploads.files(binary)...)
+	if errors.Is(err, ingest.ErrRefused) { // That costs names, never samples.
+		s.warn(fmt.Sprintf("%s (build ID %s) was not uploaded: %v", binary.name, binary.buildID, err))
+	} else if err != nil {
+		return err
+	}
+	if sent > 0 {
+		s.log.Debug("uploaded", "binary", binary.name, "build_id", binary.buildID)
+	}
+	s.resume()
+	s.uploads.done(binary, sent > 0)
+	return nil
+}

@@ -1,0 +1,114 @@
+package sampler
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/probe"
+)
+
+const (
+	// refreshEvery is how soon a CPU that came online, or a cgroup that was made anew, is sampled.
+	refreshEvery = 2 * time.Second
+	// miscBuildID may be left on a mapping's record by another profiler's event, though ours holds an inode.
+	miscBuildID = 1 << 14
+)
+
+// backlogBytes bounds the records that wait. Past it the rings fill, and the kernel counts what it loses.
+func backlogBytes(p *probe.Probe) int { return min(max(8*p.Capacity(), 2<<20), 64<<20) }
+
+// backlog is records end to end, each without the unfilled part of its stack copy.
+type backlog struct {
+	data    []byte
+	entries []entry
+	// lastPass is the index of the first entry of the latest pass over the rings.
+	lastPass int
+	trouble  error
+}
+
+type entry struct {
+	event *perfevent.Event
+	end   int
+}
+
+func (b *backlog) add(event *perfevent.Event, r perfevent.Record) {
+	start := len(b.data)
+	b.data = event.AppendTrimmed(b.data, r)
+	if r.Type() == perfevent.RecordMmap2 {
+		b.data[start+5] &^= miscBuildID >> 8
+	}
+	b.entries = append(b.entries, entry{event, len(b.data)})
+}
+
+// reader empties the rings when they fill, and in any case soon enough to find short-lived processes' files.
+type reader struct {
+	probe *probe.Probe
+	tick  time.Duration
+	limit int
+	// ready signals after each reading, and is closed after the last.
+	ready chan struct{}
+
+	mutex   sync.Mutex
+	pending backlog
+}
+
+func newReader(p *probe.Probe, frequency int) *reader {
+	tick := min(max(10*time.Second/time.Duration(frequency), 10*time.Millisecond), 500*time.Millisecond)
+	return &reader{probe: p, tick: tick, limit: backlogBytes(p), ready: make(chan struct{}, 1)}
+}
+
+func (r *reader) run(ctx context.Context) {
+	defer close(r.ready)
+	timer, refreshed := time.NewTimer(r.tick), time.Now()
+	defer timer.Stop()
+	for ctx.Err() == nil && !r.probe.Ended() {
+		select {
+		case <-ctx.Done():
+		case <-r.probe.Wake():
+		case <-timer.C:
+		}
+		timer.Reset(r.tick)
+		refresh := time.Since(refreshed) > refreshEvery
+		if refresh {
+			refreshed = time.Now()
+		}
+		r.read(refresh)
+		select {
+		case r.ready <- struct{}{}:
+		default:
+		}
+	}
+	r.probe.Stop()
+	r.limit += r.limit + 2*r.probe.Capacity()
+	r.read(false)
+}
+
+// read makes two passes. What a sample of the first depends on, such as
+// a mapping made on another CPU, was written before it, and so is in by the second.
+func (r *reader) read(refresh bool) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	b := &r.pending
+	if len(b.data) > r.limit {
+		return
+	}
+	if refresh {
+		b.trouble = r.probe.Refresh(b.add)
+	}
+	r.probe.Read(b.add)
+	b.lastPass = len(b.entries)
+	r.probe.Read(b.add)
+}
+
+// swap trades a backlog that is done with for the one that waits.
+func (r *reader) swap(b *backlog) {
+	const keptBytes = 1 << 20
+	if cap(b.data) > keptBytes && len(b.data) < cap(b.data)/8 { // A burst has passed.
+		*b = backlog{}
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	*b, r.pending = r.pending, backlog{data: b.data[:0], entries: b.entries[:0]}
+}

@@ -155,7 +155,7 @@ func (p *Probe) attr(s *spec, tracking bool) unix.PerfEventAttr {
 		a.Read_format = unix.PERF_FORMAT_LOST
 	}
 	if p.UserOnly {
-		a.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv
+		a.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv | unix.PerfBitExcludeCallchainKernel
 	}
 	if p.perThread() {
 		a.Bits |= unix.PerfBitInherit

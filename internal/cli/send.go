@@ -109,7 +109,9 @@ func (u *uploader) supply(ctx context.Context, binary *batch.Binary) (waitFor bo
 	}
 	sources, err := u.in.symbolizer.Sources(ctx, binary.BuildId, binary.Path)
 	if errors.Is(err, symbolize.ErrNotFound) {
-		u.notFound = append(u.notFound, fmt.Sprintf("%s (build ID %s)", shortName(binary.Path), binary.BuildId))
+		if binary.Origin == batch.Origin_ORIGIN_FILE {
+			u.notFound = append(u.notFound, fmt.Sprintf("%s (build ID %s)", shortName(binary.Path), binary.BuildId))
+		}
 		return false, nil
 	}
 	if err != nil {

@@ -21,6 +21,16 @@ tasks:
     cmds:
       - golangci-lint run ./...
       - git grep -lIE '^#!.*(bash|/sh)$' | xargs shellcheck
+      - task: lint:web
+
+  lint:web:
+    desc: Check the page's JavaScript with tsc and ESLint (needs Node.js and npm)
+    dir: internal/web
+    cmds:
+      # Go ignores a folder whose name starts with _, and so the Go files that npm packages bring.
+      - npm ci --prefix _lint --ignore-scripts --no-audit --no-fund --prefer-offline
+      - _lint/node_modules/.bin/tsc --project _lint
+      - _lint/node_modules/.bin/eslint --config _lint/eslint.config.js --max-warnings 0 static/js
 
   cross:
     desc: Build without cgo for amd64, arm64 and armv7

@@ -1,0 +1,96 @@
+// How far the profiles can be trusted: whole stacks, missing symbols, and the queue.
+
+import { ask } from "../api.js";
+import { commandBlock } from "../clipboard.js";
+import { filters } from "../controls/filters.js";
+import { rangePicker } from "../controls/range.js";
+import { eventPicker, partChip } from "../controls/side.js";
+import { bar, fill, h } from "../dom.js";
+import { baseName, count, labelValue, percent, plural, ratio, sentence } from "../format.js";
+import { Loader, notice } from "../loader.js";
+import { sideOf, sideParameters } from "../scope.js";
+import { withLabel } from "../selector.js";
+import { current, go, link } from "../state.js";
+import { queueReport } from "./queue.js";
+import { section, table, tile } from "./report.js";
+
+/** @import { Health, Missing, Stop } from "../answers.js" */
+
+export class HealthView {
+  #controls = h("div", { class: "controls" });
+  #stacks = h("div", { class: "page" });
+  #queue = h("div", { class: "page" });
+  #stacksLoader = new Loader(this.#stacks);
+  #queueLoader = new Loader(this.#queue);
+  element = h("div", { class: "page narrow-page" }, h("h1", {}, "Stacks and symbols"), this.#controls, this.#stacks, h("h1", {}, "Pipeline"), this.#queue);
+
+  /** @param {import("../state.js").State} state */
+  update(state) {
+    const side = sideOf(state, "");
+    fill(this.#controls, state.event && eventPicker(side, state.event), filters(side, (select) => go({ select })), h("span", { class: "spacer" }),
+      partChip(side, go), rangePicker(side, "All time", (range) => go({ ...range, part: "" })));
+    const question = { ...sideParameters(side), event: state.event };
+    this.#stacksLoader.load(question, async (signal) => fill(this.#stacks, stacksReport(await ask("ui/api/health", question, signal))));
+    this.#queueLoader.load(question, async (signal) => fill(this.#queue, queueReport(await ask("api/v1/status", {}, signal))));
+  }
+}
+
+/** @param {{samples: number}[]} items */
+const sum = (items) => items.reduce((total, { samples }) => total + samples, 0);
+
+/** @param {Stop} stop */
+const isCut = (stop) => stop.reason !== "complete";
+
+/** @param {number} whole share of the stacks */
+const verdictOn = (whole) => (whole >= 0.95 ? "good" : whole >= 0.75 ? "warning" : "bad");
+
+/** @param {Health} health */
+function stacksReport({ samples, stops, missing }) {
+  if (!samples) return notice("No samples", "Nothing matches these filters and this range.");
+  const cut = stops.filter(isCut).sort((a, b) => b.samples - a.samples);
+  const whole = 1 - sum(cut) / samples;
+  const services = [...Map.groupBy(stops, ({ service }) => service)]
+    .map(([name, own]) => ({ name, samples: sum(own), cut: sum(own.filter(isCut)) }))
+    .sort((a, b) => b.cut - a.cut || b.samples - a.samples);
+  const namelessLeaves = missing.binaries.reduce((total, binary) => total + binary.leaf_samples, 0);
+  return [
+    h("div", { class: "tiles" },
+      tile("Whole stacks", percent(whole), `${count(sum(cut))} of ${plural(samples, "sample")} cut short`, verdictOn(whole)),
+      tile("Missing symbols", plural(missing.binaries.length, "binary", "binaries"),
+        `${percent(ratio(namelessLeaves, missing.samples))} of samples end in their nameless code`, missing.binaries.length ? "warning" : "good")),
+    section("Whole stacks by service", "A whole stack reaches the start of its thread. A cut one still counts, under fewer callers.", table([
+      { title: "Service", kind: "text", cell: ({ name }) => link({ view: "", select: withLabel(current().select, "service", name) }, {}, labelValue(name)) },
+      { title: "Samples", kind: "number", cell: (service) => count(service.samples) },
+      { title: "Whole", kind: "number meter", cell: (service) => meter(1 - ratio(service.cut, service.samples)) },
+    ], services)),
+    cut.length > 0 && section("Where stacks are cut", "The binary in which the walk stopped, and why.", table([
+      { title: "Binary", kind: "text", cell: ({ binary, service }) => [binaryName(binary), h("small", {}, `in ${labelValue(service)}`)] },
+      { title: "Reason", kind: "word", cell: ({ reason }) => reason },
+      { title: "Samples", kind: "number", cell: (stop) => [count(stop.samples), h("small", {}, percent(stop.samples / samples))] },
+      { title: "What to do", kind: "prose", cell: ({ advice }) => advice },
+    ], cut)),
+    missing.binaries.length > 0 && section("Missing symbols", "Adding symbols later also names the samples that are already stored.", table([
+      { title: "Binary", kind: "text", cell: (binary) => [binaryName(binary.binary), h("small", {}, h("code", {}, binary.build_id || "no build ID"))] },
+      { title: "Stored", kind: "word", cell: ({ stored }) => stored },
+      { title: "Samples", kind: "number", cell: (binary) => [count(binary.samples), h("small", {}, percent(ratio(binary.samples, missing.samples)))] },
+      { title: "What to do", kind: "prose", cell: remedy },
+    ], missing.binaries)),
+  ];
+}
+
+/** @param {number} share */
+const meter = (share) => [percent(share), bar(share, verdictOn(share))];
+
+/** @param {string} path */
+const binaryName = (path) => h("span", { title: path }, baseName(path) || "(unknown)");
+
+/**
+ * Sets the commands in the server's advice apart from its words.
+ * @param {Missing} binary
+ */
+function remedy({ next_step: advice }) {
+  const command = /fleetprof symbols \w+(?: [A-Z-]+)?/g;
+  const commands = advice.match(command);
+  const words = advice.replace(command, "").replace(/^(, then |; )+/, "");
+  return [commands && commandBlock(...commands), words && h("p", {}, sentence(words))];
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/query/routes"
 	"github.com/fleetprof/fleetprof/internal/receive"
 	"github.com/fleetprof/fleetprof/internal/server"
+	"github.com/fleetprof/fleetprof/internal/web"
 )
 
 // localFlush lets someone at a terminal see what they have just sent.
@@ -58,5 +59,6 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 // mountRoutes adds all that serve answers, apart from queries, health and metrics.
 func mountRoutes(s *server.Server, backend *server.Backend, log *slog.Logger) {
 	s.MountAPI(backend)
+	web.Mount(s.HandleRead)
 	receive.Register(s.HandleWrite, receive.Config{Publish: backend.Publish, Log: log})
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -18,7 +17,8 @@ var le = binary.LittleEndian
 
 // Index searches an index in place. It is safe for concurrent use, and the strings that it returns are copies.
 type Index struct {
-	tables [tableCount][]byte
+	tables        [tableCount][]byte
+	blocks, spans addressTable
 	// Each name is copied and demangled once, when it is first asked for.
 	functions []atomic.Pointer[Function]
 	symbols   []atomic.Pointer[symbolNames]
@@ -51,6 +51,7 @@ func Open(data []byte) (*Index, error) {
 		}
 		x.tables[i], rest = rest[:size:size], rest[size:]
 	}
+	x.blocks, x.spans = newAddressTable(x.tables[tableStarts]), newAddressTable(x.tables[tableSpans])
 	x.functions = make([]atomic.Pointer[Function], len(x.tables[tableFunctions])/functionBytes)
 	x.symbols = make([]atomic.Pointer[symbolNames], len(x.tables[tableSymbols])/symbolBytes)
 	x.files = make([]atomic.Pointer[string], len(x.tables[tableFiles])/4)
@@ -75,21 +76,6 @@ func uvarint(data []byte, at int) (uint64, int) {
 			return value, at
 		}
 	}
-}
-
-// last returns the position of the last of some sorted u64 that is at most address, or -1.
-func last(sorted []byte, address uint64) int {
-	low, count := 0, len(sorted)/8
-	if count == 0 || le.Uint64(sorted) > address {
-		return -1
-	}
-	for count > 1 {
-		half := count / 2
-		_, below := bits.Sub64(address, le.Uint64(sorted[8*(low+half):]), 0)
-		low += half & int(below-1) // No branch, since none could be predicted.
-		count -= half
-	}
-	return low
 }
 
 func (x *Index) text(offset uint32) string { return textAt(x.tables[tableStrings], offset) }
@@ -124,13 +110,13 @@ func (x *Index) function(id uint64) *Function {
 
 // span returns the extent of a symbol span, and where its symbol starts.
 func (x *Index) span(i int) (extent Range, entry uint64) {
-	start, record := le.Uint64(x.tables[tableSpans][8*i:]), x.tables[tableSymbols][symbolBytes*i:]
+	start, record := x.spans.at(i), x.tables[tableSymbols][symbolBytes*i:]
 	return Range{start, start + uint64(le.Uint32(record))}, start - uint64(le.Uint32(record[4:]))
 }
 
 // spanAt returns the symbol span that holds an address, or -1.
 func (x *Index) spanAt(address uint64) int {
-	if i := last(x.tables[tableSpans], address); i >= 0 {
+	if i := x.spans.last(address); i >= 0 {
 		if extent, _ := x.span(i); address < extent.End {
 			return i
 		}
@@ -159,12 +145,12 @@ type row struct {
 }
 
 func (x *Index) rowAt(address uint64) (r row, ok bool) {
-	i := last(x.tables[tableStarts], address)
+	i := x.blocks.last(address)
 	if i < 0 {
 		return row{}, false
 	}
 	code, block := x.tables[tableCode], int(le.Uint32(x.tables[tableBlocks][4*i:]))
-	ahead := address - le.Uint64(x.tables[tableStarts][8*i:])
+	ahead := address - x.blocks.at(i)
 	back, at := uvarint(code, block)
 	length, at := uvarint(code, at)
 	if ahead >= length {

@@ -16,6 +16,11 @@ tasks:
     cmds:
       - go test -race -short $(go list ./... | grep -v -e /e2e -e /bench)
 
+  bench-symbolize:
+    desc: Compare symbolize with llvm-symbolizer, and its index with GSYM
+    cmds:
+      - go test ./bench/symbolize -bench . -benchtime 5x {{.CLI_ARGS}}
+
   lint:
     desc: Run the linters
     cmds:

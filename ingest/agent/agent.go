@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fleetprof/fleetprof/ingest"
 	"github.com/fleetprof/fleetprof/ingest/internal/sampler"
 	"github.com/fleetprof/fleetprof/ingest/internal/spool"
+	"github.com/fleetprof/fleetprof/internal/publish"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -30,8 +30,8 @@ type Options struct {
 	PID    int
 	Cgroup string
 
-	// Publisher says where batches go. The agent sets its patience and Waiting.
-	Publisher ingest.PublisherOptions
+	// Publisher, an ingest.PublisherOptions, says where batches go. The agent sets its patience and Waiting.
+	Publisher publish.Options
 	// NoUpload keeps binaries on this host.
 	NoUpload bool
 	// Flush is how often a batch is made. The default is 10 seconds.

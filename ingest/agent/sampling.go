@@ -12,7 +12,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/probe"
 	"github.com/fleetprof/fleetprof/ingest/internal/sampler"
-	"github.com/fleetprof/fleetprof/internal/convert"
+	"github.com/fleetprof/fleetprof/internal/clean"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -52,7 +52,12 @@ func (s Sampling) Check() error {
 	if err := probe.CheckEvents(s.Events); err != nil {
 		return err
 	}
-	return convert.CheckLabels(s.Labels)
+	for key, value := range s.Labels {
+		if key == "" || clean.Text(key) != key || clean.Text(value) != value || len(s.Labels) > batch.MaxLabels/2 {
+			return fmt.Errorf("--label %.64q: up to %d labels are taken, each with a name, in UTF-8 of at most %d bytes", key, batch.MaxLabels/2, batch.MaxLabelBytes)
+		}
+	}
+	return nil
 }
 
 func (s Sampling) config(flush time.Duration, warn func(string)) sampler.Config {

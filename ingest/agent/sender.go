@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fleetprof/fleetprof/ingest"
 	"github.com/fleetprof/fleetprof/ingest/internal/spool"
+	"github.com/fleetprof/fleetprof/internal/publish"
 )
 
 // refusedPause is the wait after an answer that trying again at once would not change, such as to a revoked token.
@@ -18,7 +18,7 @@ const refusedPause = 30 * time.Second
 
 // sender empties the spool, one batch at a time, each after the binaries that it needs.
 type sender struct {
-	publisher *ingest.Publisher
+	publisher *publish.Publisher
 	spool     *spool.Spool
 	uploads   *uploads
 	log       *slog.Logger
@@ -36,10 +36,10 @@ type sender struct {
 	giveUp func()
 }
 
-func newSender(options ingest.PublisherOptions, queue *spool.Spool, log *slog.Logger, warn func(string)) (s *sender, err error) {
+func newSender(options publish.Options, queue *spool.Spool, log *slog.Logger, warn func(string)) (s *sender, err error) {
 	s = &sender{spool: queue, uploads: newUploads(queue), log: log, warn: warn, wake: make(chan struct{}, 1)}
 	options.Patience, options.FirstPatience, options.Waiting = spool.MaxDoubt, 0, s.stall
-	s.publisher, err = ingest.NewPublisher(options)
+	s.publisher, err = publish.New(options)
 	return s, err
 }
 
@@ -154,12 +154,12 @@ func (s *sender) sendNext(ctx context.Context) (more bool, err error) {
 		s.tried = time.Now().Round(0) // By the wall clock, which runs on in suspend.
 	}
 	if time.Since(s.tried) > spool.MaxDoubt {
-		err = fmt.Errorf("%w: it has been tried for so long that a repeat could count twice", ingest.ErrRefused)
+		err = fmt.Errorf("%w: it has been tried for so long that a repeat could count twice", publish.ErrRefused)
 	} else {
 		err = s.publisher.PublishEncoded(ctx, producer, data)
 	}
 	switch {
-	case errors.Is(err, ingest.ErrRefused):
+	case errors.Is(err, publish.ErrRefused):
 		s.warn("a batch is given up, and its samples are counted as lost: " + err.Error())
 	case err != nil:
 		return false, err
@@ -174,7 +174,7 @@ func (s *sender) sendNext(ctx context.Context) (more bool, err error) {
 
 func (s *sender) upload(ctx context.Context, binary *upload) error {
 	sent, err := s.publisher.Upload(ctx, binary.buildID, s.uploads.files(binary)...)
-	if errors.Is(err, ingest.ErrRefused) { // That costs names, never samples.
+	if errors.Is(err, publish.ErrRefused) { // That costs names, never samples.
 		s.warn(fmt.Sprintf("%s (build ID %s) was not uploaded: %v", binary.name, binary.buildID, err))
 	} else if err != nil {
 		return err

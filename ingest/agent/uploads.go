@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fleetprof/fleetprof/ingest"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/spool"
+	"github.com/fleetprof/fleetprof/internal/publish"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -99,15 +99,15 @@ func (u *uploads) next() *upload {
 }
 
 // files returns the binary and, if this host has it installed, its debug file.
-func (u *uploads) files(p *upload) []ingest.SymbolFile {
-	files := []ingest.SymbolFile{{BuildID: p.buildID, Name: p.name, Open: func() (io.ReadCloser, error) {
+func (u *uploads) files(p *upload) []publish.SymbolFile {
+	files := []publish.SymbolFile{{BuildID: p.buildID, Name: p.name, Open: func() (io.ReadCloser, error) {
 		u.mutex.Lock()
 		defer u.mutex.Unlock()
 		return os.Open(p.path)
 	}}}
 	debug := filepath.Join("/usr/lib/debug/.build-id", p.buildID[:min(len(p.buildID), 2)], p.buildID[min(len(p.buildID), 2):]+".debug")
 	if info, err := os.Stat(debug); err == nil && info.Mode().IsRegular() {
-		files = append(files, ingest.SymbolFile{BuildID: p.buildID, Name: p.name + ".debug", Kind: "debug", Open: func() (io.ReadCloser, error) { return os.Open(debug) }})
+		files = append(files, publish.SymbolFile{BuildID: p.buildID, Name: p.name + ".debug", Kind: "debug", Open: func() (io.ReadCloser, error) { return os.Open(debug) }})
 	}
 	return files
 }

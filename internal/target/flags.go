@@ -6,10 +6,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/fleetprof/fleetprof/ingest"
 	"github.com/fleetprof/fleetprof/internal/bus"
 	"github.com/fleetprof/fleetprof/internal/client"
 	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/internal/publish"
 )
 
 type tlsFlags struct{ authority, certificate, key string }
@@ -79,16 +79,16 @@ func (f *Either) Register(cmd *cobra.Command) {
 }
 
 // PublisherOptions returns the part of the options that the flags give.
-func (f *Either) PublisherOptions() (ingest.PublisherOptions, error) {
+func (f *Either) PublisherOptions() (publish.Options, error) {
 	if (f.NATS.URL == "") == (f.Server.URL == "") {
-		return ingest.PublisherOptions{}, command.Usagef("give either --nats URL or --server URL")
+		return publish.Options{}, command.Usagef("give either --nats URL or --server URL")
 	}
 	files := f.Server.tls
 	if f.NATS.URL != "" {
 		files = f.NATS.tls
 	}
 	security, err := bus.ClientTLS(files.authority, files.certificate, files.key)
-	return ingest.PublisherOptions{
+	return publish.Options{
 		NATS: f.NATS.URL, Credentials: f.NATS.credentials, Server: f.Server.URL, Token: f.Server.token, TLS: security,
 	}, err
 }

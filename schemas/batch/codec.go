@@ -23,10 +23,20 @@ var (
 		// One small encoder keeps an agent's memory low on a host with many cores.
 		return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
 	})
-	decompressor = sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxDecodedBytes))
-	})
+	// This one is not made by an initializer, so that a program that only encodes links no decoder.
+	decoding struct {
+		sync.Once
+		decoder *zstd.Decoder
+		err     error
+	}
 )
+
+func decompressor() (*zstd.Decoder, error) {
+	decoding.Do(func() {
+		decoding.decoder, decoding.err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxDecodedBytes))
+	})
+	return decoding.decoder, decoding.err
+}
 
 // Encode validates b and returns it as it travels.
 func Encode(b *Batch) ([]byte, error) {

@@ -15,11 +15,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/flate"
 )
 
 const (
-	blockNames = 128
+	blockNames = 64
 	// maxFunctionBytes ends a symbol that no other follows closely.
 	maxFunctionBytes = 256 << 10
 	// maxGapBytes parts two stretches of code of one owner.
@@ -36,7 +36,9 @@ type Kernel struct {
 	// blocks holds the names by number, as compressed lines.
 	blocks [][]byte
 	owners []ownerRun
-	plain  []byte
+
+	unpacker io.ReadCloser
+	plain    bytes.Buffer
 }
 
 // ownerRun says that the symbols from some number on are a module's, or with no name the kernel's own.
@@ -53,12 +55,17 @@ type Region struct {
 
 // ReadKernel reads /proc/kallsyms. If its addresses are hidden, the result has no regions.
 func ReadKernel(r io.Reader) (*Kernel, error) {
-	k, lines := &Kernel{entries: map[uint32][]uint64{}}, bufio.NewScanner(r)
+	k, lines := &Kernel{entries: map[uint32][]uint64{}, unpacker: flate.NewReader(nil)}, bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 64<<10), 1<<20)
-	var names, packed []byte
+	var names []byte
+	var packed bytes.Buffer
+	packer, _ := flate.NewWriter(nil, flate.BestSpeed) // The level is valid.
 	seal := func() {
-		packed = s2.EncodeBetter(packed[:cap(packed)], names)
-		k.blocks, names = append(k.blocks, bytes.Clone(packed)), names[:0]
+		packed.Reset()
+		packer.Reset(&packed)
+		_, _ = packer.Write(names) // A buffer takes everything.
+		packer.Close()
+		k.blocks, names = append(k.blocks, bytes.Clone(packed.Bytes())), names[:0]
 	}
 	for number := uint32(0); number <= numberMask && lines.Scan(); {
 		address, rank, name, module := parseFunction(lines.Bytes())
@@ -132,9 +139,17 @@ func (k *Kernel) Regions() (regions []Region) {
 	return regions
 }
 
+// unpack returns the names of a block, which last until the next call. It cannot fail, since we packed it.
+func (k *Kernel) unpack(block int) [][]byte {
+	_ = k.unpacker.(flate.Resetter).Reset(bytes.NewReader(k.blocks[block]), nil)
+	k.plain.Reset()
+	_, _ = k.plain.ReadFrom(k.unpacker)
+	return bytes.Split(k.plain.Bytes(), []byte{'\n'})
+}
+
 // Symbols implements [Source].
 func (k *Kernel) Symbols(addresses []uint64) (symbols []Symbol) {
-	var names []string
+	var names [][]byte
 	unpacked := -1
 	for _, address := range addresses {
 		upper := uint32(address >> 32)
@@ -149,10 +164,9 @@ func (k *Kernel) Symbols(addresses []uint64) (symbols []Symbol) {
 		}
 		number := int(numberOf(entries[i-1]))
 		if block := number / blockNames; block != unpacked {
-			k.plain, _ = s2.Decode(k.plain[:cap(k.plain)], k.blocks[block]) // It is our own work.
-			names, unpacked = strings.Split(string(k.plain), "\n"), block
+			names, unpacked = k.unpack(block), block
 		}
-		symbols = append(symbols, Symbol{start, limit, names[number%blockNames]})
+		symbols = append(symbols, Symbol{start, limit, string(names[number%blockNames])})
 	}
 	return symbols
 }

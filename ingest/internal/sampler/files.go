@@ -15,7 +15,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
-	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/buildid"
 )
 
 const (
@@ -200,19 +200,15 @@ func (f *files) warnUnreadable() {
 	f.warn("some binaries cannot be read, so their code has no names; run as root, or grant CAP_DAC_READ_SEARCH and CAP_SYS_PTRACE")
 }
 
-// buildID returns "" for all but a sound ELF file, so nothing else ever leaves the host.
-func (f *files) buildID(file *os.File) (id string) {
-	image, err := elfimage.Open(procfs.Path(file))
+// buildID returns "" for all but an ELF file, so nothing else ever leaves the host.
+func (f *files) buildID(handle *os.File) string {
+	file, err := os.Open(procfs.Path(handle))
 	if err != nil {
 		if errors.Is(err, fs.ErrPermission) {
 			f.warnUnreadable()
 		}
 		return ""
 	}
-	defer image.Close()
-	_ = elfimage.Guard(func() error { // A file that shrinks meanwhile has no ID.
-		id = image.ID()
-		return nil
-	})
-	return id
+	defer file.Close()
+	return buildid.Of(file)
 }

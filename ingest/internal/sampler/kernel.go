@@ -9,7 +9,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
-	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/buildid"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -52,7 +52,7 @@ func (k *kernel) load(tracker *track.Tracker, arch batch.Arch, warn func(string)
 
 func noteID(path string) string {
 	notes, _ := os.ReadFile(path)
-	return elfimage.NoteBuildID(notes, 4, binary.NativeEndian)
+	return buildid.InNotes(notes, 4, binary.NativeEndian)
 }
 
 func (k *kernel) outdated() bool { return k.modules != loadedModules() }

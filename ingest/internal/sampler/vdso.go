@@ -1,13 +1,14 @@
 package sampler
 
 import (
+	"bytes"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
-	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/buildid"
 )
 
 const maxVDSOBytes = 1 << 20
@@ -62,8 +63,8 @@ func (v *vdso) read(m perfevent.Mmap) {
 		return
 	}
 	// After an exec something else may lie there, and must not be taken.
-	if image, err := elfimage.Parse(data); err == nil && image.HasCode() && stillMapped(m) {
-		v.buildID, v.image = image.ID(), data
+	if id := buildid.Of(bytes.NewReader(data)); id != "" && stillMapped(m) {
+		v.buildID, v.image = id, data
 	}
 }
 

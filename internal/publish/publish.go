@@ -1,4 +1,6 @@
-package ingest
+// Package publish owns the sending of batches and symbol files, to NATS or to a server.
+// Package ingest exports it; it lies apart so that the agent links none of the file readers.
+package publish
 
 import (
 	"cmp"
@@ -32,8 +34,8 @@ const (
 // ErrRefused marks a batch or a file that was turned down for what it is. Others may still be taken.
 var ErrRefused = errors.New("refused")
 
-// PublisherOptions say where batches go. Exactly one of NATS, Conn and Server must be set.
-type PublisherOptions struct {
+// Options say where batches go. Exactly one of NATS, Conn and Server must be set.
+type Options struct {
 	// NATS is a list of nats:// or tls:// URLs, separated by commas.
 	NATS string
 	// Credentials names a NATS .creds file.
@@ -59,7 +61,7 @@ type PublisherOptions struct {
 // Publisher sends batches and the files that they need. It connects on first use, and waits out
 // outages and a full queue. It is safe for concurrent use, but a producer must wait for each batch before its next.
 type Publisher struct {
-	options PublisherOptions
+	options Options
 	route   route
 	reached atomic.Bool
 }
@@ -81,8 +83,8 @@ type passing struct {
 
 func (p passing) Unwrap() error { return p.error }
 
-// NewPublisher checks the options. It does not connect yet.
-func NewPublisher(options PublisherOptions) (*Publisher, error) {
+// New checks the options. It does not connect yet.
+func New(options Options) (*Publisher, error) {
 	p := &Publisher{options: options}
 	p.options.Patience = min(cmp.Or(options.Patience, maxPatience), maxPatience)
 	switch overNATS := options.NATS != "" || options.Conn != nil; {

@@ -1,4 +1,4 @@
-package ingest
+package publish
 
 import (
 	"context"
@@ -23,7 +23,7 @@ const answerTimeout = 3 * time.Second
 
 // natsRoute publishes straight to the streams.
 type natsRoute struct {
-	options PublisherOptions
+	options Options
 
 	mutex sync.Mutex
 	conn  *nats.Conn

@@ -1,14 +1,11 @@
 package e2e
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -47,28 +44,6 @@ func TestEveryProducerReachesTheStore(t *testing.T) {
 			t.Errorf("%s gives\n%s\nwant\n%s", query, got, want)
 		}
 	}
-}
-
-// serveUploads starts a server on a free port, and returns its URL.
-func serveUploads(t *testing.T, store string) string {
-	t.Helper()
-	command := exec.CommandContext(t.Context(), program(t), "serve", "--store", store, "--listen", "127.0.0.1:0")
-	log, err := command.StderrPipe()
-	if err == nil {
-		err = command.Start()
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = command.Wait() })
-	for lines := bufio.NewScanner(log); lines.Scan(); {
-		if url := regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(lines.Text()); url != "" {
-			go func() { _, _ = io.Copy(io.Discard, log) }()
-			return url
-		}
-	}
-	t.Fatal("serve ended before it told its address")
-	return ""
 }
 
 // sdkWitness passes the SDK's requests on, and adds up the profiles in them with pprof's own parser.
@@ -115,7 +90,7 @@ func burnForTheSDK(context.Context) {
 
 func TestRealClientsReachSQL(t *testing.T) {
 	store := t.TempDir()
-	url := serveUploads(t, store)
+	_, url := startServe(t, "--store", store)
 
 	witness := &sdkWitness{t: t, totals: map[string]int64{}}
 	profiler, err := pyroscope.Start(pyroscope.Config{ApplicationName: "sdk.shop", ServerAddress: url, Tags: map[string]string{"zone": "a"}, HTTPClient: witness})

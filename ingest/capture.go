@@ -128,7 +128,7 @@ func (j *job) hash(views [][]byte) error {
 			if err := context.Cause(j.ctx); err != nil {
 				return err
 			}
-			hash.Write(part)
+			_, _ = hash.Write(part) // A hash takes anything.
 			release(part)
 		}
 	}

@@ -32,7 +32,7 @@ func (r *receiver) grpcServer() *grpc.Server {
 }
 
 func (r *receiver) service(name, method string, take call) *grpc.ServiceDesc {
-	handler := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC sets this order.
+	handler := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		var body []byte
 		if err := decode(&body); err != nil {
 			return nil, err

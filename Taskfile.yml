@@ -48,3 +48,8 @@ tasks:
     cmds:
       - protoc --plugin=protoc-gen-go="$(go tool -n protoc-gen-go)" --go_out=. --go_opt=paths=source_relative schemas/batch/batch.proto
       - go generate ./...
+
+  bench:afdo:
+    desc: Rebuild Lua and three small programs with our AutoFDO profiles, and time afdo create beside create_gcov
+    cmds:
+      - go run ./bench/afdo {{.CLI_ARGS}}

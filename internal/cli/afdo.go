@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/internal/afdo"
 	"github.com/fleetprof/fleetprof/internal/command"
-	"github.com/fleetprof/fleetprof/internal/store"
 )
 
 // maxProfileBytes is ten times the profile of a web browser.
@@ -127,14 +125,13 @@ func readAFDO(cmd *cobra.Command, path string) (*afdo.Profile, afdo.Format, erro
 	return profile, format, nil
 }
 
-// writeAFDO replaces a file in one step, so that a build never reads half a profile.
 func writeAFDO(cmd *cobra.Command, path string, data []byte) error {
-	if path == "-" {
-		_, err := cmd.OutOrStdout().Write(data)
+	fill := func(w io.Writer) error {
+		_, err := w.Write(data)
 		return err
 	}
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(path, data, 0o666)
+	if path == "-" {
+		return fill(cmd.OutOrStdout())
 	}
-	return store.Put(cmd.Context(), store.Folder(filepath.Dir(path)), filepath.Base(path), data)
+	return writeOutput(cmd.Context(), path, fill)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/spf13/cobra"
@@ -16,8 +17,8 @@ import (
 	"github.com/fleetprof/fleetprof/internal/command"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/nightly"
+	"github.com/fleetprof/fleetprof/internal/query"
 	"github.com/fleetprof/fleetprof/internal/selector"
-	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/stages"
 )
 
@@ -27,6 +28,7 @@ type afdoCreateFlags struct {
 	byName                bool
 	format                afdo.Format
 	store, selector       string
+	from, to              string
 }
 
 func afdoCreateCommand() *cobra.Command {
@@ -42,7 +44,7 @@ A file for --binary means exactly that build. A name means all releases of the p
 
 ` + inputHelp,
 		Example: `  fleetprof afdo create perf.data --binary ./app -o app.afdo
-  fleetprof afdo create --binary app --select 'service=api,arch=arm64' --from 7d --format llvm -o app.llvm`,
+  fleetprof afdo create --binary app --select 'service=api,arch=arm64' --from now-7d --format llvm -o app.llvm`,
 		RunE: flags.run,
 	}
 	flags.inputs.register(cmd)
@@ -54,6 +56,8 @@ A file for --binary means exactly that build. A name means all releases of the p
 	cmd.Flags().StringVar(&flags.event, "event", "", "`EVENT` to use (default: the one that says most about execution)")
 	cmd.Flags().StringVar(&flags.store, "store", "fleetprof-data", "`FOLDER` or s3:// URL to read when there is no INPUT")
 	cmd.Flags().StringVar(&flags.selector, "select", "", "`SELECTOR` for the rows of the store")
+	cmd.Flags().StringVar(&flags.from, "from", "", "`TIME` of the first rows of the store, such as now-7d or a date")
+	cmd.Flags().StringVar(&flags.to, "to", "", "`TIME` before which they stop")
 	return cmd
 }
 
@@ -128,13 +132,35 @@ func (f *afdoCreateFlags) countCaptures(cmd *cobra.Command, args []string, count
 	return in, err
 }
 
-func (f *afdoCreateFlags) countStore(cmd *cobra.Command, counts *derive.Counts, wanted derive.Wanted) (*inputs, error) {
-	request := archive.Request{Table: archive.Code}
-	var err error
+func (f *afdoCreateFlags) request() (request archive.Request, err error) {
+	request.Table = archive.Code
 	if request.Select, err = selector.Parse(f.selector); err != nil {
-		return nil, command.Usagef("--select: %w", err)
+		return request, command.Usagef("--select: %w", err)
 	}
-	bucket, err := store.Open(cmd.Context(), f.store)
+	now := time.Now()
+	if f.from != "" {
+		if request.From, err = query.ParseTime(f.from, now); err != nil {
+			return request, command.Usagef("--from: %w", err)
+		}
+	}
+	if f.to != "" {
+		if request.To, err = query.ParseTime(f.to, now); err != nil {
+			return request, command.Usagef("--to: %w", err)
+		}
+		if !request.From.Before(request.To) {
+			return request, command.Usagef("--from %s is not before --to %s", f.from, f.to)
+		}
+	}
+	request.From = request.From.Truncate(time.Hour) // Rows are hourly, and one that overlaps the range counts.
+	return request, nil
+}
+
+func (f *afdoCreateFlags) countStore(cmd *cobra.Command, counts *derive.Counts, wanted derive.Wanted) (*inputs, error) {
+	request, err := f.request()
+	if err != nil {
+		return nil, err
+	}
+	bucket, err := query.OpenStore(cmd.Context(), f.store)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,8 @@ import (
 const (
 	// maxInlinedSize bounds the callee, in instructions, with all that has been inlined into it.
 	maxInlinedSize = 200
+	// maxWorkPerCall leaves alone a callee that runs more instructions than this each time. The call is then a small part of its cost.
+	maxWorkPerCall = 80
 	// minCallShare is how often a call must run, for each instruction that the program runs.
 	// It also bounds the growth: few calls can be so frequent.
 	minCallShare = 1.0 / 5000
@@ -69,6 +71,6 @@ func inlineHotCalls(functions []*counted) {
 
 // mayInline holds to one source file, since a compiler can inline only what it sees.
 func (f *counted) mayInline(callee *counted) bool {
-	return callee.Head > 0 && callee.size <= maxInlinedSize &&
+	return callee.Head > 0 && callee.size <= maxInlinedSize && callee.work <= maxWorkPerCall*float64(callee.Head) &&
 		callee.symbol != f.symbol && callee.symbol.File == f.symbol.File
 }

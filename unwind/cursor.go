@@ -119,7 +119,8 @@ func (c *cursor) restore(r *rule.Rule, cfa, pc uint64) {
 // noteSaved notes where the registers of a plain rule are.
 func (c *cursor) noteSaved(r *rule.Rule, cfa, sp uint64) {
 	inStack := c.inStack
-	for _, slot := range r.Slots {
+	for i := range r.Saved {
+		slot := &r.Saved[i]
 		// Tables go on listing a register after the epilogue has popped it.
 		if address := cfa + uint64(slot.Offset); address >= sp {
 			c.values[slot.Register&63] = address

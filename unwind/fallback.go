@@ -52,7 +52,7 @@ func framePointerRule(abi *rule.ABI) *rule.Rule {
 
 // hasCode reports whether we have the instructions of a mapping.
 func (s *Space) hasCode(m *Mapping) bool {
-	return m.Table != nil && m.Table.code != nil && m.Table.abi.Arch == s.Arch
+	return m.Table != nil && m.Table.codeArch == s.Arch && s.Arch != batch.Arch_ARCH_UNKNOWN
 }
 
 // lacking names what is missing when there is no rule in a mapping.

@@ -39,7 +39,7 @@ func abiOf(image *elfimage.Image) *rule.ABI {
 
 func (t *Table) open(binary, debug *elfimage.Image, compact []byte) {
 	if binary != nil && binary.HasCode() {
-		t.binary = binary
+		t.binary, t.codeArch = binary, t.abi.Arch
 		t.isGo = binary.Section(".go.buildinfo") != nil
 		t.isLibc = isLibc(binary)
 		t.openCode(debug)

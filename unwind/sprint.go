@@ -18,12 +18,12 @@ func (w *Walker) sprint(dst []Frame, space *Space, here *located, maxLength int)
 	if c.abi == &rule.ARM {
 		thumbBit = 1
 	}
-	before, index, pc, sp := len(dst), here.Mapping, here.pc, c.values[spNumber]
-	m := &space.Mappings[index]
+	index, pc, sp := here.Mapping, here.pc, c.values[spNumber]
+	m, trail := &space.Mappings[index], w.trail[:0]
 	for r := at.rule; r != nil && r.Usual && len(dst) < maxLength; r = at.rule {
 		cfa, ok := sp, true
 		if r.CFA.Base != spNumber {
-			cfa, ok = c.Register(r.CFA.Base)
+			cfa, ok = c.registerAfter(trail, r.CFA.Base)
 		}
 		cfa += uint64(r.CFA.Offset)
 		next, status := c.state.Word(cfa + uint64(r.Return.Offset))
@@ -48,13 +48,40 @@ func (w *Walker) sprint(dst []Frame, space *Space, here *located, maxLength int)
 		if entry.noCall || entry.entered {
 			break
 		}
-		c.noteSaved(r, cfa, sp)
+		trail = append(trail, passed{r, cfa, sp})
 		at, index, pc, sp = &entry.site, nextIndex, next, cfa
 		dst = append(dst, Frame{address, index})
 	}
-	if len(dst) > before {
-		c.values[spNumber], c.values[c.abi.PC&63] = sp, pc
-		here.Frame, here.site, here.pc, here.exact = dst[len(dst)-1], *at, pc, false
+	if w.trail = trail; len(trail) == 0 {
+		return dst
 	}
+	if at.rule == nil || at.rule.Kind != rule.Root {
+		for _, frame := range trail {
+			c.noteSaved(frame.rule, frame.cfa, frame.sp)
+		}
+	}
+	c.values[spNumber], c.values[c.abi.PC&63] = sp, pc
+	here.Frame, here.site, here.pc, here.exact = dst[len(dst)-1], *at, pc, false
 	return dst
+}
+
+// passed is a frame whose saved registers the cursor has yet to note. Most are never needed.
+type passed struct {
+	rule    *rule.Rule
+	cfa, sp uint64
+}
+
+// registerAfter returns the value that register n has in the caller of the trail's last frame.
+func (c *cursor) registerAfter(trail []passed, n uint8) (uint64, bool) {
+	for i := len(trail) - 1; i >= 0; i-- {
+		if frame := &trail[i]; frame.rule.Saves>>(n&63)&1 != 0 {
+			if address := frame.cfa + uint64(frame.rule.Find(n).Offset); address >= frame.sp {
+				return c.Word(address)
+			}
+		}
+	}
+	if n == c.abi.PC && len(trail) > 0 {
+		return c.fail(NoRule)
+	}
+	return c.Register(n)
 }

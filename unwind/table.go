@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
@@ -33,9 +34,11 @@ type Files struct {
 // first needs it, and is safe for concurrent use.
 type Table struct {
 	// id is never reused, so walkers can cache by it without holding on to the table.
-	id     uint64
-	abi    *rule.ABI
-	layout elfimage.Layout
+	id  uint64
+	abi *rule.ABI
+	// codeArch is set if we have the instructions, and can read them.
+	codeArch batch.Arch
+	layout   elfimage.Layout
 	sources
 
 	mutex    sync.RWMutex

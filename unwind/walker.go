@@ -17,6 +17,7 @@ const (
 type Walker struct {
 	cache  [1 << cacheBits][2]cached
 	cursor cursor
+	trail  []passed
 }
 
 type cached struct {

@@ -6,6 +6,7 @@ package rule
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"slices"
 )
 
@@ -57,12 +58,6 @@ type Saved struct {
 	Place
 }
 
-// Slot says that the caller's value of a register is at CFA + Offset.
-type Slot struct {
-	Register uint8
-	Offset   int32
-}
-
 // Rule leads from a frame to its caller. Registers that it does not list keep their values.
 type Rule struct {
 	Kind   Kind
@@ -75,10 +70,10 @@ type Rule struct {
 	RoughCFA bool
 
 	// [Rule.Finish] sets these three. Plain says that all of Saved are words at
-	// offsets from the CFA, and Slots then repeats them in less memory. Usual says
-	// that the return address is such a word too, and the CFA a register plus an offset.
+	// offsets from the CFA. Usual says that the return address is such a word too,
+	// and the CFA a register plus an offset. Saves has a bit for each of Saved.
 	Plain, Usual bool
-	Slots        []Slot
+	Saves        uint64
 
 	CFA    Place
 	Return Place
@@ -93,16 +88,11 @@ func (r *Rule) Finish() *Rule {
 	for i := range r.Saved {
 		place := r.fromCFA(r.Saved[i].Place)
 		r.Saved[i].Place = place
+		r.Saves |= 1 << r.Saved[i].Register
 		r.Plain = r.Plain && place == At(CFA, place.Offset)
 	}
 	slices.SortFunc(r.Saved, func(a, b Saved) int { return int(a.Register) - int(b.Register) })
-	r.Slots, r.Usual = nil, false
-	if r.Plain {
-		for _, saved := range r.Saved {
-			r.Slots = append(r.Slots, Slot{saved.Register, saved.Offset})
-		}
-		r.Usual = !r.Signal && !r.RoughCFA && r.CFA.Base < Registers && !r.CFA.Load && r.Return == At(CFA, r.Return.Offset)
-	}
+	r.Usual = r.Plain && !r.Signal && !r.RoughCFA && r.CFA.Base < Registers && !r.CFA.Load && r.Return == At(CFA, r.Return.Offset)
 	return r
 }
 
@@ -113,14 +103,12 @@ func (r *Rule) fromCFA(p Place) Place {
 	return p
 }
 
-// Find returns the place of the caller's register n.
+// Find returns the place of the caller's register n, in a finished rule.
 func (r *Rule) Find(n uint8) Place {
-	for _, saved := range r.Saved {
-		if saved.Register == n {
-			return saved.Place
-		}
+	if r.Saves>>n&1 == 0 {
+		return In(n)
 	}
-	return In(n)
+	return r.Saved[bits.OnesCount64(r.Saves&(1<<n-1))].Place
 }
 
 // AppendKey appends bytes that are equal only for equal rules.

@@ -106,23 +106,27 @@ func (c *cursor) cfa(r *rule.Rule) (uint64, bool) {
 // restore moves the cursor to the caller.
 func (c *cursor) restore(r *rule.Rule, cfa, pc uint64) {
 	sp := c.values[c.abi.SP&63]
-	if r.Plain {
+	switch {
+	case r.Plain:
 		c.noteSaved(r, cfa, sp)
 		c.set(c.abi.SP, cfa)
-	} else {
+	case r.Context && r.CFA.Base == c.abi.SP:
+		c.noteSaved(r, sp, sp)
+		c.set(c.abi.SP, cfa)
+	default:
 		c.restoreAny(r, cfa, sp)
 	}
 	c.values[c.abi.PC&63] = pc
 	c.roughSP = r.RoughCFA
 }
 
-// noteSaved notes where the registers of a plain rule are.
-func (c *cursor) noteSaved(r *rule.Rule, cfa, sp uint64) {
+// noteSaved notes where the registers of a rule are, given that all are words at offsets from base.
+func (c *cursor) noteSaved(r *rule.Rule, base, sp uint64) {
 	inStack := c.inStack
 	for i := range r.Saved {
 		slot := &r.Saved[i]
 		// Tables go on listing a register after the epilogue has popped it.
-		if address := cfa + uint64(slot.Offset); address >= sp {
+		if address := base + uint64(slot.Offset); address >= sp {
 			c.values[slot.Register&63] = address
 			inStack |= 1 << (slot.Register & 63)
 		}

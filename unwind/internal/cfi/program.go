@@ -105,7 +105,10 @@ func (m *interpreter) rule() *rule.Rule {
 			r.Saved = append(r.Saved, rule.Saved{Register: uint8(n), Place: place})
 		}
 	}
-	return r.Finish()
+	if r.Finish(); r.Saves>>abi.SP&1 != 0 {
+		r.Plain, r.Context, r.Usual = false, false, false // The caller's stack pointer is not the CFA.
+	}
+	return r
 }
 
 func (m *interpreter) register(n uint64) *rule.Place {

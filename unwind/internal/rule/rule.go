@@ -69,11 +69,14 @@ type Rule struct {
 	// RoughCFA means that CFA is only a lower bound of the caller's stack pointer.
 	RoughCFA bool
 
-	// [Rule.Finish] sets these three. Plain says that all of Saved are words at
-	// offsets from the CFA. Usual says that the return address is such a word too,
-	// and the CFA a register plus an offset. Saves has a bit for each of Saved.
-	Plain, Usual bool
-	Saves        uint64
+	// [Rule.Finish] sets these. Plain says that all of Saved are words at offsets
+	// from the CFA, and Context that they are at offsets from the register that a
+	// signal frame's CFA is loaded through.
+	Plain, Context bool
+	// Usual is a plain rule whose return address is such a word too, and whose CFA is a register plus an offset.
+	Usual bool
+	// Saves has a bit for each of Saved.
+	Saves uint64
 
 	CFA    Place
 	Return Place
@@ -84,12 +87,13 @@ type Rule struct {
 func (r *Rule) Finish() *Rule {
 	r.Return = r.fromCFA(r.Return)
 	r.Saved = slices.DeleteFunc(r.Saved, func(s Saved) bool { return s.Place == In(s.Register) })
-	r.Plain = true
+	r.Plain, r.Context = true, r.Signal && r.CFA.Load
 	for i := range r.Saved {
 		place := r.fromCFA(r.Saved[i].Place)
 		r.Saved[i].Place = place
 		r.Saves |= 1 << r.Saved[i].Register
 		r.Plain = r.Plain && place == At(CFA, place.Offset)
+		r.Context = r.Context && place == At(r.CFA.Base, place.Offset)
 	}
 	slices.SortFunc(r.Saved, func(a, b Saved) int { return int(a.Register) - int(b.Register) })
 	r.Usual = r.Plain && !r.Signal && !r.RoughCFA && r.CFA.Base < Registers && !r.CFA.Load && r.Return == At(CFA, r.Return.Offset)

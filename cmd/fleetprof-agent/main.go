@@ -8,4 +8,4 @@ import (
 	"github.com/fleetprof/fleetprof/internal/command"
 )
 
-func main() { os.Exit(command.Main(agentcli.Command("fleetprof-agent", "fleetprof-agent"))) }
+func main() { os.Exit(command.MainAlone(agentcli.Command("fleetprof-agent", "fleetprof-agent"))) }

@@ -28,7 +28,34 @@ func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 // Main runs a program and returns its exit status. The first SIGINT or SIGTERM
 // cancels the command's context; a second ends the process.
-func Main(root *cobra.Command) int {
+func Main(root *cobra.Command) int { return run(root, root.ExecuteContextC) }
+
+// MainAlone is [Main] for a program with no subcommands. It leaves out
+// cobra's dispatch and shell completion, which take a quarter of a megabyte.
+func MainAlone(cmd *cobra.Command) int {
+	return run(cmd, func(ctx context.Context) (*cobra.Command, error) {
+		cmd.SetContext(ctx)
+		flags := cmd.Flags()
+		flags.Init(cmd.Name(), pflag.ContinueOnError)
+		help := flags.BoolP("help", "h", false, "help for "+cmd.Name())
+		if err := flags.Parse(os.Args[1:]); err != nil {
+			return cmd, err
+		}
+		if *help {
+			_, err := fmt.Printf("%s\n\nUsage:\n  %s [flags]\n\nExamples:\n%s\n\nFlags:\n%s", cmd.Long, cmd.Use, cmd.Example, flags.FlagUsages())
+			return cmd, err
+		}
+		if flags.NArg() > 0 {
+			return cmd, fmt.Errorf("%.100q is not a flag", flags.Arg(0))
+		}
+		if err := cmd.PersistentPreRunE(cmd, nil); err != nil {
+			return cmd, err
+		}
+		return cmd, cmd.RunE(cmd, nil)
+	})
+}
+
+func run(root *cobra.Command, execute func(context.Context) (*cobra.Command, error)) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
@@ -41,7 +68,7 @@ func Main(root *cobra.Command) int {
 		started = err == nil
 		return err
 	}
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, err := execute(ctx)
 	switch {
 	case err == nil:
 		return 0

@@ -13,7 +13,6 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/fleetprof/fleetprof/internal/bus"
 )
@@ -27,12 +26,11 @@ type natsRoute struct {
 
 	mutex sync.Mutex
 	conn  *nats.Conn
-	js    jetstream.JetStream
 	// timeouts counts those in a row. Each lengthens the next wait, for slow links.
 	timeouts int
 }
 
-func (r *natsRoute) connect() (jetstream.JetStream, time.Duration, error) {
+func (r *natsRoute) connect() (*nats.Conn, time.Duration, error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	var err error
@@ -41,10 +39,7 @@ func (r *natsRoute) connect() (jetstream.JetStream, time.Duration, error) {
 			err = passing{error: err}
 		}
 	}
-	if err == nil && r.js == nil {
-		r.js, err = jetstream.New(r.conn)
-	}
-	return r.js, min(answerTimeout<<min(r.timeouts, 8), 2*attemptTimeout), err
+	return r.conn, min(answerTimeout<<min(r.timeouts, 8), 2*attemptTimeout), err
 }
 
 func (r *natsRoute) close() {
@@ -61,13 +56,13 @@ func (r *natsRoute) publish(ctx context.Context, producer, data []byte) error {
 
 // put sends no message ID. A resend is dropped by its ordinals, and a purge would defeat the ID anyway.
 func (r *natsRoute) put(ctx context.Context, subject string, data []byte) error {
-	js, wait, err := r.connect()
+	conn, wait, err := r.connect()
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	_, err = js.Publish(ctx, subject, data, jetstream.WithRetryAttempts(0))
+	err = acknowledged(conn.RequestWithContext(ctx, subject, data))
 	r.mutex.Lock()
 	if errors.Is(err, context.DeadlineExceeded) {
 		r.timeouts++
@@ -75,11 +70,35 @@ func (r *natsRoute) put(ctx context.Context, subject string, data []byte) error 
 		r.timeouts = 0
 	}
 	r.mutex.Unlock()
-	return classifyNATS(js.Conn(), subject, err)
+	return classifyNATS(conn, subject, err)
+}
+
+// streamError is a stream's reason for not storing a message.
+type streamError struct {
+	Description string `json:"description"`
+}
+
+func (e *streamError) Error() string { return e.Description }
+
+// acknowledged reads a stream's reply to a message. Package jetstream would put the agent over its size for this alone.
+func acknowledged(reply *nats.Msg, err error) error {
+	if err != nil {
+		return err
+	}
+	var ack struct {
+		Stream string       `json:"stream"`
+		Error  *streamError `json:"error"`
+	}
+	if err := json.Unmarshal(reply.Data, &ack); err == nil && ack.Error != nil {
+		return ack.Error
+	} else if err != nil || ack.Stream == "" {
+		return errors.New("the reply is not a stream's")
+	}
+	return nil
 }
 
 func classifyNATS(conn *nats.Conn, subject string, err error) error {
-	refusal, answered := errors.AsType[*jetstream.APIError](err)
+	refusal, answered := errors.AsType[*streamError](err)
 	switch {
 	case err == nil:
 		return nil
@@ -91,7 +110,7 @@ func classifyNATS(conn *nats.Conn, subject string, err error) error {
 		return passing{fmt.Errorf("the queue is full or out of order: %s", refusal.Description), true}
 	case errors.Is(conn.LastError(), nats.ErrPermissionViolation):
 		return fmt.Errorf("this NATS user may not publish to %s: %w", subject, conn.LastError())
-	case errors.Is(err, jetstream.ErrNoStreamResponse):
+	case errors.Is(err, nats.ErrNoResponders):
 		return passing{error: errors.New("NATS has no stream to take the data; the first 'fleetprof worker' creates them")}
 	case !conn.IsConnected():
 		return passing{error: errors.New("the connection to NATS is down")}
@@ -101,7 +120,7 @@ func classifyNATS(conn *nats.Conn, subject string, err error) error {
 
 // missing takes all to be missing if no worker answers, so that sending needs none.
 func (r *natsRoute) missing(ctx context.Context, offers []bus.Offer) (answer bus.Answer, err error) {
-	js, wait, err := r.connect()
+	conn, wait, err := r.connect()
 	if err != nil {
 		return answer, err
 	}
@@ -111,7 +130,7 @@ func (r *natsRoute) missing(ctx context.Context, offers []bus.Offer) (answer bus
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	reply, err := js.Conn().RequestWithContext(ctx, bus.Missing, question)
+	reply, err := conn.RequestWithContext(ctx, bus.Missing, question)
 	if err == nil && json.Unmarshal(reply.Data, &answer) == nil {
 		return answer, nil
 	}

@@ -32,7 +32,7 @@ const (
 // Kernel holds the functions of the running kernel in about 20 bytes each.
 type Kernel struct {
 	// entries holds, for each upper half of an address, the lower halves joined to their symbols, in rising order.
-	entries map[uint32][]uint64
+	entries map[uint64][]uint64
 	// blocks holds the names by number, as compressed lines.
 	blocks [][]byte
 	owners []ownerRun
@@ -55,7 +55,7 @@ type Region struct {
 
 // ReadKernel reads /proc/kallsyms. If its addresses are hidden, the result has no regions.
 func ReadKernel(r io.Reader) (*Kernel, error) {
-	k, lines := &Kernel{entries: map[uint32][]uint64{}, unpacker: flate.NewReader(nil)}, bufio.NewScanner(r)
+	k, lines := &Kernel{entries: map[uint64][]uint64{}, unpacker: flate.NewReader(nil)}, bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 64<<10), 1<<20)
 	var names []byte
 	var packed bytes.Buffer
@@ -75,7 +75,7 @@ func ReadKernel(r io.Reader) (*Kernel, error) {
 		if len(k.owners) == 0 || k.owners[len(k.owners)-1].name != string(module) {
 			k.owners = append(k.owners, ownerRun{number, string(module)})
 		}
-		upper := uint32(address >> 32)
+		upper := address >> 32
 		k.entries[upper] = append(k.entries[upper], address<<32|uint64(rank)<<numberBits|uint64(number^numberMask))
 		names = append(append(names, name...), '\n')
 		if number++; number%blockNames == 0 {
@@ -111,8 +111,8 @@ func parseFunction(line []byte) (address uint64, rank uint8, name, module []byte
 func numberOf(entry uint64) uint32 { return uint32(entry)&numberMask ^ numberMask }
 
 // span returns the addresses of entry i, which ends where the next starts.
-func span(upper uint32, entries []uint64, i int) (start, limit uint64) {
-	start = uint64(upper)<<32 | entries[i]>>32
+func span(upper uint64, entries []uint64, i int) (start, limit uint64) {
+	start = upper<<32 | entries[i]>>32
 	size := min(maxFunctionBytes, ^start)
 	if i+1 < len(entries) {
 		size = min(size, entries[i+1]>>32-entries[i]>>32)
@@ -152,7 +152,7 @@ func (k *Kernel) Symbols(addresses []uint64) (symbols []Symbol) {
 	var names [][]byte
 	unpacked := -1
 	for _, address := range addresses {
-		upper := uint32(address >> 32)
+		upper := address >> 32
 		entries := k.entries[upper]
 		i, _ := slices.BinarySearch(entries, address<<32|(1<<32-1))
 		if i == 0 {

@@ -1,7 +1,6 @@
 package spool
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -84,12 +82,11 @@ func (s *Spool) scan() error {
 	if err != nil {
 		return err
 	}
-	for _, file := range files {
+	for _, file := range files { // They come sorted by name, and so by number.
 		if info, err := file.Info(); err == nil && info.Mode().IsRegular() {
 			s.adopt(info)
 		}
 	}
-	slices.SortFunc(s.queue, func(a, b entry) int { return cmp.Compare(a.number, b.number) })
 	if len(s.queue) == 0 {
 		return nil
 	}

@@ -131,7 +131,7 @@ func (c *cursor) noteSaved(r *rule.Rule, base, sp uint64) {
 			inStack |= 1 << (slot.Register & 63)
 		}
 	}
-	c.inStack = inStack
+	c.inStack, c.known = inStack&^r.Loses, c.known&^r.Loses
 }
 
 func (c *cursor) restoreAny(r *rule.Rule, cfa, sp uint64) {

@@ -74,7 +74,10 @@ type passed struct {
 // registerAfter returns the value that register n has in the caller of the trail's last frame.
 func (c *cursor) registerAfter(trail []passed, n uint8) (uint64, bool) {
 	for i := len(trail) - 1; i >= 0; i-- {
-		if frame := &trail[i]; frame.rule.Saves>>(n&63)&1 != 0 {
+		switch frame := &trail[i]; {
+		case frame.rule.Loses>>(n&63)&1 != 0:
+			return c.fail(WordScrubbed)
+		case frame.rule.Saves>>(n&63)&1 != 0:
 			if address := frame.cfa + uint64(frame.rule.Find(n).Offset); address >= frame.sp {
 				return c.Word(address)
 			}

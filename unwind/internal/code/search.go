@@ -235,7 +235,7 @@ func (s *search) tailCall(sure bool) {
 	}
 	if r := s.leave(target, cfa, s.current); sure {
 		s.found(r)
-	} else if s.tail == nil && r != nil && r.Plain { // A tail call leaves no preserved register changed.
+	} else if s.tail == nil && r != nil && r.Plain && r.Loses == 0 { // A tail call leaves no preserved register changed.
 		s.tail = r
 	}
 }

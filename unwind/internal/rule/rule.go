@@ -75,8 +75,8 @@ type Rule struct {
 	Plain, Context bool
 	// Usual is a plain rule whose return address is such a word too, and whose CFA is a register plus an offset.
 	Usual bool
-	// Saves has a bit for each of Saved.
-	Saves uint64
+	// Saves has a bit for each of Saved, and Loses for those that are lost, which Plain allows too.
+	Saves, Loses uint64
 
 	CFA    Place
 	Return Place
@@ -92,7 +92,11 @@ func (r *Rule) Finish() *Rule {
 		place := r.fromCFA(r.Saved[i].Place)
 		r.Saved[i].Place = place
 		r.Saves |= 1 << r.Saved[i].Register
-		r.Plain = r.Plain && place == At(CFA, place.Offset)
+		if place.Base == Lost {
+			r.Loses |= 1 << r.Saved[i].Register
+		} else {
+			r.Plain = r.Plain && place == At(CFA, place.Offset)
+		}
 		r.Context = r.Context && place == At(r.CFA.Base, place.Offset)
 	}
 	slices.SortFunc(r.Saved, func(a, b Saved) int { return int(a.Register) - int(b.Register) })

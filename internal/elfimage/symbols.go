@@ -134,6 +134,7 @@ type Relocation struct {
 
 // Relocations yields the dynamic relocations.
 func (m *Image) Relocations() iter.Seq[Relocation] {
+	const withAddends = elf.SHT_RELA //nolint:misspell // ELF's own name.
 	indirect := map[elf.Machine]uint64{
 		elf.EM_X86_64: uint64(elf.R_X86_64_IRELATIVE), elf.EM_386: 42,
 		elf.EM_AARCH64: uint64(elf.R_AARCH64_IRELATIVE), elf.EM_ARM: uint64(elf.R_ARM_IRELATIVE),
@@ -144,14 +145,14 @@ func (m *Image) Relocations() iter.Seq[Relocation] {
 	}
 	return func(yield func(Relocation) bool) {
 		for _, section := range m.Sections {
-			size := map[elf.SectionType]int{elf.SHT_REL: 2 * word, elf.SHT_RELA: 3 * word}[section.Type]
+			size := map[elf.SectionType]int{elf.SHT_REL: 2 * word, withAddends: 3 * word}[section.Type]
 			if size == 0 || section.Flags&elf.SHF_ALLOC == 0 {
 				continue
 			}
 			for data := m.Range(section.Offset, section.FileSize); len(data) >= size; data = data[size:] {
 				info := m.Word(data[word:])
 				r := Relocation{Slot: m.Word(data), Symbol: int(info >> typeBits), Indirect: info&(1<<typeBits-1) == indirect}
-				if section.Type == elf.SHT_RELA {
+				if section.Type == withAddends {
 					r.Addend = m.Word(data[2*word:])
 				} else if r.Indirect {
 					if slot := m.Loaded(Address(r.Slot)); len(slot) >= word {

@@ -16,11 +16,11 @@ import (
 	"github.com/fleetprof/fleetprof/symbolize/internal/symtab"
 )
 
-// FileID and FunctionID stand for what a [Builder] has been told. The zero FileID is no file.
-type (
-	FileID     uint32
-	FunctionID uint32
-)
+// FileID stands for a path that a [Builder] has been told. Zero is no file.
+type FileID uint32
+
+// FunctionID stands for a function that a [Builder] has been told.
+type FunctionID uint32
 
 // Builder gathers a binary's functions, in any order. It is safe for concurrent use.
 type Builder struct {

@@ -28,6 +28,8 @@ import (
 const (
 	runQueueBytes  = 64 << 20
 	runMemoryBytes = 300 << 20
+	// runProcessBytes also covers the reader, the queue and the outputs.
+	runProcessBytes = 480 << 20
 )
 
 func runCommand() *cobra.Command {
@@ -87,7 +89,9 @@ type localPipeline struct {
 // run gives the source the command's context. An interrupt so ends only the
 // source: what it has emitted is committed, and if it then returns nil, the outputs are made too.
 func (p *localPipeline) run(source batchSource) (err error) {
-	ctx := context.WithoutCancel(p.cmd.Context())
+	ctx, done := context.WithCancel(context.WithoutCancel(p.cmd.Context()))
+	defer done()
+	go holdMemory(ctx, runProcessBytes)
 	defer func() {
 		if p.queue != nil {
 			err = errors.Join(err, p.queue.close(ctx))

@@ -148,6 +148,7 @@ func (s *service) run(ctx context.Context, work bool) error {
 		}); err != nil {
 			return err
 		}
+		go holdMemory(working, s.options.MemoryBytes)
 		parts.Go(func() error { return worker.Run(working) })
 	}
 	if s.queue.hosted() {

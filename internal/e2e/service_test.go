@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testenv"
 	"github.com/fleetprof/fleetprof/internal/testfleet"
 )
@@ -214,5 +215,32 @@ func TestAHostCanSendButNotReadOverMutualTLS(t *testing.T) {
 	wantText(t, fleetprof(t, as(cluster.url("host"), "send", example)...).stderr, " 0 symbol files")
 	if worker.stop(); strings.Contains(worker.log(), "workerpass") {
 		t.Error("a password is in the log")
+	}
+}
+
+func TestOneMachineAtATimeHoldsTheQueueOfAnS3Store(t *testing.T) {
+	t.Parallel()
+	location := testfleet.S3Store(testfleet.S3(t), "one")
+	here, there := []string{"--store", location, "--state", t.TempDir()}, []string{"--store", location, "--state", t.TempDir()}
+	run := func(state []string, samples int) []string {
+		return append([]string{"run", foldedFile(t, samples)}, state...)
+	}
+	wantText(t, fleetprof(t, run(there, 1)...).stderr, "s3://profiles/one/pprof/latest/")
+
+	serve, url := startServe(t, append(here, "--flush", "1h")...)
+	fleetprof(t, "send", foldedFile(t, 1), foldedFile(t, 10), "--server", url)
+	serve.kill()
+	wantFailure(t, 1, "the queue of s3://profiles/one/ is at", run(there, 100)...)
+	audit(t, append(here, "--wait")...)
+	fleetprof(t, run(there, 100)...)
+
+	bucket, err := store.Open(t.Context(), location)
+	testfleet.Must(t, err)
+	var total int64
+	for _, host := range testfleet.Totals(t, bucket) {
+		total += host.Samples
+	}
+	if total != 111 {
+		t.Errorf("the store has %d samples", total)
 	}
 }

@@ -6,8 +6,10 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -79,11 +81,17 @@ func TestFramePointerChainThatReachesMainIsWhole(t *testing.T) {
 	var whole, all float64
 	for line := range strings.Lines(got.stdout) {
 		count, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-		if all += count; strings.HasPrefix(line, "__libc_start_call_main;") || strings.HasPrefix(line, "start_thread;") {
+		root, _, _ := strings.Cut(line, ";")
+		if all += count; slices.Contains([]string{"__libc_start_call_main", "start_thread", "_start", "_dl_start_user"}, root) {
 			whole += count
 		}
 	}
-	wantText(t, got.stderr, fmt.Sprintf("Whole stacks: %.1f%%", 100*whole/all))
+	var reported float64
+	_, summary, _ := strings.Cut(got.stderr, "Whole stacks: ")
+	// The summary rounds to a tenth.
+	if _, err := fmt.Sscanf(summary, "%f%%", &reported); err != nil || whole == 0 || math.Abs(reported-100*whole/all) > 0.1 {
+		t.Errorf("%v of %v chains reach a root, but the summary says:\n%s", whole, all, got.stderr)
+	}
 }
 
 func physicalStacks(t *testing.T, capture, symbols string, flags ...string) string {

@@ -167,6 +167,15 @@ func TestTheHottestRivalStaysInlined(t *testing.T) {
 	}
 }
 
+func TestStringsMeasuredInWords(t *testing.T) {
+	profile := parse(t, []byte("main:0:1\n 1: 5\n"))
+	inWords := bytes.Replace(profile.Encode(Gcov2), []byte("\x01\x00\x00\x00\x00\x05\x00\x00\x00main\x00"),
+		[]byte("\x01\x00\x00\x00\x00\x00\x00\x00\x02\x00\x00\x00main\x00\x00\x00\x00"), 1)
+	if diff := cmp.Diff(profile, parse(t, inWords)); diff != "" || len(inWords) == len(profile.Encode(Gcov2)) {
+		t.Errorf("got %d bytes and:\n%s", len(inWords), diff)
+	}
+}
+
 func TestSourceName(t *testing.T) {
 	for name, want := range map[string]string{
 		"f.part.0.isra.3.cold": "f", "f.localalias": "f", "f.llvm.8812": "f", "f.cold.1": "f", ".cold": ".cold",

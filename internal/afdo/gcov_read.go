@@ -1,6 +1,7 @@
 package afdo
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 )
@@ -12,10 +13,12 @@ type gcovReader struct {
 	err     error
 	format  Format
 	symbols []Symbol
+	// textUnit is how many bytes one unit of a string's length stands for.
+	textUnit int
 }
 
 func parseGcov(data []byte) (*Profile, Format, error) {
-	r := &gcovReader{data: data, offset: len(gcovMagic)}
+	r := &gcovReader{data: data, offset: len(gcovMagic), textUnit: 1}
 	switch version := r.u32("the version"); version {
 	case 2:
 		r.format = Gcov2
@@ -86,7 +89,7 @@ func (r *gcovReader) bounded(at int, count uint64, itemBytes int, items string) 
 
 func (r *gcovReader) text() string {
 	at := r.offset
-	text := r.take(r.count(1, "bytes of text"), "a name")
+	text := r.take(r.textUnit*r.count(r.textUnit, "units of text"), "a name")
 	if len(text) == 0 {
 		return ""
 	}
@@ -127,7 +130,12 @@ func (r *gcovReader) readNames() {
 			files = append(files, r.text())
 		}
 	}
-	for range r.count(minStringBytes, "names") {
+	names := r.count(minStringBytes, "names")
+	// Older releases of create_gcov, Debian's among them, pad strings and measure them in words. The empty first name shows it.
+	if r.format == Gcov2 && names > 1 && bytes.HasPrefix(r.data[r.offset:], []byte{1, 0, 0, 0, 0, 0, 0, 0}) {
+		r.textUnit = 4
+	}
+	for range names {
 		symbol := Symbol{Name: r.text()}
 		if r.format == Gcov3 {
 			if file := r.u32("the name table"); uint64(file) < uint64(len(files)) {

@@ -9,7 +9,7 @@ const NoStack = "no stack"
 var forStop = map[string]string{
 	unwind.StackRanOut.String():   "Copy more of the stack, as with perf record --call-graph dwarf,32768.",
 	unwind.BinaryMissing.String(): "Supply the binary itself; a stripped one will do.",
-	unwind.NoRule.String():        "Build it with -fasynchronous-unwind-tables (-funwind-tables on 32-bit ARM), or supply its debug file.",
+	unwind.NoRule.String():        "Record with --call-graph dwarf, and build it with -fasynchronous-unwind-tables or supply its debug file.",
 	unwind.WordScrubbed.String():  "A word that points to neither code nor stack was needed; --keep-stack-bytes sends them all.",
 	unwind.BadFrame.String():      "The chain or the tables led nowhere; record with --call-graph dwarf, and see stacks --explain.",
 	unwind.TooDeep.String():       "For recorded chains, raise the sysctl kernel.perf_event_max_stack.",

@@ -17,17 +17,16 @@ import { Timeline } from "./timeline.js";
 /** @import { Prefix, Side } from "../scope.js" */
 /** @import { State } from "../state.js" */
 
+const leastSteps = 30;
+
 export class SidePanel {
   #controls = h("div", { class: "controls" });
   #timeline = new Timeline((interval) => this.#change({ part: interval ? partOf(interval) : "" }));
-  #problem = h("div", { class: "problem" });
+  #problem = h("div");
   #loader = new Loader(this.#timeline.element, (notice) => {
     this.clear();
     fill(this.#problem, notice);
   });
-  #functionLoader = new Loader(this.#problem);
-  /** @type {ReturnType<typeof stepsOf> | undefined} */
-  #ofFunction;
   #prefix;
   #shown = "";
   /** @type {import("./timeline.js").Series | undefined} */
@@ -59,11 +58,11 @@ export class SidePanel {
     this.#timeline.mark(intervalOf(side.part));
     fill(this.#controls,
       comparing(state) && h("h2", { class: "tag" }, prefix ? "Baseline" : "Comparison"),
-      !prefix && eventPicker(side, event),
+      !comparing(state) && eventPicker(side, event),
       filters(side, (select) => this.#change({ select: select || (prefix && "{}") })),
-      h("span", { class: "spacer" }),
-      partChip(side, (changed) => this.#change(changed)),
-      rangePicker(range, prefix ? "Same range" : "All time", (picked) => this.#change({ ...picked, part: "" })));
+      h("div", { class: "controls spacer" },
+        partChip(side, (changed) => this.#change(changed)),
+        rangePicker(range, prefix ? "Same range" : "All time", (picked) => this.#change({ ...picked, part: "" }))));
   }
 
   /**
@@ -76,29 +75,15 @@ export class SidePanel {
     const question = { select, from, to, event: event.name };
     this.#loader.load(question, async (signal) => {
       const answer = await ask("ui/api/timeline", question, signal);
-      this.series = { ...stepsOf(answer), event: { ...event, unit: answer.unit } };
-      this.#draw();
+      this.series = { ...padded(answer, !from, !to), event: { ...event, unit: answer.unit } };
+      this.#timeline.show(this.series);
       fill(this.#problem);
       loaded();
     });
-    this.#functionLoader.load([question, state.function], async (signal) => {
-      this.#ofFunction = undefined;
-      if (state.function) this.#ofFunction = stepsOf(await ask("ui/api/timeline", { ...question, focus: state.function }, signal));
-      this.#draw();
-    });
-  }
-
-  #draw() {
-    const [series, part] = [this.series, this.#ofFunction];
-    // A range that ends now may move on by a step between the two answers.
-    const shift = series && part?.step === series.step ? (series.start - part.start) / series.step : undefined;
-    const ofFunction = shift === undefined ? undefined : series?.values.map((_, i) => part?.values[i + shift] ?? 0);
-    this.#timeline.show(series && { ...series, ofFunction });
   }
 
   clear() {
     this.#loader.cancel();
-    this.#functionLoader.cancel();
     this.#timeline.show((this.series = undefined));
     fill(this.#problem);
   }
@@ -129,5 +114,14 @@ export function partChip(side, change) {
     iconButton("close", "Clear the selection", () => change({ part: "" })));
 }
 
-/** @param {import("../answers.js").Timeline} timeline */
-const stepsOf = ({ start, step_seconds: seconds, values }) => ({ start: Date.parse(start), step: seconds * 1000, values });
+/**
+ * Widens a short timeline at its open ends, where there is nothing, so that one capture shows as a bar and not a wall.
+ * @param {import("../answers.js").Timeline} timeline
+ * @param {boolean} openStart
+ * @param {boolean} openEnd
+ */
+function padded({ start, step_seconds: seconds, values }, openStart, openEnd) {
+  const spare = values.length ? Math.max(0, Math.ceil((leastSteps - values.length) / 2)) : 0;
+  const [before, after] = [openStart, openEnd].map((open) => Array(open ? spare : 0).fill(0));
+  return { start: Date.parse(start) - before.length * seconds * 1000, step: seconds * 1000, values: [...before, ...values, ...after] };
+}

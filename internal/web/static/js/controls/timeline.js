@@ -1,10 +1,10 @@
 // The chart of an event over time, with a brush for the pointer and the keyboard.
 
 import { clamp, fill, h, place, svg } from "../dom.js";
-import { amount, clockTime, dayName, duration, moment, percent, period, ratio } from "../format.js";
+import { amount, clockTime, dayName, duration, moment, period } from "../format.js";
 
 /** @import { Interval } from "../scope.js" */
-/** @typedef {{start: number, step: number, values: number[], ofFunction?: number[], event: import("../answers.js").EventType}} Series times in milliseconds */
+/** @typedef {{start: number, step: number, values: number[], event: import("../answers.js").EventType}} Series times in milliseconds */
 
 const minute = 60_000;
 const day = 1440 * minute;
@@ -50,14 +50,12 @@ export class Timeline {
   /** @param {Series | undefined} series */
   show(series) {
     this.#series = series?.values.length ? series : undefined;
-    const { values = [], ofFunction = [] } = series ?? {};
+    const values = series?.values ?? [];
     const peak = Math.max(0, ...values);
     this.#chart.setAttribute("viewBox", `0 0 ${values.length || 1} 100`);
-    this.#chart.replaceChildren(columns(values, peak, "all"), columns(ofFunction, peak, "function"));
-    this.#plot.classList.toggle("split", ofFunction.length > 0);
+    this.#chart.replaceChildren(columns(values, peak));
     const per = series && series.event.kind !== "gauge" ? ` per ${duration(series.step)}` : "";
-    fill(this.#scale, series && peak ? `Peak ${amount(peak, series.event.unit)}${per}` : "No samples",
-      ofFunction.length > 0 && h("span", { class: "key" }, "inspected function"));
+    fill(this.#scale, series && peak ? `Peak ${amount(peak, series.event.unit)}${per}` : "No samples");
     this.#drawAxis();
     this.#rest();
   }
@@ -90,7 +88,7 @@ export class Timeline {
   /** @param {number} step */
   #moveTo(step) {
     if (!this.#series) return;
-    const { values, ofFunction, event } = this.#series;
+    const { values, event } = this.#series;
     const at = (this.#cursor = clamp(step, 0, values.length - 1));
     place(this.#marker, at / values.length, 1 / values.length).hidden = false;
     const interval = this.#dragged(this.#series);
@@ -98,7 +96,7 @@ export class Timeline {
     const cores = event.name === "cpu" && event.unit === "nanoseconds" && `${(values[at] / this.#series.step / 1e6).toLocaleString("en", { maximumSignificantDigits: 3 })} cores`;
     const parts = this.#anchor >= 0
       ? [period(interval), duration(interval[1] - interval[0])]
-      : [moment(interval[0]), amount(values[at], event.unit), cores, ofFunction && `function ${percent(ratio(ofFunction[at] ?? 0, values[at]))}`];
+      : [moment(interval[0]), amount(values[at], event.unit), cores];
     this.#reading.textContent = parts.filter(Boolean).join(" · ");
   }
 
@@ -151,10 +149,9 @@ export class Timeline {
 /**
  * @param {number[]} values
  * @param {number} peak
- * @param {string} className
  */
-function columns(values, peak, className) {
-  const gap = Math.min(0.08, values.length / 1000);
+function columns(values, peak) {
+  const gap = 0.07;
   const outline = values.map((value, i) => (value > 0 ? `M${i + gap} 100v${-Math.max(1.5, (value / peak) * 96)}h${1 - 2 * gap}V100z` : ""));
-  return svg("path", { class: className, d: outline.join("") });
+  return svg("path", { d: outline.join("") });
 }

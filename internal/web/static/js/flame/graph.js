@@ -1,6 +1,7 @@
 // The flame graph: a canvas the size of its window, over a scrolling area as tall as the stacks.
 
 import { clamp, h, place } from "../dom.js";
+import { plural } from "../format.js";
 import { go } from "../state.js";
 import { isDark } from "../theme.js";
 import { leastPixels, Painter, rowHeight } from "./paint.js";
@@ -20,6 +21,8 @@ export class FlameGraph {
   #cursorBox = h("div", { class: "cursor", hidden: true });
   #area = h("div", { class: "area" }, this.#canvas, this.#cursorBox);
   #window = h("div", { id: "flame", tabindex: 0, role: "application", "aria-label": "Flame graph. Arrows move, Enter zooms, Escape zooms out." }, this.#area);
+  #above = h("span", { class: "beyond above", "aria-hidden": "true" });
+  #below = h("span", { class: "beyond below", "aria-hidden": "true" });
   #painter = new Painter(this.#canvas);
   #tooltip;
 
@@ -37,7 +40,7 @@ export class FlameGraph {
   /** @param {ConstructorParameters<typeof Tooltip>[0]} detail */
   constructor(detail) {
     this.#tooltip = new Tooltip(detail);
-    this.element = h("div", { class: "flame" }, this.#window, this.#tooltip.element);
+    this.element = h("div", { class: "flame" }, this.#window, this.#above, this.#below, this.#tooltip.element);
     this.#area.addEventListener("pointermove", (event) => this.#point(this.#nodeUnder(event), event));
     this.#area.addEventListener("pointerleave", () => this.#point(-1));
     this.#area.addEventListener("click", (event) => this.#open(this.#nodeUnder(event)));
@@ -61,9 +64,12 @@ export class FlameGraph {
     [this.#tree, this.#zoom, this.#matches, this.#inspected] = [tree, zoom, matches, inspected];
     this.#fit();
     if (!moved) return;
-    this.#cursor = zoom;
+    // A long run of start-up frames would fill the window before the stacks begin to branch.
+    const start = zoom || tree.trunkEnd(0);
+    const fitsUnscrolled = (tree.depth[start] + callersKeptInView) * rowHeight < this.#window.clientHeight / 2;
+    this.#window.scrollTop = fitsUnscrolled ? 0 : (tree.depth[start] - callersKeptInView) * rowHeight;
+    this.#cursor = this.#window.scrollTop ? start : zoom;
     this.#point(-1);
-    this.#window.scrollTop = (tree.depth[zoom] - callersKeptInView) * rowHeight;
   }
 
   /** The width of the narrowest node that is painted by itself. */
@@ -72,7 +78,9 @@ export class FlameGraph {
   }
 
   #fit() {
-    this.#area.style.height = `${(this.#tree?.rows(this.#zoom, this.#leastWidth()) ?? 0) * rowHeight}px`;
+    if (!this.#tree) return;
+    this.#window.style.setProperty("--whole", `${this.#tree.rows(0, leastPixels / Math.max(1, this.element.clientWidth)) * rowHeight}px`);
+    this.#area.style.height = `${this.#tree.rows(this.#zoom, this.#leastWidth()) * rowHeight}px`;
     this.#repaint();
   }
 
@@ -97,7 +105,15 @@ export class FlameGraph {
       ...this.#view, tree, palette: isDark() ? palettes.dark : palettes.light, matches: this.#matches,
       scroll: Math.round(this.#window.scrollTop), zoomDepth: tree.depth[this.#zoom], inspected: this.#inspected,
     });
+    this.#countHiddenRows();
     if (progress < 1) this.#repaint();
+  }
+
+  #countHiddenRows() {
+    const { scrollTop, scrollHeight, clientHeight } = this.#window;
+    const [above, below] = [scrollTop, scrollHeight - clientHeight - scrollTop].map((pixels) => Math.round(pixels / rowHeight));
+    this.#above.textContent = above > 0 ? `↑ ${plural(above, "row")}` : "";
+    this.#below.textContent = below > 0 ? `↓ ${plural(below, "row")}` : "";
   }
 
   /** @param {MouseEvent} event */

@@ -44,6 +44,7 @@ export class Painter {
     [this.#width, this.#height, canvas.width, canvas.height] = [width, height, across, down];
     canvas.style.height = `${height}px`;
     this.#context.scale(devicePixelRatio, devicePixelRatio);
+    this.#context.lineWidth = 1.5;
     this.#context.font = `12px ${getComputedStyle(canvas).fontFamily}`;
   }
 
@@ -108,10 +109,10 @@ export class Painter {
     context.fillRect(x, y, width, rowHeight - 1);
     if (node > 0 && tree.nameIndex[node] === inspected) {
       context.strokeStyle = palette.outline;
-      context.strokeRect(x + 0.5, y + 0.5, width - 1, rowHeight - 2);
+      context.strokeRect(x + 0.75, y + 0.75, width - 1.5, rowHeight - 2.5);
     }
     if (width < 10) return;
-    context.fillStyle = faded ? palette.faintText : palette.text;
+    context.fillStyle = faded ? palette.faintText : matched || tree.comparing || node === 0 ? palette.text : palette.ink;
     if (tree.kind[node] === "i") this.#corner(x, y);
     if (width >= leastLabelPixels) context.fillText(this.#fitter.fit(tree.name(node), width - padding - 2), x + padding, y + 14);
   }

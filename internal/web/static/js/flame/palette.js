@@ -12,19 +12,21 @@ const ramp = (steps, colour) => Array.from({ length: steps }, (_, step) => colou
 function makePalette(dark) {
   /** @type {(hue: number, spread: number, saturation: number) => string[]} */
   const family = (hue, spread, saturation) =>
-    ramp(12, (at, step) => `hsl(${hue + at * spread} ${dark ? saturation * 0.62 : saturation}% ${(dark ? 35 - at * 5 : 73) + (step % 3) * 2.5}%)`);
+    ramp(12, (at, step) => `hsl(${hue + at * spread} ${dark ? saturation * 0.74 : saturation}% ${(dark ? 61 - at * 3 : 73) + (step % 3) * 2.5}%)`);
   /** @type {(hue: number) => string[]} */
   const change = (hue) => ramp(12, (at) => (dark ? `hsl(${hue} ${14 + at * 52}% ${25 + at * 18}%)` : `hsl(${hue} ${45 + at * 42}% ${91 - at * 24}%)`));
   const nameless = family(220, 0, 9);
   return {
     text: dark ? "#f6f3ef" : "#1f1a16",
+    /** On the colours of the kinds, which are light in both themes. */
+    ink: "#1f1a16",
     faintText: dark ? "#9aa1ad" : "#666d79",
     plain: dark ? "#343944" : "#e1e4e9",
     faded: dark ? "#262a33" : "#eff1f4",
     match: dark ? "#8a4fd8" : "#cfa8ff",
     outline: dark ? "#ffffff" : "#14161a",
     /** @type {Record<string, string[] | undefined>} by the letters of frame_kinds */
-    kinds: { u: family(14, 28, 92), i: family(150, 30, 48), k: family(205, 22, 75), "?": nameless, "!": nameless },
+    kinds: { u: family(18, 24, 92), i: family(150, 30, 48), k: family(205, 22, 75), "?": nameless, "!": nameless },
     more: change(4),
     less: change(212),
   };

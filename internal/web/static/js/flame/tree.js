@@ -118,6 +118,16 @@ export class Tree {
   }
 
   /**
+   * The last node of the chain from top in which each callee has nearly all of top's width.
+   * @param {number} top
+   */
+  trunkEnd(top) {
+    let node = top;
+    for (let child; (child = this.widestChild(node)) !== node && this.width[child] > 0.95 * this.width[top]; ) node = child;
+    return node;
+  }
+
+  /**
    * The nearest node on the same row, below top and at least so wide; or else the node itself.
    * @param {number} node
    * @param {1 | -1} direction

@@ -3,7 +3,7 @@
 import { copy } from "../clipboard.js";
 import { picker } from "../controls/popover.js";
 import { bar, fill, h } from "../dom.js";
-import { amount, baseName, count, fileAndLine, percent, points, ratio, toneOf } from "../format.js";
+import { amount, baseName, count, fileAndLine, percent, plural, points, ratio, toneOf } from "../format.js";
 import { icon, iconButton } from "../icons.js";
 import { labelsOf } from "../labels.js";
 import { Loader } from "../loader.js";
@@ -74,7 +74,7 @@ function profileHead({ total, base_total: baseTotal, samples, unit, event, names
     h("div", { class: "title" }, h("h2", {}, focus ? "The stacks in focus" : "Whole profile")),
     h("dl", { class: "stats" }, functions.base_self
       ? [stat("Baseline", amount(baseTotal ?? 0, unit), event), stat("Comparison", amount(total, unit), growth ? `${percent(Math.abs(growth))} ${growth > 0 ? "more" : "less"}` : event)]
-      : [stat("Total", amount(total, unit), event), stat("Samples", amount(samples, "count"), `in ${count(names.length)} functions`)]),
+      : [stat("Total", amount(total, unit), event), stat("Samples", samples < 1e7 ? count(samples) : amount(samples, "count"), `in ${plural(names.length, "function")}`)]),
     h("p", { class: "muted" }, "Pick a frame or a row to see the hosts, callers and lines behind it."),
   ];
 }
@@ -115,7 +115,7 @@ function callsAndLines(detail, { flame: { unit }, comparing }) {
   const call = (/** @type {Call} */ { name, value }) => cells(link({ function: name }, { class: "name", title: name }, name), value);
   const places = (detail.places ?? []).toSorted((a, b) => b.total - a.total);
   return [
-    comparing && h("p", { class: "aside divider" }, "In the comparison, not the baseline:"),
+    comparing && h("p", { class: "aside divider" }, "The figures below are those of the comparison side."),
     ranking("Callers", columns, detail.callers ?? [], call),
     ranking("Callees", columns, detail.callees ?? [], call),
     ranking("Source lines", columns, places, (place) => {

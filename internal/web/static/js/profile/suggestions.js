@@ -32,7 +32,7 @@ function inTime(state, { start, step, values }) {
   const found = [];
   const end = start + step * values.length;
   const part = intervalOf(state.part);
-  if (part && part[0] > start) {
+  if (part && part[0] > start + step * values.findIndex(Boolean)) {
     found.push({ label: "The selection against the time before it", hint: period(part), changes: { "base-part": partOf([start, part[0]]) } });
   }
   const shift = start + step * largestShift(values);

@@ -64,12 +64,12 @@ function stacksReport({ samples, stops, missing }) {
       { title: "Whole", kind: "number meter", cell: (service) => meter(1 - ratio(service.cut, service.samples)) },
     ], services)),
     cut.length > 0 && section("Where stacks are cut", "The binary in which the walk stopped, and why.", table([
-      { title: "Binary", kind: "text", cell: ({ binary, service }) => [binaryName(binary), h("small", {}, `in ${labelValue(service)}`)] },
+      { title: "Binary", kind: "text", cell: ({ binary, service }) => [binaryName(binary), h("small", {}, `service ${labelValue(service)}`)] },
       { title: "Reason", kind: "word", cell: ({ reason }) => reason },
       { title: "Samples", kind: "number", cell: (stop) => [count(stop.samples), h("small", {}, percent(stop.samples / samples))] },
       { title: "What to do", kind: "prose", cell: ({ advice }) => advice },
     ], cut)),
-    missing.binaries.length > 0 && section("Missing symbols", "Adding symbols later also names the samples that are already stored.", table([
+    missing.binaries.length > 0 && section("Missing symbols", "Run these where the store is, or with --store. They also name the samples that are already there.", table([
       { title: "Binary", kind: "text", cell: (binary) => [binaryName(binary.binary), h("small", {}, h("code", {}, binary.build_id || "no build ID"))] },
       { title: "Stored", kind: "word", cell: ({ stored }) => stored },
       { title: "Samples", kind: "number", cell: (binary) => [count(binary.samples), h("small", {}, percent(ratio(binary.samples, missing.samples)))] },

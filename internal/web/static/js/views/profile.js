@@ -2,7 +2,7 @@
 
 import { ask } from "../api.js";
 import { optionButton, picker } from "../controls/popover.js";
-import { SidePanel } from "../controls/side.js";
+import { eventPicker, SidePanel } from "../controls/side.js";
 import { fill, h } from "../dom.js";
 import { sentence } from "../format.js";
 import { icon } from "../icons.js";
@@ -23,9 +23,10 @@ import { welcome } from "./welcome.js";
 export class ProfileView {
   #main = new SidePanel("");
   #baseline = new SidePanel("base-");
-  #compareTools = h("div", { class: "controls" },
-    picker({ class: "quiet", id: "suggest" }, ["Suggested comparisons", icon("down")], () => this.#suggestions()),
-    h("button", { class: "quiet", onclick: swapSides }, icon("swap"), "Swap sides"));
+  #event = h("span");
+  #compareTools = h("div", { class: "controls" }, this.#event,
+    picker({}, ["Suggested comparisons", icon("down")], () => this.#suggestions()),
+    h("button", { onclick: swapSides }, icon("swap"), "Swap sides"));
   #sides = h("div", { class: "sides" }, this.#baseline.element, this.#main.element);
   #result = h("div", { class: "result" });
   #stacks = new StacksPanel();
@@ -66,6 +67,7 @@ export class ProfileView {
     this.#compareTools.hidden = this.#baseline.element.hidden = !comparing(state);
     const event = state.event || (this.#catalog ? eventOf(state, this.#catalog).name : "");
     for (const side of [this.#main, this.#baseline]) side.showControls(state, event);
+    if (comparing(state)) fill(this.#event, eventPicker(sideOf(state, ""), event));
   }
 
   /**

@@ -37,6 +37,16 @@ tasks:
       - _lint/node_modules/.bin/tsc --project _lint
       - _lint/node_modules/.bin/eslint --config _lint/eslint.config.js --max-warnings 0 static/js
 
+  screenshot:
+    desc: Take the README's picture of the page (needs Chromium)
+    cmds:
+      - go test ./internal/e2e -count=1 -run '^TestScreenshot$' -screenshot {{.ROOT_DIR}}/docs/screenshot.png
+
+  bench:web:
+    desc: Measure the page's frame times with 100,000 distinct stacks (needs Chromium)
+    cmds:
+      - go test ./internal/e2e -v -run '^$' -bench '^BenchmarkPage$' -benchtime 1x
+
   cross:
     desc: Build without cgo for amd64, arm64 and armv7
     cmds:

@@ -23,7 +23,7 @@
  *
  * @typedef {{name: string, value: number}} Call
  * @typedef {{binary: string, file: string, line: number, start_line: number, self: number, total: number}} Place
- * @typedef {{name: string, self: number, total: number, callers: Call[], callees: Call[], places: Place[]}} FunctionDetail
+ * @typedef {{name: string, self: number, total: number, callers: Call[], callees: Call[], places: Place[]}} FunctionDetail each list has the largest first
  * @typedef {{value: string, total: number, base_total?: number}} Group
  *
  * @typedef {{service: string, binary: string, reason: string, samples: number, advice: string}} Stop
@@ -50,7 +50,7 @@
  * @property {{build_id: string, samples: number, left_out?: string}[] | null} builds
  * @property {string[] | null} hosts
  * @property {string[] | null} services
- * @property {ProfileFile[] | null} files
+ * @property {ProfileFile[]} files
  * @property {{date: string, reason: string}} [skipped]
  *
  * @typedef {{

@@ -11,8 +11,8 @@ const likelyCauses = [/release|version|commit|revision|build/i, /^host$/, /^serv
  */
 export function labelsOf(catalog) {
   const rank = (/** @type {string} */ name) => likelyCauses.findIndex((pattern) => pattern.test(name));
-  return Object.entries(catalog.labels ?? {})
-    .map(([name, values]) => ({ name, values: (values ?? []).toSorted(naturalOrder) }))
+  return Object.entries(catalog.labels)
+    .map(([name, values]) => ({ name, values: values.toSorted(naturalOrder) }))
     .filter(({ values }) => values.length)
     .sort((a, b) => rank(a.name) - rank(b.name) || naturalOrder(a.name, b.name));
 }

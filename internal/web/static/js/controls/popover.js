@@ -50,7 +50,8 @@ function open(button, content) {
   const anchor = button.getBoundingClientRect();
   const below = innerHeight - anchor.bottom;
   const upwards = below < 220 && anchor.top > below;
-  panel.style.left = `${clamp(anchor.left, margin, document.documentElement.clientWidth - panel.offsetWidth - margin)}px`;
+  const left = anchor.left > innerWidth / 2 ? anchor.right - panel.offsetWidth : anchor.left;
+  panel.style.left = `${clamp(left, margin, document.documentElement.clientWidth - panel.offsetWidth - margin)}px`;
   panel.style[upwards ? "bottom" : "top"] = `${upwards ? innerHeight - anchor.top + 4 : anchor.bottom + 4}px`;
   panel.style.maxHeight = `${Math.min(480, (upwards ? anchor.top : below) - 2 * margin)}px`;
   /** @type {HTMLElement | null} */ (panel.querySelector("input, button, a"))?.focus({ preventScroll: true });

@@ -55,7 +55,7 @@ export class Timeline {
     this.#chart.setAttribute("viewBox", `0 0 ${values.length || 1} 100`);
     this.#chart.replaceChildren(columns(values, peak));
     const per = series && series.event.kind !== "gauge" ? ` per ${duration(series.step)}` : "";
-    fill(this.#scale, series && peak ? `Peak ${amount(peak, series.event.unit)}${per}` : "No samples");
+    fill(this.#scale, series && (peak ? `Peak ${amount(peak, series.event.unit)}${per}` : "No samples"));
     this.#drawAxis();
     this.#rest();
   }

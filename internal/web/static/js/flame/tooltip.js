@@ -16,9 +16,10 @@ export class Tooltip {
   element = h("div", { class: "tooltip", role: "status", hidden: true });
   #node = -1;
   #timer = 0;
+  #lookUp = new AbortController();
   #detail;
 
-  /** @param {(name: string) => Promise<FunctionDetail>} detail */
+  /** @param {(name: string, signal: AbortSignal) => Promise<FunctionDetail>} detail */
   constructor(detail) {
     this.#detail = detail;
   }
@@ -38,6 +39,7 @@ export class Tooltip {
 
   hide() {
     clearTimeout(this.#timer);
+    this.#lookUp.abort();
     this.#node = -1;
     this.element.hidden = true;
   }
@@ -54,7 +56,8 @@ export class Tooltip {
     fill(this.element, h("strong", {}, tree.name(node)), note && h("p", {}, note), figures(tree, node), source);
     this.element.hidden = false;
     if (node === 0) return;
-    this.#timer = setTimeout(() => this.#detail(tree.name(node)).then(
+    this.#lookUp = new AbortController();
+    this.#timer = setTimeout(() => this.#detail(tree.name(node), this.#lookUp.signal).then(
       (detail) => fill(source, origin(detail)),
       (error) => fill(source, error.message),
     ), restMilliseconds);
@@ -84,6 +87,6 @@ function figures(tree, node) {
  * @param {FunctionDetail} detail
  */
 function origin({ places }) {
-  const [hottest] = (places ?? []).toSorted((a, b) => b.total - a.total);
+  const [hottest] = places;
   return hottest && [fileAndLine(hottest), baseName(hottest.binary)].filter(Boolean).join(" · ");
 }

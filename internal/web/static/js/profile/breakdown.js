@@ -17,9 +17,10 @@ const mostRivals = 6;
  * @param {Source} source
  * @param {string} label
  * @param {string} name of a function, or empty
+ * @param {AbortSignal} signal
  */
-export async function breakdown(source, label, name) {
-  const [groups, wholes] = await Promise.all([source.breakdown(label, name), source.breakdown(label, "")]);
+export async function breakdown(source, label, name, signal) {
+  const [wholes, groups = wholes] = await Promise.all([source.breakdown(label, "", signal), name ? source.breakdown(label, name, signal) : undefined]);
   const { unit } = source.flame;
   const wholeOf = new Map(wholes.map((group) => [group.value, group]));
   const total = wholes.reduce((sum, group) => sum + group.total, 0);
@@ -29,7 +30,7 @@ export async function breakdown(source, label, name) {
   const valueCell = (group, meter) => h("div", {}, valueMenu(label, group.value, wholes), meter);
 
   if (!source.comparing) {
-    const share = { title: name ? "Of its total" : "Share", meaning: name && `The function's share of all that this ${label} used` };
+    const share = name ? { title: "Of its total", meaning: `The function's share of all that this ${label} used` } : { title: "Share" };
     return ranking(title, [{ title: "Total" }, share], groups, (group) => [
       valueCell(group, bar(ratio(group.total, groups[0].total))),
       amount(group.total, unit),

@@ -39,13 +39,13 @@ export class Inspector {
     fill(this.#head, name ? functionHead(source.flame, state) : profileHead(source.flame, state));
     this.#breakdownLoader.load([name || state.focus, state.by], async (signal) => {
       const labels = labelsOf(source.catalog);
-      const tables = await Promise.all(labelsToShow(labels, state.by).map((label) => breakdown(source, label, name || state.focus)));
+      const tables = await Promise.all(labelsToShow(labels, state.by).map((label) => breakdown(source, label, name || state.focus, signal)));
       signal.throwIfAborted();
       fill(this.#breakdowns, tables, picker({ class: "quiet another", "data-key": "by" }, [icon("plus"), "By another label"], () =>
         labels.map((label) => ({ label: label.name, hint: count(label.values.length), chosen: label.name === state.by, pick: () => go({ by: label.name }) }))));
     });
     this.#callLoader.load(name, async (signal) => {
-      const detail = name ? await source.detail(name) : undefined;
+      const detail = name ? await source.detail(name, signal) : undefined;
       signal.throwIfAborted();
       fill(this.#calls, detail && callsAndLines(detail, source));
     });
@@ -69,11 +69,10 @@ const stat = (label, figure, note, tone) => h("div", {}, h("dt", {}, label), h("
  * @param {State} state
  */
 function profileHead({ total, base_total: baseTotal, samples, unit, event, names, functions }, { focus }) {
-  const growth = ratio(total - (baseTotal ?? 0), baseTotal);
   return [
     h("div", { class: "title" }, h("h2", {}, focus ? "The stacks in focus" : "Whole profile")),
     h("dl", { class: "stats" }, functions.base_self
-      ? [stat("Baseline", amount(baseTotal ?? 0, unit), event), stat("Comparison", amount(total, unit), growth ? `${percent(Math.abs(growth))} ${growth > 0 ? "more" : "less"}` : event)]
+      ? [stat("Baseline", amount(baseTotal ?? 0, unit), event), stat("Comparison", amount(total, unit), event)]
       : [stat("Total", amount(total, unit), event), stat("Samples", samples < 1e7 ? count(samples) : amount(samples, "count"), `in ${plural(names.length, "function")}`)]),
     h("p", { class: "muted" }, "Pick a frame or a row to see the hosts, callers and lines behind it."),
   ];
@@ -113,12 +112,11 @@ function callsAndLines(detail, { flame: { unit }, comparing }) {
   /** @type {(label: HTMLElement, value: number) => import("../dom.js").Child[]} */
   const cells = (label, value) => [h("div", {}, label, bar(ratio(value, detail.total))), amount(value, unit), percent(ratio(value, detail.total))];
   const call = (/** @type {Call} */ { name, value }) => cells(link({ function: name }, { class: "name", title: name }, name), value);
-  const places = (detail.places ?? []).toSorted((a, b) => b.total - a.total);
   return [
     comparing && h("p", { class: "aside divider" }, "The figures below are those of the comparison side."),
-    ranking("Callers", columns, detail.callers ?? [], call),
-    ranking("Callees", columns, detail.callees ?? [], call),
-    ranking("Source lines", columns, places, (place) => {
+    ranking("Callers", columns, detail.callers, call),
+    ranking("Callees", columns, detail.callees, call),
+    ranking("Source lines", columns, detail.places, (place) => {
       const text = place.file ? baseName(fileAndLine(place)) : `no line in ${baseName(place.binary) || "this profile"}`;
       return cells(h("span", { class: "name", title: `${fileAndLine(place)}\n${place.binary}` }, text), place.total);
     }),

@@ -4,51 +4,50 @@ import { ask } from "../api.js";
 
 /** A loaded profile, and the further questions about the same samples. Their answers are kept as long as it is shown. */
 export class Source {
-  /** @type {Map<string, Promise<FunctionDetail>>} */
+  /** @type {Map<string, FunctionDetail>} */
   #details = new Map();
-  /** @type {Map<string, Promise<{groups: Group[]}>>} */
+  /** @type {Map<string, {groups: Group[]}>} */
   #breakdowns = new Map();
-  #signal;
 
   /**
    * @param {import("../answers.js").Flame} flame
    * @param {Record<string, string>} parameters those of the flame, but for its focus
    * @param {import("../answers.js").Catalog} catalog
-   * @param {AbortSignal} signal ends when another profile is asked for
    */
-  constructor(flame, parameters, catalog, signal) {
+  constructor(flame, parameters, catalog) {
     this.flame = flame;
     this.parameters = parameters;
     this.catalog = catalog;
     this.comparing = "base-select" in parameters;
-    this.#signal = signal;
   }
 
-  /** @param {string} name */
-  detail(name) {
+  /**
+   * @param {string} name
+   * @param {AbortSignal} signal
+   */
+  detail(name, signal) {
     const { select, event, from, to } = this.parameters;
-    return remembered(this.#details, name, () => ask("ui/api/function", { select, event, from, to, name }, this.#signal));
+    return remembered(this.#details, name, () => ask("ui/api/function", { select, event, from, to, name }, signal));
   }
 
   /**
    * @param {string} by a label
-   * @param {string} name of a function, or empty for all samples
+   * @param {string} focus a function, or empty for all samples
+   * @param {AbortSignal} signal
    */
-  async breakdown(by, name) {
-    const question = { ...this.parameters, by, focus: name };
-    return (await remembered(this.#breakdowns, JSON.stringify([by, name]), () => ask("ui/api/breakdown", question, this.#signal))).groups ?? [];
+  async breakdown(by, focus, signal) {
+    return (await remembered(this.#breakdowns, JSON.stringify([by, focus]), () => ask("ui/api/breakdown", { ...this.parameters, by, focus }, signal))).groups;
   }
 }
 
 /**
  * @template T
- * @param {Map<string, Promise<T>>} answers
+ * @param {Map<string, T>} answers
  * @param {string} key
  * @param {() => Promise<T>} request
  */
-function remembered(answers, key, request) {
-  const answer = answers.get(key) ?? request();
+async function remembered(answers, key, request) {
+  const answer = answers.get(key) ?? (await request());
   answers.set(key, answer);
-  answer.catch(() => answers.delete(key));
   return answer;
 }

@@ -27,7 +27,7 @@ export class StacksPanel {
   #typing = 0;
   /** @type {{source: Source, tree: Tree, search: string, matches?: Matches, problem?: string} | undefined} */
   #shown;
-  #graph = new FlameGraph((name) => this.#loaded().source.detail(name));
+  #graph = new FlameGraph((name, signal) => this.#loaded().source.detail(name, signal));
   element = h("section", { class: "card stacks", "aria-label": "Stacks" },
     h("div", { class: "controls" }, h("label", { class: "search" }, icon("search"), this.#search), this.#found, h("span", { class: "spacer" }), this.#scope, this.#layouts,
       downloadMenu(() => ({ ...this.#loaded().source.parameters, focus: current().focus }))),

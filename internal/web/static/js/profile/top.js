@@ -74,8 +74,8 @@ function orderOf({ names }, columns, sort) {
   const column = columns.find(({ id }) => id === sort.replace(/^-/, ""));
   const order = new Int32Array(names.length).map((_, i) => i);
   if (!column) return order.sort((a, b) => (names[a] < names[b] ? -sign : sign));
-  const values = new Float64Array(names.length).map((_, i) => sign * column.value(i));
-  return order.sort((a, b) => values[a] - values[b]);
+  const [values, ties] = [column, columns[columns.length - 1]].map(({ value }) => new Float64Array(names.length).map((_, i) => sign * value(i)));
+  return order.sort((a, b) => values[a] - values[b] || ties[a] - ties[b]);
 }
 
 /**

@@ -12,8 +12,8 @@ import { table } from "./report.js";
 
 /** @type {Record<string, {label: string, compile: string} | undefined>} */
 const formats = {
-  gcov3: { label: "GCC, version 3", compile: "gcc -O2 -g -fauto-profile=" },
-  gcov2: { label: "GCC, version 2", compile: "gcc -O2 -g -fauto-profile=" },
+  gcov3: { label: "GCC 16 and later", compile: "gcc -O2 -g -fauto-profile=" },
+  gcov2: { label: "GCC 12 to 15", compile: "gcc -O2 -g -fauto-profile=" },
   llvm: { label: "Clang", compile: "clang -O2 -g -fprofile-sample-use=" },
 };
 const mostNames = 8;
@@ -29,7 +29,7 @@ export class AutoFDOView {
   update() {
     this.#loader.load("", async (signal) => {
       const { profiles } = await ask("api/v1/afdo", {}, signal);
-      fill(this.#list, profiles?.length ? profiles.map(card) : notice("No profile has been published yet",
+      fill(this.#list, profiles.length ? profiles.map(card) : notice("No profile has been published yet",
         "Workers publish one each night for every program that has enough samples, and debug information in the symbol store. To make one now:",
         commandBlock("fleetprof afdo create --binary PROGRAM -o program.afdo")));
     });
@@ -41,8 +41,7 @@ const fileName = (file) => decodeURIComponent(baseName(file.key));
 
 /** @param {Manifest} manifest */
 function card(manifest) {
-  const { binary, arch, skipped } = manifest;
-  const files = manifest.files ?? [];
+  const { binary, arch, skipped, files } = manifest;
   /** @type {(label: string, figure: string) => HTMLElement} */
   const stat = (label, figure) => h("div", {}, h("dt", {}, label), h("dd", {}, figure));
   return h("section", { class: "card report afdo", "aria-label": `${binary} for ${arch}` },
@@ -52,22 +51,19 @@ function card(manifest) {
     h("dl", { class: "stats" },
       stat("Published", files.length ? manifest.date : "not yet"), stat("Samples", count(manifest.samples)), stat("Of them in the profile", percent(manifest.coverage)),
       stat("Functions", count(manifest.functions)), stat("Hosts", count(manifest.hosts?.length ?? 0))),
-    h("details", {}, h("summary", {}, "Manifest"), details(manifest, files)));
+    h("details", {}, h("summary", {}, "Manifest"), details(manifest)));
 }
 
-/**
- * @param {Manifest} manifest
- * @param {ProfileFile[]} files
- */
-function details({ from, to, event, branch_stacks: branchStacks, compiler, services, hosts, builds }, files) {
-  const native = files.find(({ format }) => (format === "llvm") === compiler.includes("clang"));
+/** @param {Manifest} manifest */
+function details({ from, to, event, branch_stacks: branchStacks, compiler, services, hosts, builds, files }) {
+  const commands = files.map((file) => `${formats[file.format]?.compile}${shellWord(fileName(file))} ...  # ${formats[file.format]?.label}`);
   const facts = Object.entries({
     Window: from && to ? `${period([Date.parse(from), Date.parse(to)])} UTC` : "All stored samples",
     Event: `${event}, ${branchStacks ? "with" : "without"} branch stacks`,
     Compiler: compiler,
     Services: some(services ?? []),
     Hosts: some(hosts ?? []),
-    Use: native && commandBlock(`${formats[native.format]?.compile}${shellWord(fileName(native))} ...`),
+    Use: commands.length > 0 && commandBlock(...commands),
   });
   return [
     h("dl", { class: "facts" }, facts.flatMap(([term, fact]) => (fact ? [h("dt", {}, term), h("dd", {}, fact)] : []))),

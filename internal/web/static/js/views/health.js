@@ -57,7 +57,7 @@ function stacksReport({ samples, stops, missing }) {
     h("div", { class: "tiles" },
       tile("Whole stacks", percent(whole), `${count(sum(cut))} of ${plural(samples, "sample")} cut short`, verdictOn(whole)),
       tile("Missing symbols", plural(missing.binaries.length, "binary", "binaries"),
-        `${percent(ratio(namelessLeaves, missing.samples))} of samples end in their nameless code`, missing.binaries.length ? "warning" : "good")),
+        `${percent(ratio(namelessLeaves, missing.samples))} of samples end in nameless user code`, missing.binaries.length ? "warning" : "good")),
     section("Whole stacks by service", "A whole stack reaches the start of its thread. A cut one still counts, under fewer callers.", table([
       { title: "Service", kind: "text", cell: ({ name }) => link({ view: "", select: withLabel(current().select, "service", name) }, {}, labelValue(name)) },
       { title: "Samples", kind: "number", cell: (service) => count(service.samples) },

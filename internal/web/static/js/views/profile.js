@@ -96,7 +96,7 @@ export class ProfileView {
     const question = parameters(state, event.name);
     const loaded = this.#profileLoader.load([question, state.focus], async (signal) => {
       const flame = await ask("ui/api/flame", { ...question, focus: state.focus }, signal);
-      this.#source = new Source(flame, question, catalog, signal);
+      this.#source = new Source(flame, question, catalog);
       this.#showProfile(current());
     });
     if (loaded) this.#showProfile(state);

@@ -63,3 +63,13 @@ tasks:
     desc: Rebuild Lua and three small programs with our AutoFDO profiles, and time afdo create beside create_gcov
     cmds:
       - go run ./bench/afdo {{.CLI_ARGS}}
+
+  bench:query:
+    desc: Compare a flame graph of 10 million rows with DuckDB (needs perf, python3.11-dbg, duckdb and GNU time)
+    cmds:
+      - go test ./bench/query -run '^$' -bench FlameGraph -benchtime 1x -timeout 1h {{.CLI_ARGS}}
+
+  bench:pprof:
+    desc: Compare merging 200 profiles with go tool pprof (needs GNU time)
+    cmds:
+      - go test ./bench/query -run '^$' -bench PprofMerge -benchtime 1x {{.CLI_ARGS}}

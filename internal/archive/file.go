@@ -24,8 +24,8 @@ const remoteReadBytes = 1 << 20
 // file is an open Parquet file of one of the tables.
 type file struct {
 	*parquet.File
-	object   store.Object
-	location string
+	object        store.Object
+	key, location string
 	// leaves maps the name of a column to its leaves' places in a row group.
 	leaves map[string][]int
 	// rollUpOf is the date of a file of the daily table, and otherwise zero.
@@ -37,7 +37,7 @@ func openFile(ctx context.Context, bucket store.Bucket, key string) (*file, erro
 	if err != nil {
 		return nil, err
 	}
-	f := &file{object: object, location: bucket.Location(key), leaves: map[string][]int{}}
+	f := &file{object: object, key: key, location: bucket.Location(key), leaves: map[string][]int{}}
 	options := []parquet.FileOption{parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)}
 	if !bucket.Local() {
 		options = append(options, parquet.ReadBufferSize(remoteReadBytes), parquet.OptimisticRead(true))

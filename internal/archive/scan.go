@@ -40,6 +40,29 @@ func Scan(ctx context.Context, bucket store.Bucket, request Request, visit func(
 
 // ScanGroups is [Scan] for callers that choose columns as they go. It visits no empty group.
 func ScanGroups(ctx context.Context, bucket store.Bucket, request Request, visit func(*Group) error) error {
+	return eachFile(ctx, bucket, &request, func(f *file) error { return f.scan(ctx, &request, visit) })
+}
+
+// Keys returns the files that a scan would read, for another reader. It checks that each one opens.
+// A roll-up that is replaced afterwards may hold the rows of later keys too.
+func Keys(ctx context.Context, bucket store.Bucket, request Request) (keys []string, err error) {
+	err = eachFile(ctx, bucket, &request, func(f *file) error {
+		keys = append(keys, f.key)
+		return ctx.Err()
+	})
+	return keys, err
+}
+
+// Verify reads all of a file, and returns the error that a scan of it would.
+func Verify(ctx context.Context, bucket store.Bucket, table Table, key string) error {
+	return scanKey(ctx, bucket, key, &Request{Table: table}, func(group *Group) error {
+		_, err := group.Record()
+		return err
+	})
+}
+
+// eachFile opens the files that together hold each row of the request's dates once.
+func eachFile(ctx context.Context, bucket store.Bucket, request *Request, visit func(*file) error) error {
 	folders := []Table{request.Table}
 	if request.Table == Samples {
 		folders = append(folders, Daily)
@@ -50,7 +73,7 @@ func ScanGroups(ctx context.Context, bucket store.Bucket, request Request, visit
 	}
 	for _, date := range dates {
 		if (request.From.IsZero() || date.Add(day).After(request.From)) && (request.To.IsZero() || date.Before(request.To)) {
-			if err := scanDate(ctx, bucket, &request, date, visit); err != nil {
+			if err := eachFileOfDate(ctx, bucket, request, date, visit); err != nil {
 				return err
 			}
 		}
@@ -58,7 +81,7 @@ func ScanGroups(ctx context.Context, bucket store.Bucket, request Request, visit
 	return nil
 }
 
-func scanDate(ctx context.Context, bucket store.Bucket, request *Request, date time.Time, visit func(*Group) error) error {
+func eachFileOfDate(ctx context.Context, bucket store.Bucket, request *Request, date time.Time, visit func(*file) error) error {
 	files, err := Files(ctx, bucket, request.Table, date)
 	if err != nil {
 		return err
@@ -72,7 +95,7 @@ func scanDate(ctx context.Context, bucket store.Bucket, request *Request, date t
 			defer daily.Close()
 			// Once retention has taken minute files, only the roll-up has their rows.
 			if late := daily.lacks(files); request.coversWholeHours(date) || len(files)-len(late) < len(daily.sources) {
-				if err := daily.scan(ctx, request, visit); err != nil {
+				if err := visit(daily.file); err != nil {
 					return err
 				}
 				files = late
@@ -80,7 +103,7 @@ func scanDate(ctx context.Context, bucket store.Bucket, request *Request, date t
 		}
 	}
 	for _, info := range files {
-		if err := scanKey(ctx, bucket, info.Key, request, visit); err != nil {
+		if err := withFile(ctx, bucket, info.Key, visit); err != nil {
 			return err
 		}
 	}
@@ -97,12 +120,16 @@ func splitsAnHour(date time.Time, times ...time.Time) bool {
 }
 
 func scanKey(ctx context.Context, bucket store.Bucket, key string, request *Request, visit func(*Group) error) error {
+	return withFile(ctx, bucket, key, func(f *file) error { return f.scan(ctx, request, visit) })
+}
+
+func withFile(ctx context.Context, bucket store.Bucket, key string, use func(*file) error) error {
 	f, err := openFile(ctx, bucket, key)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	return f.scan(ctx, request, visit)
+	return use(f)
 }
 
 func (f *file) scan(ctx context.Context, request *Request, visit func(*Group) error) error {

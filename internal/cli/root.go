@@ -27,6 +27,7 @@ progress and summaries go to standard error.`,
 		runCommand(),
 		sendCommand(),
 		serveCommand(),
+		sqlCommand(),
 		stacksCommand(),
 		statusCommand(),
 		storeCommand(),
@@ -34,5 +35,6 @@ progress and summaries go to standard error.`,
 		symbolsCommand(),
 		workerCommand(),
 	)
+	completeFlags(root)
 	return root
 }

@@ -20,6 +20,7 @@ var (
 	absoluteTime = regexp.MustCompile(`^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[t_ ](\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?)?(?: ?(?:z|utc|gmt)| ?([-+ ])(\d\d):?(\d\d)?(?: utc)?)?$`)
 	unixTime     = regexp.MustCompile(`^\d{9,10}(\.\d+)?$|^\d{12,13}$`)
 	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([a-z]+) ?`)
+	capitalM     = regexp.MustCompile(`\d ?M(\b|\d)`)
 	yearLast     = regexp.MustCompile(`^\d\d?[-/.]\d\d?[-/.]\d\d`)
 )
 
@@ -28,6 +29,9 @@ var (
 // now-6h, 6h or "2 days ago". A time with no zone is UTC, as the store's dates are.
 func ParseTime(text string, now time.Time) (time.Time, error) {
 	parsed, err := parseTime(strings.Join(strings.Fields(strings.ToLower(text)), " "), now.UTC().Truncate(time.Second))
+	if capitalM.MatchString(text) {
+		err = errors.New("the unit M could be minutes or months, so use m or d")
+	}
 	if err != nil {
 		return parsed, fmt.Errorf("time %.60q: %w; write it like 2026-03-01, 2026-03-01T14:30:00Z or now-6h", text, err)
 	}

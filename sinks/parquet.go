@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/footersum"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 	"github.com/fleetprof/fleetprof/sinks/internal/chunk"
 )
@@ -141,9 +142,11 @@ func (p *Parquet) Close(metadata map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
 		p.footer.KeyValueMetadata = append(p.footer.KeyValueMetadata, format.KeyValue{Key: key, Value: pairs[key]})
 	}
+	p.footer.KeyValueMetadata = append(p.footer.KeyValueMetadata, footersum.Placeholder())
 	footer, err := thrift.Marshal(new(thrift.CompactProtocol), &p.footer)
 	if err != nil {
 		return err
 	}
+	footersum.Seal(footer)
 	return p.write(append(binary.LittleEndian.AppendUint32(footer, uint32(len(footer))), parquetMagic...))
 }

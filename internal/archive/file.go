@@ -11,6 +11,7 @@ import (
 	"github.com/parquet-go/parquet-go"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/footersum"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
@@ -43,6 +44,9 @@ func openFile(ctx context.Context, bucket store.Bucket, key string) (*file, erro
 		options = append(options, parquet.ReadBufferSize(remoteReadBytes), parquet.OptimisticRead(true))
 	}
 	err = f.guard(func() (err error) {
+		if err := footersum.Check(object, object.Size()); err != nil {
+			return err
+		}
 		if f.File, err = parquet.OpenFile(object, object.Size(), options...); err != nil {
 			return err
 		}

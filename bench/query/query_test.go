@@ -316,6 +316,9 @@ func byStack(b *testing.B, encoded []byte) map[string][2]int64 {
 				fmt.Fprintf(&key, "%s:%d;", line.Function.Name, line.Line)
 			}
 		}
+		if key.Len() == 0 { // The store gives a sample without a stack one frame.
+			key.WriteString("[unknown]:0;")
+		}
 		sum := sums[key.String()]
 		sums[key.String()] = [2]int64{sum[0] + sample.Value[0], sum[1] + sample.Value[1]}
 	}

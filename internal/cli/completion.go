@@ -66,6 +66,8 @@ func choicesOf(cmd *cobra.Command, flag string) []string {
 		return []string{"debug", "info", "warn", "error"}
 	case flag == "log-format":
 		return []string{"text", "json"}
+	case flag == "explain":
+		return []string{"all", "cut"}
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -23,6 +25,9 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/target"
 )
+
+// scanBytes is room for the row group in hand, beside the profile.
+const scanBytes = 128 << 20
 
 type queryFlags struct {
 	store, output string
@@ -78,6 +83,9 @@ func (f *queryFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	// Nearly all that a scan allocates dies with its row group, so the collector may rest until memory nears the bound.
+	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), cmp.Or(int64(f.memory), query.DefaultMaxBytes)+scanBytes))
 	engine := query.Engine{Store: bucket, MaxBytes: int64(f.memory)}
 	answer, err := engine.Run(cmd.Context(), q)
 	if err != nil {

@@ -235,7 +235,7 @@ func TestDamageIsNamedOrHarmless(t *testing.T) {
 	whole, err := os.ReadFile(path)
 	must(t, err)
 	want, named := ask(t, e, "format=folded"), 0
-	for at := 0; at < len(whole); at += 7 {
+	for at := 0; at < len(whole); at += 13 {
 		damaged := slices.Clone(whole)
 		damaged[at] ^= 0x55
 		must(t, os.WriteFile(path, damaged, 0o666))

@@ -62,8 +62,8 @@ export class FlameGraph {
     const moved = tree !== this.#tree || zoom !== this.#zoom;
     if (moved) this.#motion = { ...this.#view, since: tree === this.#tree && !stillness.matches ? performance.now() : -Infinity };
     [this.#tree, this.#zoom, this.#matches, this.#inspected] = [tree, zoom, matches, inspected];
+    if (!moved) return this.#repaint();
     this.#fit();
-    if (!moved) return;
     // A long run of start-up frames would fill the window before the stacks begin to branch.
     const start = zoom || tree.trunkEnd(0);
     const fitsUnscrolled = (tree.depth[start] + callersKeptInView) * rowHeight < this.#window.clientHeight / 2;

@@ -2,7 +2,7 @@
 
 import { arrowThrough, bar, fill, h } from "../dom.js";
 import { amount, count, percent, points, ratio, toneOf } from "../format.js";
-import { go } from "../state.js";
+import { current, go } from "../state.js";
 
 /** @import { Flame } from "../answers.js" */
 /** @import { Child } from "../dom.js" */
@@ -12,36 +12,64 @@ const pageSize = 50;
 
 export class TopTable {
   element = h("section", { id: "top", "aria-label": "Top functions", onkeydown: (/** @type {KeyboardEvent} */ event) => arrowThrough(event, "tbody button") });
-  /** @type {{flame: Flame, sort: string, order: Int32Array} | undefined} */
-  #sorted;
-  #limit = pageSize;
+  /** @type {{flame: Flame, sort: string, matched: Uint8Array | undefined} | undefined} */
+  #shown;
+  #inspected = "";
 
   /**
    * @param {Flame} flame
    * @param {import("../state.js").State} state
    * @param {Uint8Array | undefined} matched
    */
-  show(flame, state, matched) {
+  show(flame, { sort, function: inspected }, matched) {
+    this.#inspected = inspected;
+    if (this.#shown?.flame === flame && this.#shown.sort === sort && this.#shown.matched === matched) return this.#markInspected();
+    this.#shown = { flame, sort, matched };
+    this.#build(flame, sort, matched, pageSize);
+  }
+
+  /**
+   * @param {Flame} flame
+   * @param {string} asked the sort, which may name a column of another view
+   * @param {Uint8Array | undefined} matched
+   * @param {number} limit
+   */
+  #build(flame, asked, matched, limit) {
     const columns = columnsOf(flame);
-    const known = ["name", ...columns.map(({ id }) => id)].includes(state.sort.replace(/^-/, ""));
-    const sort = known ? state.sort : flame.functions.base_self ? "-self-change" : "-self";
-    if (this.#sorted?.flame !== flame || this.#sorted.sort !== sort) {
-      this.#sorted = { flame, sort, order: orderOf(flame, columns, sort) };
-      this.#limit = pageSize;
-    }
-    const order = matched ? this.#sorted.order.filter((i) => matched[i]) : this.#sorted.order;
-    const showMore = () => {
-      this.#limit *= 2;
-      this.show(flame, state, matched);
-    };
+    const known = ["name", ...columns.map(({ id }) => id)].includes(asked.replace(/^-/, ""));
+    const sort = known ? asked : flame.functions.base_self ? "-self-change" : "-self";
+    const candidates = new Int32Array(flame.names.length).map((_, i) => i).filter((i) => !matched || matched[i]);
     fill(this.element,
       h("table", { class: "data" },
         h("thead", {}, h("tr", {}, heading({ id: "name", title: "Function" }, sort), columns.map((column) => heading(column, sort)))),
-        h("tbody", {}, [...order.subarray(0, this.#limit)].map((i) => row(flame.names[i], i, columns, state.function)))),
-      order.length === 0 && h("p", { class: "aside" }, "No function matches the search."),
-      order.length > this.#limit && h("p", { class: "aside" },
-        `${count(this.#limit)} of ${count(order.length)} functions `, h("button", { "data-key": "more", onclick: showMore }, "Show more")));
+        h("tbody", {}, firstOf(candidates, limit, orderOf(flame, columns, sort)).map((i) => row(flame.names[i], i, columns)))),
+      candidates.length === 0 && h("p", { class: "aside" }, "No function matches the search."),
+      candidates.length > limit && h("p", { class: "aside" }, `${count(limit)} of ${count(candidates.length)} functions `,
+        h("button", { "data-key": "more", onclick: () => this.#build(flame, sort, matched, limit * 2) }, "Show more")));
+    this.#markInspected();
   }
+
+  #markInspected() {
+    for (const line of this.element.querySelectorAll("tbody tr")) line.ariaCurrent = line.firstChild?.textContent === this.#inspected ? "true" : null;
+  }
+}
+
+/**
+ * The first few items in an order, without sorting the many others.
+ * @param {Int32Array} items
+ * @param {number} limit
+ * @param {(a: number, b: number) => number} order
+ */
+function firstOf(items, limit, order) {
+  const best = [];
+  let worst = -1;
+  for (const item of items) {
+    if (worst >= 0 && order(item, worst) >= 0) continue;
+    if (best.push(item) < 2 * limit) continue;
+    best.sort(order).length = limit;
+    worst = best[limit - 1];
+  }
+  return best.sort(order).slice(0, limit);
 }
 
 /**
@@ -68,14 +96,14 @@ function columnsOf({ functions, unfocused_total: total, base_unfocused_total: ba
  * @param {Flame} flame
  * @param {Column[]} columns
  * @param {string} sort a column's id, after a minus for largest first
+ * @returns {(a: number, b: number) => number}
  */
 function orderOf({ names }, columns, sort) {
   const sign = sort.startsWith("-") ? -1 : 1;
   const column = columns.find(({ id }) => id === sort.replace(/^-/, ""));
-  const order = new Int32Array(names.length).map((_, i) => i);
-  if (!column) return order.sort((a, b) => (names[a] < names[b] ? -sign : sign));
-  const [values, ties] = [column, columns[columns.length - 1]].map(({ value }) => new Float64Array(names.length).map((_, i) => sign * value(i)));
-  return order.sort((a, b) => values[a] - values[b] || ties[a] - ties[b]);
+  if (!column) return (a, b) => (names[a] < names[b] ? -sign : sign);
+  const [first, second] = [column.value, columns[columns.length - 1].value];
+  return (a, b) => sign * (first(a) - first(b) || second(a) - second(b));
 }
 
 /**
@@ -92,10 +120,9 @@ function heading({ id, title, minor }, sort) {
  * @param {string} name
  * @param {number} i
  * @param {Column[]} columns
- * @param {string} inspected
  */
-function row(name, i, columns, inspected) {
-  return h("tr", { class: "pickable", "aria-current": name === inspected && "true", onclick: () => go({ function: name === inspected ? "" : name }) },
+function row(name, i, columns) {
+  return h("tr", { class: "pickable", onclick: () => go({ function: name === current().function ? "" : name }) },
     h("td", { class: "wide" }, h("button", { class: "plain name", title: name, "data-key": `function ${i}` }, name)),
     columns.map(({ value, cell, minor }) => h("td", { class: `number ${minor ? "minor" : ""}` }, h("div", { class: "figures" }, cell(value(i))))));
 }

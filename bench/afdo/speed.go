@@ -11,8 +11,8 @@ import (
 
 // compareCreators times afdo create beside create_gcov, on one capture with branch stacks.
 func (b *bench) compareCreators(p program) error {
-	// Debian's create_gcov reads nothing later than DWARF 4.
-	if err := b.runAll(p.compile("traced", "-gdwarf-4", "-no-pie", "-Wl,--build-id")); err != nil {
+	// Debian's create_gcov reads nothing later than DWARF 4, and misplaces code that is not at the start of the file.
+	if err := b.runAll(p.compile("traced", "-gdwarf-4", "-no-pie", "-Wl,--build-id,-z,noseparate-code")); err != nil {
 		return err
 	}
 	if err := b.simulateBranchStacks("branches.data", "traced", p.count); err != nil {

@@ -173,21 +173,24 @@ func (l Location) String() string {
 
 func (l Location) packed() uint32 { return uint32(l.Line)<<16 | uint32(l.Discriminator) }
 
-func (l Location) compare(other Location) int { return cmp.Compare(l.packed(), other.packed()) }
+// Compare orders locations by line.
+func (l Location) Compare(other Location) int { return cmp.Compare(l.packed(), other.packed()) }
 
-func (s Symbol) compare(other Symbol) int {
+// Compare orders symbols by name.
+func (s Symbol) Compare(other Symbol) int {
 	return cmp.Or(strings.Compare(s.Name, other.Name), strings.Compare(s.File, other.File))
 }
 
-func (c Callsite) compare(other Callsite) int {
-	return cmp.Or(c.Location.compare(other.Location), c.Callee.compare(other.Callee))
+// Compare orders call sites by location.
+func (c Callsite) Compare(other Callsite) int {
+	return cmp.Or(c.Location.Compare(other.Location), c.Callee.Compare(other.Callee))
 }
 
 func sortedKeys[K interface {
 	comparable
-	compare(K) int
+	Compare(K) int
 }, V any](m map[K]V) []K {
-	return slices.SortedFunc(maps.Keys(m), K.compare)
+	return slices.SortedFunc(maps.Keys(m), K.Compare)
 }
 
 // hottestFirst returns the profile's functions by falling total.
@@ -202,6 +205,6 @@ func (p *Profile) hottestFirst() []Symbol {
 // byFallingCount puts ties in reverse order of name, as the listings of create_gcov's tools do.
 func byFallingCount(counts map[Symbol]uint64) []Symbol {
 	return slices.SortedFunc(maps.Keys(counts), func(a, b Symbol) int {
-		return cmp.Or(cmp.Compare(counts[b], counts[a]), b.compare(a))
+		return cmp.Or(cmp.Compare(counts[b], counts[a]), b.Compare(a))
 	})
 }

@@ -88,5 +88,5 @@ function figures(tree, node) {
  */
 function origin({ places }) {
   const [hottest] = places;
-  return hottest && [fileAndLine(hottest), baseName(hottest.binary)].filter(Boolean).join(" · ");
+  return hottest && [hottest.file && `Costliest line: ${fileAndLine(hottest)}`, baseName(hottest.binary)].filter(Boolean).join(" · ");
 }

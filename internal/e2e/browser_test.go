@@ -163,16 +163,16 @@ type pageBox struct{ X, Y, Width, Height float64 }
 // box finds the first visible element of a selector that holds some text, and scrolls to it.
 func (p *tab) box(selector, text string) pageBox {
 	p.t.Helper()
-	box := evaluate[*pageBox](p, `(() => {
+	box := evaluate[pageBox](p, `(() => {
 		const found = [...document.querySelectorAll(%s)].find((e) => e.checkVisibility() && e.textContent.includes(%s));
 		found?.scrollIntoView({block: "nearest"});
 		const box = found?.getBoundingClientRect();
-		return box ? {X: box.x, Y: box.y, Width: box.width, Height: box.height} : null;
+		return box ? {X: box.x, Y: box.y, Width: box.width, Height: box.height} : {};
 	})()`, selector, text)
-	if box == nil {
+	if box.Width == 0 {
 		p.t.Fatalf("no %s holds %q in:\n%s", selector, text, p.text("body"))
 	}
-	return *box
+	return box
 }
 
 func (p *tab) click(selector, text string) {

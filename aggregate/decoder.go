@@ -41,6 +41,29 @@ func (d *Decoder) Knows(stackID uint64) bool {
 	return found
 }
 
+// Retain forgets all but the given stacks. Their locations go on coming out as the same pointers.
+func (d *Decoder) Retain(stacks []Stack) {
+	*d = Decoder{}
+	d.init()
+	for _, stack := range stacks {
+		if d.Knows(stack.ID) {
+			continue
+		}
+		d.remember(int64(stack.ID), stack)
+		for _, location := range stack.Locations {
+			if d.locations[location.id] == nil {
+				d.locations[location.id] = location
+				d.bytes += bytesPerLocation + bytesPerName*int64(len(location.Frames))
+			}
+		}
+	}
+}
+
+func (d *Decoder) remember(stackID int64, stack Stack) {
+	d.stacks[stackID] = stack
+	d.bytes += 2*bytesPerStack + bytesPerFrame*int64(cap(stack.Locations))
+}
+
 // keep returns a copy of a text that does not hold on to its record.
 func (d *Decoder) keep(text string) string {
 	kept, found := d.texts[text]

@@ -53,8 +53,7 @@ func (r *stackReader) at(row int) Stack {
 	}
 	stack := NewStack(locations)
 	if r.ids.Present() && r.functions.Present() {
-		r.decoder.stacks[r.ids.Int64(row)] = stack
-		r.decoder.bytes += 2*bytesPerStack + bytesPerFrame*int64(cap(locations))
+		r.decoder.remember(r.ids.Int64(row), stack)
 	}
 	return stack
 }

@@ -36,10 +36,11 @@ type Pprof struct {
 }
 
 type mergedEvent struct {
-	// series lists each one once, for the profile's own fields.
-	series      []*aggregate.Series
+	// merged holds the profile's own fields, gathered from all its series.
+	merged      batch.Series
 	labelSets   map[string]*labelSet
 	first, last int64
+	trimmed     bool
 }
 
 // labelSet holds the samples of one event that have the same labels.
@@ -62,14 +63,20 @@ func (p *Pprof) Add(record arrow.Record) {
 			set = p.addSeries(row)
 		}
 		set.event.first, set.event.last = min(set.event.first, row.Time), max(set.event.last, row.Time)
-		stack := set.stacks[row.Stack.ID]
-		if stack == nil {
-			stack = &mergedStack{Stack: row.Stack}
-			set.stacks[row.Stack.ID] = stack
+		if set.add(row.Stack, row.Counts) {
 			p.samples++
 		}
-		stack.Add(row.Counts)
 	}
+}
+
+func (s *labelSet) add(stack aggregate.Stack, counts aggregate.Counts) (isNew bool) {
+	merged, found := s.stacks[stack.ID]
+	if !found {
+		merged = &mergedStack{Stack: stack}
+		s.stacks[stack.ID] = merged
+	}
+	merged.Add(counts)
+	return !found
 }
 
 // Knows reports whether a stack has been added. A record of known stacks needs no list column but the labels.
@@ -89,17 +96,43 @@ func (p *Pprof) addSeries(row *aggregate.Row) *labelSet {
 	event := p.events[name]
 	if event == nil {
 		event = &mergedEvent{labelSets: map[string]*labelSet{}, first: row.Time, last: row.Time}
-		p.events[name] = event
+		event.merged.Kind, p.events[name] = row.Series.Kind, event
 	}
-	event.series = append(event.series, row.Series)
+	event.mergeFields(row.Series.Series)
+	p.series[row.Series] = event.labelSet(sampleLabels(row.Series.Series))
+	return p.series[row.Series]
+}
 
-	labels := sampleLabels(row.Series.Series)
-	key := fmt.Sprintf("%q%v%q", labels.Label, labels.NumLabel, labels.NumUnit)
-	if event.labelSets[key] == nil {
-		event.labelSets[key] = &labelSet{event, labels, map[uint64]*mergedStack{}}
+// maxComments bounds the comments of a merged profile, since each upload may bring its own.
+const maxComments = 100
+
+func (e *mergedEvent) mergeFields(s *batch.Series) {
+	m := &e.merged
+	if s.Kind == batch.Kind_KIND_SAMPLED {
+		m.Kind = s.Kind
 	}
-	p.series[row.Series] = event.labelSets[key]
-	return event.labelSets[key]
+	if s.Period > m.Period || m.Period == 0 {
+		m.Period = s.Period
+		if s.PeriodType != "" {
+			m.PeriodType, m.PeriodUnit = s.PeriodType, s.PeriodUnit
+		}
+	}
+	if s.DefaultSampleType == s.Event {
+		m.DefaultSampleType = s.Event
+	}
+	for _, comment := range s.Comments {
+		if len(m.Comments) < maxComments && !slices.Contains(m.Comments, comment) {
+			m.Comments = append(m.Comments, comment)
+		}
+	}
+}
+
+func (e *mergedEvent) labelSet(labels profile.Sample) *labelSet {
+	key := fmt.Sprintf("%q%v%q", labels.Label, labels.NumLabel, labels.NumUnit)
+	if e.labelSets[key] == nil {
+		e.labelSets[key] = &labelSet{e, labels, map[uint64]*mergedStack{}}
+	}
+	return e.labelSets[key]
 }
 
 func sampleLabels(s *batch.Series) profile.Sample {
@@ -144,38 +177,24 @@ func (p *Pprof) Profile(name Event) *profile.Profile {
 	return result
 }
 
-// maxComments bounds the comments of a merged profile, since each upload may bring its own.
-const maxComments = 100
-
 func (e *mergedEvent) header(name Event) *profile.Profile {
-	own := &profile.ValueType{Type: name.Name, Unit: name.Unit}
+	m := &e.merged
 	header := &profile.Profile{
-		SampleType: []*profile.ValueType{own},
-		PeriodType: &profile.ValueType{Type: name.Name, Unit: name.Unit},
-		TimeNanos:  time.UnixMicro(e.first).UnixNano(),
+		SampleType: []*profile.ValueType{{Type: name.Name, Unit: name.Unit}},
+		Period:     m.Period, PeriodType: &profile.ValueType{Type: name.Name, Unit: name.Unit},
+		DefaultSampleType: m.DefaultSampleType, Comments: slices.Clone(m.Comments),
+		TimeNanos: time.UnixMicro(e.first).UnixNano(),
 		// Rows are stamped with the start of their minute.
 		DurationNanos: (time.UnixMicro(e.last).Sub(time.UnixMicro(e.first)) + time.Minute).Nanoseconds(),
 	}
-	sampled := false
-	for _, s := range e.series {
-		sampled = sampled || s.Kind == batch.Kind_KIND_SAMPLED
-		if s.Period > header.Period || header.Period == 0 {
-			header.Period = s.Period
-			if s.PeriodType != "" {
-				header.PeriodType = &profile.ValueType{Type: s.PeriodType, Unit: s.PeriodUnit}
-			}
-		}
-		if s.DefaultSampleType == name.Name {
-			header.DefaultSampleType = name.Name
-		}
-		for _, comment := range s.Comments {
-			if len(header.Comments) < maxComments && !slices.Contains(header.Comments, comment) {
-				header.Comments = append(header.Comments, comment)
-			}
-		}
+	if m.PeriodType != "" {
+		header.PeriodType = &profile.ValueType{Type: m.PeriodType, Unit: m.PeriodUnit}
 	}
-	if sampled && name.Name != "samples" {
-		header.SampleType = []*profile.ValueType{{Type: "samples", Unit: "count"}, own}
+	if m.Kind == batch.Kind_KIND_SAMPLED && name.Name != "samples" {
+		header.SampleType = slices.Insert(header.SampleType, 0, &profile.ValueType{Type: "samples", Unit: "count"})
+	}
+	if e.trimmed {
+		header.Comments = append(header.Comments, trimmedComment)
 	}
 	return header
 }

@@ -189,3 +189,37 @@ func TestDuckDBReadsDictionariesOfEverySize(t *testing.T) {
 		}
 	}
 }
+
+func TestTrimmingKeepsLeavesAndThenAtLeastTheTotal(t *testing.T) {
+	all := rows.Random(4, 4000)
+	byLeaf := func(maxBytes int64) (map[string]int64, *profile.Profile) {
+		sink := new(sinks.Pprof)
+		for part := range slices.Chunk(all, 1000) {
+			tally := aggregate.NewTally()
+			tally.Add(part, nil)
+			for _, date := range tally.Dates() {
+				for record := range tally.Samples(date, sinks.PprofColumns()...) {
+					sink.Add(record)
+					sink.Trim(maxBytes)
+				}
+			}
+		}
+		p, values := sink.Profile(sinks.Event{Name: "cpu", Unit: "nanoseconds"}), map[string]int64{}
+		for _, sample := range p.Sample {
+			values[sample.Location[0].Line[0].Function.Name] += sample.Value[1]
+			values["total"] += sample.Value[1]
+		}
+		if err := p.CheckValid(); err != nil || maxBytes > 1 && sink.Bytes() > maxBytes {
+			t.Errorf("%d bytes are held of %d: %v", sink.Bytes(), maxBytes, err)
+		}
+		return values, p
+	}
+	want, whole := byLeaf(1 << 30)
+	got, trimmed := byLeaf(400 << 10)
+	if diff := cmp.Diff(want, got); diff != "" || len(whole.Comments) != 0 || len(trimmed.Comments) != 1 || len(trimmed.Sample) > len(whole.Sample)/4 {
+		t.Errorf("%d samples were trimmed to %d, with the comments %q:\n%s", len(whole.Sample), len(trimmed.Sample), trimmed.Comments, diff)
+	}
+	if got, _ := byLeaf(1); got["total"] != want["total"] || got["[trimmed]"] != want["total"] {
+		t.Errorf("with no room at all, the leaves are %v, want a total of %d", got, want["total"])
+	}
+}

@@ -146,7 +146,7 @@ func (w *Worker) publishHours(ctx context.Context, done *progress) (bool, error)
 		return false, err
 	}
 	for _, hour := range hours {
-		if _, err := archive.PublishPprof(ctx, w.bucket, hour, hour.Add(time.Hour), archive.PeriodPprof(hour)); err != nil {
+		if _, err := archive.PublishPprof(ctx, w.bucket, hour, hour.Add(time.Hour), archive.PeriodPprof(hour), w.jobMemory()); err != nil {
 			return false, err
 		}
 		if hour.After(done.Time) && hour.Before(time.Now().Add(time.Minute)) { // One fast clock must not hide the fleet.
@@ -154,7 +154,7 @@ func (w *Worker) publishHours(ctx context.Context, done *progress) (bool, error)
 		}
 	}
 	if from := done.Time.Add(-time.Hour); !hours[len(hours)-1].Before(from) {
-		_, err = archive.PublishPprof(ctx, w.bucket, from, time.Time{}, archive.LatestPprof)
+		_, err = archive.PublishPprof(ctx, w.bucket, from, time.Time{}, archive.LatestPprof, w.jobMemory())
 	}
 	return err == nil, err
 }

@@ -180,6 +180,9 @@ func (w *Worker) watchStore(ctx context.Context) {
 // memoryShare is how much one shard may gather. Writing it takes about as much again, and the collector doubles both.
 func (w *Worker) memoryShare() int64 { return w.options.MemoryBytes / 5 / max(w.shardsHeld.Load(), 1) }
 
+// jobMemory is how much a periodic job may hold, beside the shards.
+func (w *Worker) jobMemory() int64 { return w.options.MemoryBytes * 2 / 5 }
+
 // sleep reports whether the time passed before ctx ended.
 func sleep(ctx context.Context, duration time.Duration) bool {
 	select {

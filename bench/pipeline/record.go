@@ -25,7 +25,7 @@ type workload struct {
 func (b *bench) recordNative() (workloads []*workload, _ error) {
 	for _, w := range []struct{ name, script string }{
 		{"python", `for i in 1 2 3 4 5 6; do /usr/bin/python3.11 "$0/work.py"; done`},
-		{"g++", `end=$((SECONDS + 28)); while ((SECONDS < end)); do g++ -O2 -c "$0/big.cc" -o big.o; done`},
+		{"g++", `for i in 1 2 3 4; do g++ -O2 -c "$0/big.cc" -o big.o; done`},
 	} {
 		capture := filepath.Join(b.dir, w.name+".data")
 		workloads = append(workloads, &workload{name: w.name, capture: capture})

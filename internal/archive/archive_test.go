@@ -154,7 +154,7 @@ func TestPublishedProfilesSumCountersAndAverageGauges(t *testing.T) {
 			{Time: at, Series: rows.CPU("api", fmt.Sprint(i)), Stack: rows.Stack("main work"), Counts: aggregate.Counts{Samples: 2, Value: level}},
 		})
 	}
-	keys, err := archive.PublishPprof(t.Context(), bucket, time.Time{}, time.Time{}, archive.LatestPprof)
+	keys, err := archive.PublishPprof(t.Context(), bucket, time.Time{}, time.Time{}, archive.LatestPprof, 1<<20)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -191,7 +191,7 @@ func (p *localPipeline) finish(ctx context.Context) (err error) {
 	var profiles []nightly.Result
 	var outputs errgroup.Group
 	outputs.Go(func() (err error) {
-		pprofs, err = archive.PublishPprof(ctx, p.bucket, time.Time{}, time.Time{}, archive.LatestPprof)
+		pprofs, err = archive.PublishPprof(ctx, p.bucket, time.Time{}, time.Time{}, archive.LatestPprof, runMemoryBytes)
 		return err
 	})
 	outputs.Go(func() (err error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/url"
@@ -52,6 +53,12 @@ It needs a build with cgo.`,
 	cmd.Flags().StringVar(&flags.to, "to", "", "`TIME` before which the views stop")
 	cmd.Flags().StringVar(&flags.cache, "cache", flags.cache, "`FOLDER` for copies of the files of an S3 store")
 	cmd.Flags().Var(&flags.memory, "memory", "memory past which DuckDB spills to disk (default: 80% of the machine's)")
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if strings.Contains(err.Error(), "\n") {
+			return errors.New("the query looks like a flag; put -- before one that begins with a comment")
+		}
+		return err
+	})
 	return cmd
 }
 

@@ -25,7 +25,7 @@ const (
 var svgScript string
 
 const svgStyle = `text{font:12px ui-monospace,Menlo,Consolas,"DejaVu Sans Mono",monospace;fill:#1c1c1c}` +
-	`#frames g,.button{cursor:pointer}#frames text{pointer-events:none}#frames g:hover rect{stroke:#1c1c1c}` +
+	`#frames g,.button{cursor:pointer}#frames text{pointer-events:none}#frames rect{stroke:#fff;stroke-width:.4}#frames g:hover rect{stroke:#1c1c1c}` +
 	`.inlined text{font-style:italic}.found rect{fill:#d58cf0}.button{fill:#0b57d0;text-anchor:end}`
 
 // drawnFrame places a node by shares of the whole width.

@@ -70,9 +70,10 @@ func limited[T any](rows []T, limit int) []T {
 func (m *merged) summary() (lines []string) {
 	for side, selection := range m.sides() {
 		amount := quantity(m.all[side].Value, m.event.Unit)
-		if m.event.Kind == sampledKind {
+		switch m.event.Kind {
+		case sampledKind:
 			amount += fmt.Sprintf(" in %d samples", m.all[side].Samples)
-		} else if m.event.Kind == gaugeKind {
+		case gaugeKind:
 			amount += " on average"
 		}
 		lines = append(lines, Printable(fmt.Sprintf("%s: %s, of %s", []string{m.event.Name, "base"}[side], amount, selection)))

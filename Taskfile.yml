@@ -21,6 +21,16 @@ tasks:
     cmds:
       - go test ./bench/symbolize -bench . -benchtime 5x {{.CLI_ARGS}}
 
+  bench:agent:
+    desc: Measure the agent's CPU, memory and bytes on a busy host (needs root)
+    cmds:
+      - bench/agent/overhead.sh {{.CLI_ARGS}}
+
+  bench:agent-arm:
+    desc: Run the agent on ARMv7 and arm64 kernels under QEMU, and judge its stacks (needs root)
+    cmds:
+      - bench/agent/arm.sh "${TMPDIR:-/tmp}/fleetprof-agent-arm" {{.CLI_ARGS}}
+
   lint:
     desc: Run the linters
     cmds:

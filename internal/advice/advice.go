@@ -7,7 +7,7 @@ import "github.com/fleetprof/fleetprof/unwind"
 const NoStack = "no stack"
 
 var forStop = map[string]string{
-	unwind.StackRanOut.String():   "Copy more of the stack, as with perf record --call-graph dwarf,32768.",
+	unwind.StackRanOut.String():   "Copy more of the stack, as with perf record --call-graph dwarf,32768, or --stack-bytes for record and agent.",
 	unwind.BinaryMissing.String(): "Supply the binary itself; a stripped one will do.",
 	unwind.NoRule.String():        "Record with --call-graph dwarf, and build it with -fasynchronous-unwind-tables or supply its debug file.",
 	unwind.WordScrubbed.String():  "A word that points to neither code nor stack was needed; --keep-stack-bytes sends them all.",

@@ -144,6 +144,6 @@ func keepSmall() {
 		runtime.GOMAXPROCS(1 + runtime.NumCPU()/64)
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(30)
+		debug.SetGCPercent(50)
 	}
 }

@@ -58,7 +58,7 @@ func (s summary) print() {
 	fmt.Fprintf(s.w, "Whole stacks: %s. Named frames: %s.\n",
 		percent(s.stats.Stops[stages.Stop{Reason: aggregate.Complete}], s.stats.Samples), percent(s.stats.NamedFrames, s.stats.Frames))
 	if s.stats.Lost > 0 {
-		fmt.Fprintf(s.w, "Lost while recording: %s. Record with a larger buffer (-m) or a lower rate.\n", counted(s.stats.Lost, "sample"))
+		fmt.Fprintf(s.w, "Lost while recording: %s. Record with a lower rate (-F), or give perf a larger buffer (-m).\n", counted(s.stats.Lost, "sample"))
 	}
 	s.printHottest()
 	s.printStops()

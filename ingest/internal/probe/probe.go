@@ -134,10 +134,10 @@ func (p *Probe) checkCoverage(cpus int) error {
 	return nil
 }
 
-// idealRing holds 0.7 seconds of samples, or less where there are many CPUs.
+// idealRing holds 1.5 seconds of samples, since waking costs more than reading, or less where there are many CPUs.
 func (p *Probe) idealRing(cpus int) int {
 	rate := p.config.Frequency * len(p.specs)
-	size := p.ringFor(max(rate*7/10, ringSamples))
+	size := p.ringFor(max(rate*3/2, ringSamples))
 	for size*cpus > ringBudget && size > p.ringFor(max(rate/5, ringSamples)) {
 		size /= 2
 	}

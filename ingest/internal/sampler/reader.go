@@ -17,7 +17,7 @@ const (
 )
 
 // backlogBytes bounds the records that wait. Past it the rings fill, and the kernel counts what it loses.
-func backlogBytes(p *probe.Probe) int { return min(max(8*p.Capacity(), 2<<20), 64<<20) }
+func backlogBytes(p *probe.Probe) int { return min(max(4*p.Capacity(), 2<<20), 64<<20) }
 
 // backlog is records end to end, each without the unfilled part of its stack copy.
 type backlog struct {

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Measures fleetprof-agent at its defaults while the corpus workload keeps every CPU busy.
+#
+#   overhead.sh [SECONDS]
+#
+# It samples the whole host into a server on loopback, and deletes the store. Needs root and g++.
+# BIN may name a folder that already holds fleetprof and fleetprof-agent.
+set -euo pipefail
+repository=$(cd "$(dirname "$0")/../.." && pwd)
+workload=$repository/../shared/corpus/workload
+seconds=${1:-60} warm_up=15
+work=$(mktemp -d)
+trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait; rm -rf "$work"' EXIT
+cd "$work"
+
+bin=${BIN:-$work}
+[ -n "${BIN:-}" ] || CGO_ENABLED=0 go -C "$repository" build -o "$bin/" ./cmd/...
+g++ -O2 -g -fomit-frame-pointer -pthread "$workload"/*.cc -o orders
+"$bin/fleetprof" serve --store store --cache cache --listen 127.0.0.1:0 2>serve.log &
+until url=$(grep -o 'http://[0-9.:]*' serve.log); do
+  kill -0 $! && sleep 0.2
+done
+for _ in $(seq $((($(nproc) + 1) / 2))); do
+  ./orders $(((seconds + warm_up + 10) * 1000)) >/dev/null &
+done
+"$bin/fleetprof-agent" --server "$url" --spool spool 2>agent.log &
+agent=$!
+
+# The scheduler's own count is in nanoseconds, where /proc/PID/stat has only ticks.
+cpu_nanos() { cat /proc/$agent/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
+sleep $warm_up
+first=$(cpu_nanos)
+sleep "$seconds"
+last=$(cpu_nanos)
+awk -v first="$first" -v last="$last" -v seconds="$seconds" -v cpus="$(nproc)" -v warm_up=$warm_up 'BEGIN {
+  printf "CPU: %.3f%% of %d CPUs; %.2f s in the first %d s, with the uploads\n", (last - first) / 1e7 / seconds / cpus, cpus, first / 1e9, warm_up }'
+awk '/VmHWM|VmRSS|RssAnon/ { printf "%s %.1f MiB\n", $1, $2 / 1024 }' /proc/$agent/status
+kill $agent
+wait $agent
+grep WARN agent.log || true
+sed -n 's/.*stopped samples=\([0-9]*\) bytes=\([0-9]*\) lost_by_kernel=\([0-9]*\).*/\1 \2 \3/p' agent.log |
+  awk '{ printf "Sent: %d samples, %.0f bytes each; %d lost\n", $1, $2 / $1, $3 }'

@@ -44,9 +44,6 @@ func openFile(ctx context.Context, bucket store.Bucket, key string) (*file, erro
 		options = append(options, parquet.ReadBufferSize(remoteReadBytes), parquet.OptimisticRead(true))
 	}
 	err = f.guard(func() (err error) {
-		if err := footersum.Check(object, object.Size()); err != nil {
-			return err
-		}
 		if f.File, err = parquet.OpenFile(object, object.Size(), options...); err != nil {
 			return err
 		}
@@ -57,6 +54,9 @@ func openFile(ctx context.Context, bucket store.Bucket, key string) (*file, erro
 	})
 	if err == nil {
 		err = f.checkVersion()
+	}
+	if err == nil {
+		err = f.guard(func() error { return footersum.Check(object, object.Size()) })
 	}
 	if err != nil {
 		return nil, errors.Join(err, object.Close())

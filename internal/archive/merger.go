@@ -24,6 +24,8 @@ type merger struct {
 	change  func(*aggregate.Row) error
 	decoder aggregate.Decoder
 	tally   *aggregate.Tally
+	// spilled is set once rows had to be written before the end.
+	spilled bool
 }
 
 // newMerger returns a merger that lets change alter each row first.
@@ -45,6 +47,7 @@ func (m *merger) add(group *Group) error {
 		m.tally.Add([]aggregate.Row{changed}, nil)
 	}
 	if m.tally.Bytes()+m.decoder.Bytes() > mergeBytes {
+		m.spilled = true
 		return m.flush()
 	}
 	return nil

@@ -84,7 +84,8 @@ func RollUp(ctx context.Context, bucket store.Bucket, date time.Time) (wrote boo
 		return false, err
 	}
 
-	return true, bucket.Write(ctx, Daily.Key(date, rollUpName), func(w io.Writer) error {
+	inParts := false
+	err = bucket.Write(ctx, Daily.Key(date, rollUpName), func(w io.Writer) error {
 		merger, err := newMerger(w, time.Hour, func(*aggregate.Row) error { return nil })
 		if err != nil {
 			return err
@@ -100,6 +101,11 @@ func RollUp(ctx context.Context, bucket store.Bucket, date time.Time) (wrote boo
 				return err
 			}
 		}
+		inParts = merger.spilled
 		return merger.close(map[string]string{sourcesKey: string(list)})
 	})
+	if err == nil && inParts {
+		err = regroup(ctx, bucket, date, regroupRows)
+	}
+	return true, err
 }

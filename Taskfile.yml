@@ -16,7 +16,24 @@ tasks:
     cmds:
       - go test -race -short $(go list ./... | grep -v -e /e2e -e /bench)
 
-  bench-symbolize:
+  bench:
+    desc: Measure every speed target beside its peer (about 15 minutes; see docs/performance.md)
+    cmds:
+      - task: bench:pipeline
+      - go test ./bench/query -run '^$' -bench PprofMerge -benchtime 1x
+      - go run ./bench/afdo -only speed
+
+  bench:pipeline:
+    desc: Record real workloads, and compare stacks, run and a worker with perf script
+    cmds:
+      - go run ./bench/pipeline {{.CLI_ARGS}}
+
+  bench:load:
+    desc: Have 10,000 simulated hosts send to one worker for 10 minutes (give -- -capture FILE)
+    cmds:
+      - go run ./bench/load {{.CLI_ARGS}}
+
+  bench:symbolize:
     desc: Compare symbolize with llvm-symbolizer, and its index with GSYM
     cmds:
       - go test ./bench/symbolize -bench . -benchtime 5x {{.CLI_ARGS}}

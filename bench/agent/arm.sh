@@ -30,6 +30,7 @@ sample() {
   cp -r "$bin/$goarch/fleetprof-agent" "$1/opt/orders" root-$kernel/payload/
   if [ "$1" = armv7-compat ]; then
     tar -C root-$kernel --keep-directory-symlink --exclude='*/debug' --exclude=vdso -xf "$shared/corpus/system/armv7.tar.zst"
+    chmod +x root-$kernel/lib/arm-linux-gnueabihf/ld-linux-armhf.so.3
     ln -sf arm-linux-gnueabihf/ld-linux-armhf.so.3 root-$kernel/lib/
     ln -sf libstdc++.so.6.0.30 root-$kernel/usr/lib/arm-linux-gnueabihf/libstdc++.so.6
   fi

@@ -170,8 +170,9 @@ func (s shard) promote(ctx context.Context, m *Manifest) error {
 	if err := move("manifest", s.manifestKey(m.Number)); err != nil {
 		return err
 	}
-	for i, key := range m.Files {
-		if err := move(strconv.Itoa(i), key); err != nil {
+	// Files are staged in any order. A fixed one here makes a failure repeatable.
+	for _, key := range slices.Sorted(slices.Values(m.Files)) {
+		if err := move(strconv.Itoa(slices.Index(m.Files, key)), key); err != nil {
 			return err
 		}
 	}

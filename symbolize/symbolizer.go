@@ -42,7 +42,7 @@ type Options struct {
 	DebuginfodURLs []string
 }
 
-// Bucket is the place where a store's objects are kept.
+// Bucket is the place where a store's objects are kept. Get one from [OpenStore]: it is not for others to implement.
 type Bucket = store.Bucket
 
 // OpenStore returns the store in a folder or at an s3:// URL.

@@ -1,4 +1,4 @@
-// Package unwind turns registers and stack words into the addresses of a call stack.
+// Package unwind owns the way from registers and stack words to the addresses of a call stack.
 //
 // [Compile] makes a [Table] of a binary, once for each build ID. A [Walker]
 // then walks samples through a [Space] of such tables, and names the reason why

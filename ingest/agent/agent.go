@@ -41,8 +41,8 @@ type Options struct {
 	Spool      string
 	SpoolBytes int64
 
-	// Log, if set, is told of the start, the end, outages and losses.
-	Log *slog.Logger
+	// Logger, if set, is told of the start, the end, outages and losses.
+	Logger *slog.Logger
 }
 
 // Check reports an option that is out of range.
@@ -68,7 +68,7 @@ func Run(ctx context.Context, options Options) error {
 	if err := options.Check(); err != nil {
 		return err
 	}
-	a := &agent{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), id: newIdentity(), warned: map[string]time.Time{}}
+	a := &agent{log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), id: newIdentity(), warned: map[string]time.Time{}}
 	config := options.config(cmp.Or(options.Flush, 10*time.Second), a.warn)
 	config.PID, config.Cgroup, config.Emit = options.PID, options.Cgroup, a.emit
 	config.Wants = func(buildID string) bool { return !options.NoUpload && a.sender.uploads.wants(buildID) }

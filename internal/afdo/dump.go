@@ -4,9 +4,8 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"strconv"
-	"strings"
-	"unicode"
+
+	"github.com/fleetprof/fleetprof/internal/clean"
 )
 
 // Dump lists the profile as create_gcov's dump_gcov does: the hottest function first, then a line
@@ -37,11 +36,4 @@ func (in *Instance) dump(out io.Writer, indent string) {
 	}
 }
 
-// listed returns "name:file", quoted if it would otherwise break the line or steer a terminal.
-func (s Symbol) listed() string {
-	text := s.Name + ":" + s.File
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		return strconv.Quote(text)
-	}
-	return text
-}
+func (s Symbol) listed() string { return clean.Printable(s.Name + ":" + s.File) }

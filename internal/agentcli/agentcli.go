@@ -85,8 +85,9 @@ Every flag can also come from FLEETPROF_<FLAG>.`,
 	flags, o := cmd.Flags(), &f.options
 	flags.IntVarP(&o.PID, "pid", "p", 0, "sample only the process `PID` and its descendants, until they exit")
 	flags.StringVar(&o.Cgroup, "cgroup", "", "sample only the cgroup `PATH` and those below it, such as system.slice/nginx.service")
-	flags.DurationVar(&f.duration, "duration", 0, "stop after this `DURATION` (default: when told to)")
-	flags.DurationVar(&o.Flush, "flush", 10*time.Second, "make a batch every `DURATION`")
+	flags.Var((*command.Duration)(&f.duration), "duration", "stop after this `DURATION` (default: when told to)")
+	o.Flush = 10 * time.Second
+	flags.Var((*command.Duration)(&o.Flush), "flush", "make a batch every `DURATION`")
 	flags.StringVar(&o.Spool, "spool", defaultSpool(), "`FOLDER` for what is not yet acknowledged; each agent needs its own")
 	flags.Var(&f.spoolSize, "spool-size", "`SIZE` of the spool; when it is full, the oldest samples are dropped and counted")
 	flags.BoolVar(&o.NoUpload, "no-upload", false, "upload no binaries, as when the build adds them with 'symbols add'")
@@ -115,7 +116,7 @@ func (f *agentFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	if options.Sampling, err = f.sampling.Sampling(); err != nil {
 		return err
 	}
-	if options.Log, err = f.logs.Logger(cmd); err != nil {
+	if options.Logger, err = f.logs.Logger(cmd); err != nil {
 		return err
 	}
 	options.SpoolBytes = max(int64(f.spoolSize), 1)

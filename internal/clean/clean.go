@@ -1,10 +1,13 @@
-// Package clean owns the repair of outside text and build IDs, so that a batch can carry them.
+// Package clean owns the repair of outside text and build IDs, so that a batch can carry them and a terminal can show them.
 package clean
 
 import (
 	"bytes"
 	"encoding/hex"
+	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -24,6 +27,14 @@ func cut(s string, limit int) string {
 		s = strings.ToValidUTF8(s[:limit], "")
 	}
 	return s
+}
+
+// Printable quotes a text that could move a terminal's cursor or pass for several lines.
+func Printable(text string) string {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return strconv.QuoteToGraphic(text)
+	}
+	return text
 }
 
 // BuildID returns id in hexadecimal, without the zeros by which recorders pad

@@ -32,7 +32,7 @@ const scanBytes = 128 << 20
 type queryFlags struct {
 	store, output string
 	server        target.Server
-	memory        byteSize
+	memory        command.Size
 }
 
 func queryCommand() *cobra.Command {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/internal/command"
 	"github.com/fleetprof/fleetprof/internal/target"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -42,7 +43,8 @@ the same labels counts once, so it is safe to repeat.
 	flags.captures.register(cmd)
 	flags.captures.registerLabels(cmd)
 	flags.target.Register(cmd)
-	cmd.Flags().DurationVar(&flags.timeout, "timeout", time.Hour, "give up when nothing is acknowledged for this `DURATION`; if not given, 30s until the first answer")
+	flags.timeout = time.Hour
+	cmd.Flags().Var((*command.Duration)(&flags.timeout), "timeout", "give up when nothing is acknowledged for this `DURATION`; if not given, 30s until the first answer")
 	cmd.Flags().BoolVar(&flags.noUpload, "no-upload", false, "upload no binaries, as when the build adds them with 'symbols add'")
 	return cmd
 }

@@ -20,7 +20,7 @@ const localFlush = 3 * time.Second
 
 func serveCommand() *cobra.Command {
 	var flags serviceFlags
-	queryMemory := byteSize(query.DefaultMaxBytes)
+	queryMemory := command.Size(query.DefaultMaxBytes)
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Take profiles over HTTP, and serve queries and the web page",

@@ -25,7 +25,7 @@ const maxSQLBytes = 16 << 20
 
 type sqlFlags struct {
 	store, format, from, to, cache string
-	memory                         byteSize
+	memory                         command.Size
 }
 
 func sqlCommand() *cobra.Command {

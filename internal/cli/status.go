@@ -48,7 +48,7 @@ workers to commit now, and returns when all that was acknowledged is visible.`,
 	flags.symbols.register(cmd)
 	cmd.Flags().BoolVar(&flags.wait, "wait", false, "wait until all that was acknowledged is committed and visible")
 	cmd.Flags().BoolVar(&flags.json, "json", false, "print JSON")
-	cmd.Flags().DurationVar(&flags.timeout, "timeout", 0, "fail if --wait takes longer than this `DURATION` (default: no limit)")
+	cmd.Flags().Var((*command.Duration)(&flags.timeout), "timeout", "fail if --wait takes longer than this `DURATION` (default: no limit)")
 	return cmd
 }
 

@@ -27,10 +27,10 @@ type moveFlags struct {
 func storeMoveCommand() *cobra.Command {
 	var flags moveFlags
 	cmd := &cobra.Command{
-		Use:   "move [--from URL] [--nats URL] [--shards N]",
+		Use:   "move [--from-nats URL] [--nats URL] [--shards N]",
 		Short: "Tie a store to another NATS, or change its number of shards",
 		Long: `A store has one NATS, since two would both win the commit. This command ties it to
-the one at --nats, or without that flag to an embedded one. --from is the NATS that
+the one at --nats, or without that flag to an embedded one. --from-nats is the NATS that
 it has now, unless that is embedded. They may be the same, to change --shards.
 
 The queue must be drained: stop the producers and run 'fleetprof status --wait'.
@@ -38,14 +38,14 @@ The old streams are deleted, and their workers exit. Nothing is counted twice af
 
 If the old NATS or its data is gone, --force gives up whatever it had not yet committed.`,
 		Example: `  fleetprof store move --nats nats://nats:4222 --shards 8 --replicas 3
-  fleetprof store move --store s3://profiles --from nats://old:4222 --nats nats://new:4222`,
+  fleetprof store move --store s3://profiles --from-nats nats://old:4222 --nats nats://new:4222`,
 		Args: cobra.NoArgs,
 		RunE: flags.run,
 	}
 	flags.to.register(cmd)
 	flags.to.nats.Register(cmd)
 	flags.streams.register(cmd)
-	cmd.Flags().StringVar(&flags.from, "from", "", "`URL` of the store's present NATS, reached with the same credentials and certificates")
+	cmd.Flags().StringVar(&flags.from, "from-nats", "", "`URL` of the store's present NATS, reached with the same credentials and certificates")
 	cmd.Flags().BoolVar(&flags.force, "force", false, "do not ask the present NATS, and lose what is queued there")
 	return cmd
 }
@@ -66,7 +66,7 @@ func (f *moveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	case claim != nil && !errors.Is(claim, ledger.ErrRefused):
 		return claim
 	case !fromEmbedded && f.from == "" && !f.force:
-		return command.Usagef("give the store's present NATS with --from, or if it is gone, --force")
+		return command.Usagef("give the store's present NATS with --from-nats, or if it is gone, --force")
 	}
 
 	var local *queue

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
+	"github.com/fleetprof/fleetprof/internal/clean"
 	"github.com/fleetprof/fleetprof/stages"
 )
 
@@ -127,6 +127,8 @@ func (s summary) namingAdvice(binary stages.Binary) string {
 		return "pass a copy of the host's /proc/kallsyms, read as root, with --kallsyms."
 	case binary.Path == "":
 		return "it lies outside every mapping in the capture."
+	case strings.Contains(binary.Path, "_jit_app_cache"), strings.Contains(binary.Path, "_jit_zygote_cache"):
+		return "this is the output of Android's JIT, and simpleperf stored no name for it. No file can supply one."
 	case binary.BuildID == "" && (strings.HasPrefix(binary.Path, "//") || strings.HasPrefix(binary.Path, "[")):
 		return "this code has no file. For a JIT, put its perf-PID.map beside the capture."
 	case binary.BuildID == "":
@@ -196,10 +198,4 @@ func clipped(name string) string {
 	return printable(name)
 }
 
-// printable keeps users' text from steering the terminal.
-func printable(text string) string {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		return strconv.Quote(text)
-	}
-	return text
-}
+func printable(text string) string { return clean.Printable(text) }

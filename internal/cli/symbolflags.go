@@ -8,14 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fleetprof/fleetprof/internal/command"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
 // symbolFlags are the flags of every command that names code.
 type symbolFlags struct {
-	paths    []string
-	cache    string
-	cacheMiB int64
+	paths     []string
+	cache     string
+	cacheSize command.Size
 }
 
 func (f *symbolFlags) register(cmd *cobra.Command) {
@@ -26,13 +27,14 @@ func (f *symbolFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.paths, "symbols", nil, "`PATH` of a binary or debug file, or of a folder to search at any depth (repeats)")
 	flags.StringVar(&f.cache, "cache", cache, "`FOLDER` for symbol indexes and fetched files")
-	flags.Int64Var(&f.cacheMiB, "cache-mib", 10<<10, "size of the cache in `MIB`; the least recently used files go first")
+	f.cacheSize = 10 << 30
+	flags.Var(&f.cacheSize, "cache-size", "`SIZE` of the cache; the least recently used files go first")
 }
 
 // options leaves Store and Local to the caller.
 func (f *symbolFlags) options() symbolize.Options {
 	return symbolize.Options{
-		Paths: slices.Clone(f.paths), Cache: f.cache, CacheBytes: f.cacheMiB << 20,
+		Paths: slices.Clone(f.paths), Cache: f.cache, CacheBytes: int64(f.cacheSize),
 		DebuginfodURLs: strings.Fields(os.Getenv("DEBUGINFOD_URLS")),
 	}
 }

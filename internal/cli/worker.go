@@ -11,7 +11,7 @@ import (
 
 func workerCommand() *cobra.Command {
 	var flags serviceFlags
-	lease, inboxSize := span(10*time.Second), byteSize(2<<30)
+	lease, inboxSize := command.Duration(10*time.Second), command.Size(2<<30)
 	cmd := &cobra.Command{
 		Use:   "worker --nats URL",
 		Short: "Count the batches in NATS into the store, as one of any number of workers",

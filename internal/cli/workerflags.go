@@ -22,7 +22,7 @@ const (
 // streamFlags say how the streams are created.
 type streamFlags struct {
 	shards, replicas int
-	queueSize        byteSize
+	queueSize        command.Size
 }
 
 func (f *streamFlags) register(cmd *cobra.Command) {
@@ -47,16 +47,16 @@ func (f *streamFlags) settings() (ledger.Settings, error) {
 
 // workerFlags are those of a lasting worker, alone or inside serve.
 type workerFlags struct {
-	flush, parkFor        span
-	memory                byteSize
+	flush, parkFor        command.Duration
+	memory                command.Size
 	afdoAt, afdoSelect    string
-	afdoWindow            span
-	retain, retainMinutes span
-	retainSize            byteSize
+	afdoWindow            command.Duration
+	retain, retainMinutes command.Duration
+	retainSize            command.Size
 }
 
 func (f *workerFlags) register(cmd *cobra.Command, flush time.Duration) {
-	f.flush, f.parkFor, f.memory, f.afdoWindow = span(flush), span(10*time.Minute), 512<<20, span(7*oneDay)
+	f.flush, f.parkFor, f.memory, f.afdoWindow = command.Duration(flush), command.Duration(10*time.Minute), 512<<20, command.Duration(7*24*time.Hour)
 	flags := cmd.Flags()
 	flags.Var(&f.flush, "flush", "commit a batch within this `DURATION`")
 	flags.Var(&f.memory, "memory", "commit early to stay within this `SIZE` of memory, apart from indexing binaries")
@@ -97,5 +97,5 @@ func parseTimeOfDay(text string) (time.Duration, error) {
 		text += ":00"
 	}
 	at, err := time.Parse(time.TimeOnly, text)
-	return at.Sub(at.Truncate(oneDay)), err
+	return at.Sub(at.Truncate(24 * time.Hour)), err
 }

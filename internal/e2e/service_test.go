@@ -150,7 +150,7 @@ func TestAStoreMovesToAFleetAndBack(t *testing.T) {
 	fleetprof(t, "send", first, foldedFile(t, 20), "--server", url)
 	_, err := testfleet.Connect(t, cluster.url("host")).Request(bus.Batches+"0", []byte("garbage"), time.Minute)
 	testfleet.Must(t, err)
-	back := []string{"store", "move", "--store", folder, "--from", cluster.url("worker")}
+	back := []string{"store", "move", "--store", folder, "--from-nats", cluster.url("worker")}
 	wantFailure(t, 1, "not drained", back...)
 	audit(t, onFleet("--wait")...)
 	wantStored(t, folder, "27")

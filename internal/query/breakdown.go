@@ -7,6 +7,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
+
+	"github.com/fleetprof/fleetprof/internal/clean"
 )
 
 // Breakdown says how a profile, or the part of it in focus, divides among the values of a label.
@@ -74,12 +76,12 @@ func (e *Engine) prepareGroups(ctx context.Context, q *Query) (func(*bufio.Write
 		slices.SortStableFunc(rows, func(a, b groupRow) int { return cmp.Compare(m.importance(&b.weight), m.importance(&a.weight)) })
 		table := [][]string{m.headings("TOTAL")}
 		for _, label := range q.GroupBy {
-			table[0] = append(table[0], Printable(strings.ToUpper(label)))
+			table[0] = append(table[0], clean.Printable(strings.ToUpper(label)))
 		}
 		for _, row := range limited(rows, q.Limit) {
 			cells := m.cells(&row.weight)
 			for _, value := range row.values {
-				cells = append(cells, cmp.Or(Printable(value), "(none)"))
+				cells = append(cells, cmp.Or(clean.Printable(value), "(none)"))
 			}
 			table = append(table, cells)
 		}

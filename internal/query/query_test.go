@@ -17,6 +17,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/clean"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testenv"
 	"github.com/fleetprof/fleetprof/internal/testenv/rows"
@@ -291,7 +292,7 @@ func TestNamesStayText(t *testing.T) {
 	}
 	same(t, []int{elements["script"], elements["rect"]}, []int{1, 1 + len(names)})
 	for _, name := range names {
-		if !strings.Contains(titles, Printable(name)+"\n10.00ms") {
+		if !strings.Contains(titles, clean.Printable(name)+"\n10.00ms") {
 			t.Errorf("the SVG lacks %q", name)
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/fleetprof/fleetprof/internal/clean"
 )
 
 // The measures of the picture, in pixels. svg.js shares them.
@@ -82,7 +84,7 @@ func (m *merged) drawnFrames() (frames []drawnFrame, depth int) {
 }
 
 func (m *merged) writeFrame(w *bufio.Writer, frame drawnFrame, y int, greatestChange float64) {
-	name, class, note := Printable(m.names[frame.name]), "", ""
+	name, class, note := clean.Printable(m.names[frame.name]), "", ""
 	if frame.kind == kindInlined {
 		class, note = ` class="inlined"`, ", inlined"
 	}

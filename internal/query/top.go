@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/fleetprof/fleetprof/internal/clean"
 )
 
 func (m *merged) writeTop(w *bufio.Writer) error {
@@ -30,7 +30,7 @@ func (m *merged) writeTop(w *bufio.Writer) error {
 	})
 	table := [][]string{slices.Concat(m.headings("SELF"), m.headings("TOTAL"), []string{"FUNCTION"})}
 	for _, id := range limited(order, m.Limit) {
-		table = append(table, slices.Concat(m.cells(&functions[id].self), m.cells(&functions[id].total), []string{Printable(m.names[id])}))
+		table = append(table, slices.Concat(m.cells(&functions[id].self), m.cells(&functions[id].total), []string{clean.Printable(m.names[id])}))
 	}
 	m.writeTable(w, table, 1, len(order))
 	return nil
@@ -76,7 +76,7 @@ func (m *merged) summary() (lines []string) {
 		case gaugeKind:
 			amount += " on average"
 		}
-		lines = append(lines, Printable(fmt.Sprintf("%s: %s, of %s", []string{m.event.Name, "base"}[side], amount, selection)))
+		lines = append(lines, clean.Printable(fmt.Sprintf("%s: %s, of %s", []string{m.event.Name, "base"}[side], amount, selection)))
 	}
 	if m.focuses() {
 		lines = append(lines, fmt.Sprintf("in focus: %s, %s", quantity(m.total[0].Value, m.event.Unit), percent(m.share(&m.total, 0))))
@@ -107,14 +107,6 @@ func (m *merged) writeTable(w *bufio.Writer, table [][]string, texts, rows int) 
 	if more := rows - (len(table) - 1); more > 0 {
 		fmt.Fprintf(w, "(%d more; a limit of 0 shows all)\n", more)
 	}
-}
-
-// Printable quotes a text that could move a terminal's cursor or pass for several lines.
-func Printable(text string) string {
-	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
-		return strconv.QuoteToGraphic(text)
-	}
-	return text
 }
 
 func percent(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }

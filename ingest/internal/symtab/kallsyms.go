@@ -96,9 +96,6 @@ func (t *Table) sealKernel() {
 	}
 }
 
-// Anchor returns the address of "_text" or "_stext", or 0.
-func (k *Kallsyms) Anchor(name string) uint64 { return k.anchors[name] }
-
 // Kernel returns the names of a kernel whose offsets count from the symbol
 // anchor. They hold for any boot, wherever it placed the kernel. If anchor is
 // not listed, the list is taken to be of the boot in which offset 0 was at base.

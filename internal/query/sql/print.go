@@ -13,7 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/fleetprof/fleetprof/internal/query"
+	"github.com/fleetprof/fleetprof/internal/clean"
 )
 
 // Formats names the ways to print a result. The first is the default.
@@ -141,7 +141,7 @@ func (r *Result) writeTable(w *bufio.Writer) {
 		for i, value := range row {
 			_, isNumber := value.(json.Number)
 			numeric[i] = numeric[i] || isNumber
-			widths[i] = min(max(widths[i], utf8.RuneCountInString(query.Printable(text(value)))), maxPadding)
+			widths[i] = min(max(widths[i], utf8.RuneCountInString(clean.Printable(text(value)))), maxPadding)
 		}
 	}
 	cells := make([]string, len(header))
@@ -151,7 +151,7 @@ func (r *Result) writeTable(w *bufio.Writer) {
 			if !numeric[i] {
 				width = -width
 			}
-			cells[i] = fmt.Sprintf("%*s", width, query.Printable(text(value)))
+			cells[i] = fmt.Sprintf("%*s", width, clean.Printable(text(value)))
 		}
 		fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "  "), " "))
 	}

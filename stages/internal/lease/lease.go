@@ -1,4 +1,4 @@
-// Package lease spreads numbered duties over the workers that are alive.
+// Package lease owns the spreading of numbered duties over the workers that are alive.
 // It only saves work: a stalled worker may go on with a duty that has moved, so duties must be safe to do twice.
 package lease
 

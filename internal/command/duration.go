@@ -1,4 +1,4 @@
-package cli
+package command
 
 import (
 	"errors"
@@ -6,18 +6,15 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/fleetprof/fleetprof/internal/command"
 )
 
-type byteSize = command.Size
-
-// span is a flag for a duration that may also be written in days or weeks, as 30d.
-type span time.Duration
+// Duration is a flag for a duration that may also be written in days or weeks, as 30d.
+type Duration time.Duration
 
 const oneDay = 24 * time.Hour
 
-func (s *span) Set(text string) error {
+// Set reads the flag.
+func (d *Duration) Set(text string) error {
 	text = strings.ToLower(strings.TrimSpace(text))
 	hours := time.Duration(1)
 	for suffix, length := range map[string]time.Duration{"d": 24, "w": 7 * 24} {
@@ -29,12 +26,12 @@ func (s *span) Set(text string) error {
 	if err != nil || duration < 0 || duration > math.MaxInt64/hours {
 		return errors.New("write a duration such as 90s, 5m, 12h or 30d")
 	}
-	*s = span(duration * hours)
+	*d = Duration(duration * hours)
 	return nil
 }
 
-func (s *span) String() string {
-	switch duration := time.Duration(*s); {
+func (d *Duration) String() string {
+	switch duration := time.Duration(*d); {
 	case duration == 0:
 		return "0"
 	case duration%oneDay == 0:
@@ -44,4 +41,5 @@ func (s *span) String() string {
 	}
 }
 
-func (*span) Type() string { return "DURATION" }
+// Type names the value in help.
+func (*Duration) Type() string { return "DURATION" }

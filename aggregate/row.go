@@ -14,9 +14,8 @@ import (
 // Series is what many rows share. Make it with [NewSeries].
 type Series struct {
 	*batch.Series
-	// source identifies where the samples ran and their event. id covers the other fields too.
-	source, id uint64
-	bytes      int
+	id    uint64
+	bytes int
 }
 
 // NewSeries wraps a series, which must not change afterwards.
@@ -25,14 +24,14 @@ func NewSeries(s *batch.Series) *Series {
 	for _, name := range slices.Sorted(maps.Keys(s.Labels)) {
 		key = appendTexts(key, name, s.Labels[name])
 	}
-	source := xxh3.Hash(key)
+	key = binary.AppendVarint(key, int64(len(s.Labels)))
 	key = appendTexts(key, kindNames[s.Kind], s.PeriodType, s.PeriodUnit, s.DefaultSampleType, s.DropFrames, s.KeepFrames)
 	key = binary.AppendVarint(binary.AppendVarint(key, s.Period), int64(len(s.Comments)))
 	key = appendTexts(key, s.Comments...)
 	for _, label := range s.NumericLabels {
 		key = binary.AppendVarint(appendTexts(key, label.Key, label.Unit), label.Value)
 	}
-	return &Series{s, source, xxh3.HashSeed(key, source), len(key)}
+	return &Series{s, xxh3.Hash(key), len(key)}
 }
 
 // kindNames spells each kind of event as the samples table does.

@@ -26,14 +26,18 @@ const (
 
 // Samples yields a day's rows as records of the samples table, with the named columns or else all.
 //
-// Rows are ordered by service, event and stack. Readers can then skip other
-// services, and equal stacks lie together, where they compress best.
+// With all columns, as for a file, rows are ordered by service, event and stack. Readers
+// can then skip other services, and equal stacks lie together, where they compress best.
 func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] {
 	return func(yield func(arrow.Record) bool) {
 		schema := columns.Project(tables.Samples(), names...)
 		frames, series := newFrameTable(t.locations.Values), seriesColumns(t.series.Values)
 		chunk := samplesChunk{tally: t, frames: frames, series: series}
-		for rest := t.sortedRows(date.UnixMicro()); len(rest) > 0; {
+		rest := t.rowsOf(date.UnixMicro())
+		if len(names) == 0 {
+			rest = t.sorted(rest)
+		}
+		for len(rest) > 0 {
 			rest = chunk.fill(rest)
 			if !yield(columns.Record(schema, len(chunk.rows), chunk.column)) {
 				return
@@ -42,7 +46,17 @@ func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] 
 	}
 }
 
-func (t *Tally) sortedRows(day int64) []int32 {
+func (t *Tally) rowsOf(day int64) []int32 {
+	rows := make([]int32, 0, len(t.rows.Keys))
+	for place, row := range t.rows.Keys {
+		if row.time >= day && row.time < day+dayMicros {
+			rows = append(rows, int32(place))
+		}
+	}
+	return rows
+}
+
+func (t *Tally) sorted(rows []int32) []int32 {
 	stackRanks := t.rankStacks()
 	seriesRanks, groupRanks := rankSeries(t.series.Values)
 
@@ -51,14 +65,10 @@ func (t *Tally) sortedRows(day int64) []int32 {
 		time          int64
 		series, place int32
 	}
-	keys := make([]sortKey, 0, len(t.rows.Keys))
-	for place, row := range t.rows.Keys {
-		if row.time >= day && row.time < day+dayMicros {
-			keys = append(keys, sortKey{
-				uint64(groupRanks[row.series])<<32 | uint64(stackRanks[row.stack]), row.time, seriesRanks[row.series], int32(place),
-			})
-		}
-	}
+	keys := each(rows, func(place int32) sortKey {
+		row := t.rows.Keys[place]
+		return sortKey{uint64(groupRanks[row.series])<<32 | uint64(stackRanks[row.stack]), row.time, seriesRanks[row.series], place}
+	})
 	slices.SortFunc(keys, func(a, b sortKey) int {
 		if a.groupAndStack != b.groupAndStack {
 			return cmp.Compare(a.groupAndStack, b.groupAndStack)

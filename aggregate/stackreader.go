@@ -1,9 +1,8 @@
 package aggregate
 
 import (
-	"encoding/binary"
-
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/dense"
 )
 
 // StackColumns names the columns that a [Decoder] needs for whole stacks.
@@ -20,15 +19,13 @@ type stackReader struct {
 	ids, kinds, functions, systemNames, files  columns.Column
 	lines, startLines                          columns.Column
 	binaries, buildIDs, addresses, fileOffsets columns.Column
-	// known is keyed by a location's codes and numbers in this record.
-	known map[string]*Location
-	key   []byte
+	// known is keyed by a hash of a location's codes and numbers in this record.
+	known dense.Table[uint64, *Location]
 }
 
 func newStackReader(d *Decoder, named func(string) columns.Column) *stackReader {
 	return &stackReader{
-		decoder: d, known: map[string]*Location{},
-		ids: named("stack_id"), kinds: named("frame_kinds"),
+		decoder: d, ids: named("stack_id"), kinds: named("frame_kinds"),
 		functions: named("stack"), systemNames: named("system_names"), files: named("files"),
 		lines: named("lines"), startLines: named("start_lines"),
 		binaries: named("binaries"), buildIDs: named("build_ids"), addresses: named("addresses"), fileOffsets: named("file_offsets"),
@@ -60,15 +57,20 @@ func (r *stackReader) at(row int) Stack {
 
 // location returns the location whose frames lie from first to last in the lists.
 func (r *stackReader) location(first, last int, kind byte) *Location {
-	r.key = append(binary.LittleEndian.AppendUint64(r.key[:0], uint64(r.addresses.Int64(last))), kind, flagByte(r.fileOffsets.Bool(last)))
-	r.key = appendInt32s(r.key, r.binaries.Int32(last), r.buildIDs.Int32(last))
+	pair := func(a, b int32) uint64 { return uint64(a)<<32 | uint64(uint32(b)) }
+	hash := dense.Mix(uint64(r.addresses.Int64(last)), pair(r.binaries.Int32(last), r.buildIDs.Int32(last)))
 	for i := first; i <= last; i++ {
-		r.key = appendInt32s(r.key, r.functions.Int32(i), r.systemNames.Int32(i), r.files.Int32(i), r.lines.Int32(i), r.startLines.Int32(i))
+		hash = dense.Mix(hash+pair(r.functions.Int32(i), r.systemNames.Int32(i)), pair(r.lines.Int32(i), r.startLines.Int32(i)))
+		hash = dense.Mix(hash, pair(r.files.Int32(i), int32(kind)<<1|int32(flagByte(r.fileOffsets.Bool(i)))))
 	}
-	if location, found := r.known[string(r.key)]; found {
-		return location
+	place, isNew := r.known.Place(hash, hash)
+	if isNew {
+		r.known.Values[place] = r.readLocation(first, last, kind)
 	}
+	return r.known.Values[place]
+}
 
+func (r *stackReader) readLocation(first, last int, kind byte) *Location {
 	d := r.decoder
 	frames := make([]Frame, 0, last-first+1)
 	for i := first; i <= last; i++ {
@@ -88,13 +90,5 @@ func (r *stackReader) location(first, last int, kind byte) *Location {
 		d.locations[location.id] = location
 		d.bytes += bytesPerLocation
 	}
-	r.known[string(r.key)] = location
 	return location
-}
-
-func appendInt32s(key []byte, numbers ...int32) []byte {
-	for _, number := range numbers {
-		key = binary.LittleEndian.AppendUint32(key, uint32(number))
-	}
-	return key
 }

@@ -2,14 +2,12 @@ package aggregate
 
 import (
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/internal/dense"
-	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 const (
@@ -166,28 +164,6 @@ func (t *Tally) Dates() []time.Time {
 		dates = append(dates, time.UnixMicro(day).UTC())
 	}
 	return dates
-}
-
-// AverageGauges divides each row of a gauge by the number of snapshots that
-// its source took in the row's period. A source is one service, host, process
-// and set of labels, so the rows then add up to the average level of them all.
-func (t *Tally) AverageGauges() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	type sourceKey struct {
-		source uint64
-		time   int64
-	}
-	snapshots := map[sourceKey]int64{}
-	for i, key := range t.rows.Keys {
-		snapshots[sourceKey{t.series.Values[key.series].source, key.time}] += t.rows.Values[i].Snapshots
-	}
-	for i, key := range t.rows.Keys {
-		series, row := t.series.Values[key.series], &t.rows.Values[i]
-		if n := float64(snapshots[sourceKey{series.source, key.time}]); n > 1 && series.Kind == batch.Kind_KIND_GAUGE {
-			row.Counts = Counts{Samples: int64(math.Round(float64(row.Samples) / n)), Value: int64(math.Round(float64(row.Value) / n))}
-		}
-	}
 }
 
 func floor(time, period int64) int64 {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/testenv/rows"
-	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 // describe adds rows up the slow way, by a text that holds every field.
@@ -100,28 +99,6 @@ func TestCodeCountsLeavesAndCallsWithinABinary(t *testing.T) {
 	}
 	want := []string{"app sample 0x28 0x0: 5 50 at 7", "app call 0x14 0x20: 9 90 at 7", "app range 0x20 0x28: 1 10 at 5"}
 	if diff := cmp.Diff(want, got); diff != "" {
-		t.Error(diff)
-	}
-}
-
-func TestGaugesAverageEachSourceAndAddSources(t *testing.T) {
-	gauge := func(host string) *aggregate.Series {
-		return aggregate.NewSeries(&batch.Series{Host: host, Event: "inuse_space", Unit: "bytes", Kind: batch.Kind_KIND_GAUGE})
-	}
-	tally := aggregate.NewTally()
-	tally.Add([]aggregate.Row{
-		{Series: gauge("h1"), Stack: rows.Stack("cache"), Counts: aggregate.Counts{Value: 100, Snapshots: 1}},
-		{Series: gauge("h1"), Stack: rows.Stack("cache"), Counts: aggregate.Counts{Value: 300, Snapshots: 1}},
-		{Series: gauge("h1"), Stack: rows.Stack("burst"), Counts: aggregate.Counts{Value: 50}},
-		{Series: gauge("h2"), Stack: rows.Stack("cache"), Counts: aggregate.Counts{Value: 1000, Snapshots: 1}},
-		{Series: rows.CPU("api", "h1"), Stack: rows.Stack("cpu"), Counts: aggregate.Counts{Value: 8, Snapshots: 2}},
-	}, nil)
-	tally.AverageGauges()
-	got := map[string]int64{}
-	for _, row := range decoded(tally) {
-		got[row.Stack.Locations[0].Frames[0].Function] += row.Value
-	}
-	if diff := cmp.Diff(map[string]int64{"cache": 1200, "burst": 25, "cpu": 8}, got); diff != "" {
 		t.Error(diff)
 	}
 }

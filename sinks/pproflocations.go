@@ -2,6 +2,7 @@ package sinks
 
 import (
 	"cmp"
+	"hash/maphash"
 	"path"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/dense"
 )
 
 // locationTable fills the locations, functions and mappings of one profile.
@@ -17,28 +19,32 @@ import (
 // makes equal code merge across hosts and load addresses.
 type locationTable struct {
 	profile   *profile.Profile
-	locations map[*aggregate.Location]*profile.Location
+	seed      maphash.Seed
+	locations dense.Table[*aggregate.Location, *profile.Location]
 	functions map[aggregate.Frame]*profile.Function
 	mappings  map[[2]string]*profile.Mapping
-	weights   map[*profile.Mapping]float64
+	// weights has an entry for each program, as opposed to a library: the value of the stacks that start in it.
+	weights map[*profile.Mapping]float64
 }
 
 func newLocationTable(p *profile.Profile) *locationTable {
 	return &locationTable{
-		p, map[*aggregate.Location]*profile.Location{}, map[aggregate.Frame]*profile.Function{},
-		map[[2]string]*profile.Mapping{}, map[*profile.Mapping]float64{},
+		profile: p, seed: maphash.MakeSeed(), functions: map[aggregate.Frame]*profile.Function{},
+		mappings: map[[2]string]*profile.Mapping{}, weights: map[*profile.Mapping]float64{},
 	}
 }
 
 func (t *locationTable) stack(locations []*aggregate.Location, weight int64) []*profile.Location {
 	stack := make([]*profile.Location, len(locations))
 	for i, location := range locations {
-		if stack[i] = t.locations[location]; stack[i] == nil {
-			stack[i] = t.add(location)
+		place, isNew := t.locations.Place(maphash.Comparable(t.seed, location), location)
+		if isNew {
+			t.locations.Values[place] = t.add(location)
 		}
+		stack[i] = t.locations.Values[place]
 	}
 	for _, location := range slices.Backward(stack) {
-		if location.Mapping != nil && isProgram(location.Mapping.File) {
+		if _, isProgram := t.weights[location.Mapping]; isProgram {
 			t.weights[location.Mapping] += float64(weight)
 			break
 		}
@@ -46,16 +52,12 @@ func (t *locationTable) stack(locations []*aggregate.Location, weight int64) []*
 	return stack
 }
 
-func isProgram(file string) bool {
-	return !strings.HasPrefix(file, "[") && !strings.Contains(path.Base(file), ".so")
-}
-
 func (t *locationTable) add(l *aggregate.Location) *profile.Location {
 	location := &profile.Location{ID: uint64(len(t.profile.Location) + 1), Address: l.Address, Mapping: t.mapping(l)}
 	for _, frame := range l.Frames {
 		location.Line = append(location.Line, profile.Line{Function: t.function(frame), Line: int64(frame.Line)})
 	}
-	t.locations[l], t.profile.Location = location, append(t.profile.Location, location)
+	t.profile.Location = append(t.profile.Location, location)
 	return location
 }
 
@@ -82,6 +84,9 @@ func (t *locationTable) mapping(l *aggregate.Location) *profile.Mapping {
 		// HasFunctions keeps pprof from looking for the binary to name frames again.
 		mapping = &profile.Mapping{File: l.Binary, BuildID: l.BuildID, HasFunctions: true}
 		t.mappings[key], t.profile.Mapping = mapping, append(t.profile.Mapping, mapping)
+		if !strings.HasPrefix(l.Binary, "[") && !strings.Contains(path.Base(l.Binary), ".so") {
+			t.weights[mapping] = 0
+		}
 	}
 	mapping.Limit = max(mapping.Limit, l.Address+1)
 	if l.Frames[0].Line != 0 {

@@ -15,6 +15,10 @@ func holdMemory(ctx context.Context, bound int64) {
 	if os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
+	// Below the bound there is no need to collect as often as Go would.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(300)
+	}
 	// The rest is for the program's own code, and for the binaries and indexes that it maps.
 	limit := bound * 5 / 8
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}

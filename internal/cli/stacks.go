@@ -101,6 +101,10 @@ func (f foldedByEvent) add(record arrow.Record) {
 		if f[event] == nil {
 			f[event] = sinks.NewFolded("samples")
 		}
-		f[event].Add(columns.Take(record, selected))
+		if len(rows) > 1 {
+			f[event].Add(columns.Take(record, selected))
+		} else {
+			f[event].Add(record)
+		}
 	}
 }

@@ -37,6 +37,7 @@ func (in *inputs) tally(ctx context.Context, processor *stages.Processor, drain 
 		return drain(tally)
 	}
 
+	go holdMemory(ctx, runProcessBytes)
 	begin()
 	in.options.Anonymous = true
 	err := in.each(ctx, func(b *batch.Batch) error {

@@ -49,10 +49,16 @@ func Parse(data []byte) (*Image, error) {
 		if !bytes.HasPrefix(data, []byte(elf.ELFMAG)) {
 			return ErrNotELF
 		}
-		if image.File, err = elf.NewFile(bytes.NewReader(data)); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		if image.File, err = elf.NewFile(bytes.NewReader(data)); err != nil && image.parseMended() {
+			err = nil
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return errors.New("damaged ELF file: it is cut short")
 		} else if err != nil {
 			return fmt.Errorf("damaged ELF file: %w", err)
+		}
+		if len(image.Sections) > 0 { // The first entry is reserved, and patchelf can leave rubbish there.
+			image.Sections[0].SectionHeader = elf.SectionHeader{}
 		}
 		return nil
 	})

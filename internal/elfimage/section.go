@@ -49,7 +49,7 @@ func (m *Image) storedSection(section *elf.Section) (stored, error) {
 	}
 	switch {
 	case data == nil:
-		return stored{size: section.Size}, fmt.Errorf("section %s reaches past the end of the file", section.Name)
+		return stored{}, fmt.Errorf("section %s reaches past the end of the file", section.Name)
 	case section.Flags&elf.SHF_COMPRESSED != 0 && len(data) >= header:
 		return stored{data[header:], elf.CompressionType(m.ByteOrder.Uint32(data)), section.Size}, nil
 	case strings.HasPrefix(section.Name, ".zdebug_") && len(data) >= 12 && string(data[:4]) == "ZLIB":
@@ -127,19 +127,4 @@ func (s stored) decompress(into []byte) error {
 	default:
 		return fmt.Errorf("unknown method %d", s.method)
 	}
-}
-
-// CheckWhole returns an error if the file was cut short.
-func (m *Image) CheckWhole() error {
-	for _, section := range m.Sections {
-		if _, err := m.storedSection(section); err != nil && section.Type != elf.SHT_NULL {
-			return err
-		}
-	}
-	for _, segment := range m.Progs {
-		if segment.Type == elf.PT_LOAD && m.HasCode() && m.Range(segment.Off, segment.Filesz) == nil {
-			return errors.New("a segment reaches past the end of the file")
-		}
-	}
-	return nil
 }

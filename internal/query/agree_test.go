@@ -200,8 +200,8 @@ func checkAnswer(t *testing.T, e *Engine, q question, want sums) {
 	for _, value := range timeline.Values {
 		total += value
 	}
-	if total != flame.UnfocusedTotal || len(timeline.Values) > maxSteps+1 {
-		t.Fatalf("%v: a timeline of %d steps adds up to %d, want %d", q.values, len(timeline.Values), total, flame.UnfocusedTotal)
+	if total != flame.Total || len(timeline.Values) > maxSteps+1 {
+		t.Fatalf("%v: a timeline of %d steps adds up to %d, want %d", q.values, len(timeline.Values), total, flame.Total)
 	}
 }
 

@@ -31,8 +31,12 @@ type collectedStack struct {
 
 type groupedNode struct{ group, node int32 }
 
+func newCollector(groupBy []string, stackless bool) *collector {
+	return &collector{tree: newTree(), places: map[int64]int32{}, groups: grouper{labels: groupBy}, grouped: map[groupedNode]*weight{}, stackless: stackless}
+}
+
 func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (*collector, *scope, error) {
-	c := &collector{tree: newTree(), places: map[int64]int32{}, groups: grouper{labels: q.GroupBy}, grouped: map[groupedNode]*weight{}, stackless: stackless}
+	c := newCollector(q.GroupBy, stackless)
 	s, err := e.withEvent(ctx, q, func(s *scope) error { return e.merge(ctx, q, s, c.bytes, c.add) })
 	if err == nil {
 		err = e.needBase(ctx, q, s)

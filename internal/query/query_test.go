@@ -311,3 +311,19 @@ print(*table.to_pylist()[0].values())`), `event unit leaf folded frame_kinds sta
 cpu nanoseconds crc main;walk;walk;crc uuuu ['crc', 'walk', 'walk', 'main'] 10 100000000 10 100000000 1.0 cpu
 `)
 }
+
+func TestTheTimelineHonoursFocus(t *testing.T) {
+	series := aggregate.NewSeries(&batch.Series{Service: "api", Event: "cpu", Unit: "nanoseconds"})
+	e := engineOf(t, row(0, series, "main serve parse", 1), row(0, series, "main idle", 2), row(1, series, "main idle", 4), row(2, series, "main serve", 8))
+	all, err := e.Timeline(t.Context(), Query{})
+	must(t, err)
+	unit := all.Values[1] / 4
+	focused, err := e.Timeline(t.Context(), *parse(t, "focus=serve"))
+	must(t, err)
+	same(t, [][]int64{all.Values, focused.Values}, [][]int64{{3 * unit, 4 * unit, 8 * unit}, {unit, 0, 8 * unit}})
+	none, err := e.Timeline(t.Context(), *parse(t, "focus=serv"))
+	must(t, err)
+	if unit == 0 || !strings.Contains(none.Empty, `there is "serve"`) {
+		t.Errorf("a function that is not there gives %+v", none)
+	}
+}

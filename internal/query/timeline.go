@@ -2,6 +2,7 @@ package query
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
@@ -13,7 +14,7 @@ const (
 	maxSteps  = 200
 )
 
-// Timeline is a selection's total in each step of time. For a gauge it is the average level.
+// Timeline is the total of a selection, or of the part of it in focus, in each step of time. For a gauge it is the average level.
 type Timeline struct {
 	Totals
 	Start       time.Time `json:"start,omitzero"`
@@ -31,9 +32,9 @@ func (e *Engine) Timeline(ctx context.Context, q Query) (*Timeline, error) {
 			return err
 		}
 		step := stepFor(to.Sub(from))
-		hourly, err := e.fillTimeline(ctx, s, q.Selection, result, from, to, step)
+		hourly, err := e.fillTimeline(ctx, s, &q, result, from, to, step)
 		if err == nil && hourly && step < time.Hour {
-			_, err = e.fillTimeline(ctx, s, q.Selection, result, from, to, time.Hour)
+			_, err = e.fillTimeline(ctx, s, &q, result, from, to, time.Hour)
 		}
 		return err
 	})
@@ -76,26 +77,54 @@ func stepFor(span time.Duration) time.Duration {
 }
 
 // fillTimeline reports whether it met rows that span an hour.
-func (e *Engine) fillTimeline(ctx context.Context, s *scope, of Selection, t *Timeline, from, to time.Time, step time.Duration) (hourly bool, _ error) {
+func (e *Engine) fillTimeline(ctx context.Context, s *scope, q *Query, t *Timeline, from, to time.Time, step time.Duration) (hourly bool, _ error) {
 	t.Start, t.StepSeconds = from.Truncate(min(step, day)), int64(step/time.Second)
 	start, width := t.Start.UnixMicro(), step.Microseconds()
 	sums := make([]aggregate.Counts, (to.UnixMicro()-start+width-1)/width)
-	merge := archive.Merge{Request: s.request(of), MaxBytes: e.maxBytes(), Start: t.Start, Step: step}
+	c, focus := newCollector(nil, !q.focuses()), nodesInFocus{query: q}
+	merge := archive.Merge{Request: s.request(q.Selection), MaxBytes: e.maxBytes(), Held: c.bytes, Start: t.Start, Step: step}
 	merge.From, merge.To, merge.ByMinute = from, to, step < time.Hour
 	err := merge.Run(ctx, e.Store, func(rows archive.Rows) error {
 		read, err := rows.Columns("time", "value")
 		if err != nil {
 			return err
 		}
-		for row, at := range read[0].Leaves[0].Int64s {
-			sums[(at-start)/width].Add(aggregate.Counts{Value: read[1].Int64(row)})
+		if err := s.admit(0, q.Selection, rows); err != nil {
+			return err
 		}
 		hourly = hourly || rows.Hourly()
-		return s.admit(0, of, rows)
+		times := read[0].Leaves[0].Int64s
+		return c.eachRun(rows, func(stack *collectedStack, first, end int) {
+			if !c.stackless && !focus.holds(c.tree, stack.node) {
+				return
+			}
+			for row := first; row < end; row++ {
+				sums[(times[row]-start)/width].Add(aggregate.Counts{Value: read[1].Int64(row)})
+			}
+		})
 	})
+	if err == nil && s.found[0] && q.focuses() && !slices.Contains(focus.names, true) {
+		return hourly, explainFocus(q, c.tree.names)
+	}
 	t.Values = make([]int64, len(sums))
 	for i, sum := range sums {
 		t.Values[i] = sum.Value
 	}
 	return hourly, err
+}
+
+// nodesInFocus is [tree.holding] for a tree that is still growing.
+type nodesInFocus struct {
+	query        *Query
+	names, nodes []bool
+}
+
+func (f *nodesInFocus) holds(t *tree, node int32) bool {
+	for _, name := range t.names[len(f.names):] {
+		f.names = append(f.names, f.query.inFocus(name))
+	}
+	for id := len(f.nodes); id < len(t.nodes); id++ {
+		f.nodes = append(f.nodes, id > 0 && (f.nodes[t.nodes[id].parent] || f.names[t.nodes[id].name]))
+	}
+	return f.nodes[node]
 }

@@ -61,20 +61,25 @@ func hourOf(time int64) int32 { return int32(floor(time, hourMicros) / hourMicro
 // events, in user binaries that have a build ID.
 func (t *Tally) Code(date time.Time) iter.Seq[arrow.Record] {
 	return func(yield func(arrow.Record) bool) {
-		counts := t.countCode(date.UnixMicro())
+		counts := new(codeCounts)
 		series := seriesColumns(t.series.Values)
-		for rows := range slices.Chunk(counts.sorted(t.series.Values), maxRecordRows) {
-			record := columns.Record(tables.Code(), len(rows), func(field arrow.Field) columns.Column {
-				return counts.column(field.Name, rows, series)
-			})
-			if !yield(record) {
-				return
+		seriesRanks, _ := rankSeries(t.series.Values)
+		t.countCode(date.UnixMicro(), seriesRanks, counts, func() bool {
+			for rows := range slices.Chunk(counts.sorted(seriesRanks), maxRecordRows) {
+				record := columns.Record(tables.Code(), len(rows), func(field arrow.Field) columns.Column {
+					return counts.column(field.Name, rows, series)
+				})
+				if !yield(record) {
+					return false
+				}
 			}
-		}
+			counts.rows.Reset()
+			return true
+		})
 	}
 }
 
-// codeCounts holds one day of the code table.
+// codeCounts holds some rows of the code table.
 type codeCounts struct {
 	binaries dense.Table[binaryKey, struct{}]
 	rows     dense.Table[codeKey, tallied]
@@ -85,8 +90,14 @@ func (c *codeCounts) add(key codeKey, counts *tallied) {
 	c.rows.Values[place].add(isNew, counts.Counts, counts.first)
 }
 
-func (t *Tally) countCode(day int64) *codeCounts {
-	counts := new(codeCounts)
+// maxCodeRows bounds the rows that one series may gather before they are written, and later ones repeat their keys.
+const maxCodeRows = 4 * maxRecordRows
+
+// countCode counts a day into counts, and has emit empty them now and then, until that returns false.
+//
+// A stack gives a row for each of its calls, so the stacks of many hosts give far more rows than
+// the tally has. No two series share a row, so it takes one series after another.
+func (t *Tally) countCode(day int64, seriesRanks []int32, counts *codeCounts, emit func() bool) {
 	for _, binary := range t.binaries.Keys {
 		placeBinary(&counts.binaries, binary)
 	}
@@ -94,14 +105,25 @@ func (t *Tally) countCode(day int64) *codeCounts {
 		if floor(t.code.Values[i].first, dayMicros) == day {
 			counts.add(key, &t.code.Values[i])
 		}
-	}
-	sites := each(t.locations.Values, counts.site)
-	for i, row := range t.rows.Keys {
-		if floor(row.time, dayMicros) == day && t.series.Values[row.series].Kind == batch.Kind_KIND_SAMPLED {
-			counts.addStack(t.stack(row.stack), sites, codeKey{hour: hourOf(row.time), series: row.series}, &t.rows.Values[i])
+		if len(counts.rows.Keys) >= maxRecordRows && !emit() {
+			return
 		}
 	}
-	return counts
+	sites, rows := each(t.locations.Values, counts.site), t.rowsOf(day)
+	slices.SortFunc(rows, func(a, b int32) int {
+		return cmp.Or(cmp.Compare(seriesRanks[t.rows.Keys[a].series], seriesRanks[t.rows.Keys[b].series]), cmp.Compare(a, b))
+	})
+	for i, place := range rows {
+		row, held := t.rows.Keys[place], len(counts.rows.Keys)
+		startsSeries := i == 0 || row.series != t.rows.Keys[rows[i-1]].series
+		if (held >= maxCodeRows || startsSeries && held >= maxRecordRows/2) && !emit() {
+			return
+		}
+		if t.series.Values[row.series].Kind == batch.Kind_KIND_SAMPLED {
+			counts.addStack(t.stack(row.stack), sites, codeKey{hour: hourOf(row.time), series: row.series}, &t.rows.Values[place])
+		}
+	}
+	emit()
 }
 
 // site is what the code table needs of a location. binary is -1 for code that it does not cover.
@@ -135,12 +157,11 @@ func (c *codeCounts) addStack(stack []int32, sites []site, key codeKey, counts *
 }
 
 // sorted returns the rows' places, ordered by binary and address.
-func (c *codeCounts) sorted(series []*Series) []int32 {
+func (c *codeCounts) sorted(seriesRanks []int32) []int32 {
 	binaries, keys := c.binaries.Keys, c.rows.Keys
 	binaryRanks := ranks(len(binaries), func(a, b int32) int {
 		return cmp.Or(strings.Compare(binaries[a].path, binaries[b].path), strings.Compare(binaries[a].buildID, binaries[b].buildID))
 	})
-	seriesRanks, _ := rankSeries(series)
 	return order(len(keys), func(a, b int32) int {
 		x, y := &keys[a], &keys[b]
 		switch {

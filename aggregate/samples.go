@@ -20,8 +20,10 @@ import (
 // Bounds on one record, which becomes one row group. They hold it to some tens of megabytes.
 const (
 	maxRecordRows        = 1 << 16
-	maxRecordFrames      = 1 << 20
+	maxRecordFrames      = 1 << 19
 	maxRecordFoldedBytes = 32 << 20
+	// Roll-ups are kept longest and are made one at a time, so they get larger records, which compress better.
+	maxRollUpFrames = 1 << 20
 )
 
 // Samples yields a day's rows as records of the samples table, with the named columns or else all.
@@ -135,9 +137,13 @@ type samplesChunk struct {
 
 // fill takes as many rows as one record holds, and returns the others.
 func (c *samplesChunk) fill(rows []int32) (rest []int32) {
-	c.offsets, c.rowFrames, c.foldedBytes = []int32{0}, slices.Grow(c.rowFrames[:0], min(len(c.tally.stackLocations), maxRecordFrames+batch.MaxDepth)), 0
+	maxFrames := maxRecordFrames
+	if c.tally.period >= hourMicros {
+		maxFrames = maxRollUpFrames
+	}
+	c.offsets, c.rowFrames, c.foldedBytes = []int32{0}, slices.Grow(c.rowFrames[:0], min(len(c.tally.stackLocations), maxFrames+batch.MaxDepth)), 0
 	n, previous := 0, int32(-1)
-	for ; n < min(len(rows), maxRecordRows) && len(c.rowFrames) < maxRecordFrames && c.foldedBytes < maxRecordFoldedBytes; n++ {
+	for ; n < min(len(rows), maxRecordRows) && len(c.rowFrames) < maxFrames && c.foldedBytes < maxRecordFoldedBytes; n++ {
 		stack := c.tally.rows.Keys[rows[n]].stack
 		for _, location := range c.tally.stack(stack) {
 			for frame := c.frames.starts[location]; frame < c.frames.starts[location+1]; frame++ {

@@ -118,3 +118,30 @@ func TestNamelessFramesAreCalledAfterTheirFile(t *testing.T) {
 		}
 	}
 }
+
+func TestCodeOfManyHostsComesInBoundedRecordsThatAddUp(t *testing.T) {
+	const hosts, depth = 300, 500
+	locations := make([]*aggregate.Location, depth)
+	for i := range locations {
+		locations[i] = aggregate.NewLocation(aggregate.Location{Binary: "app", BuildID: "aa", Address: uint64(i + 1)})
+	}
+	tally := aggregate.NewTally()
+	for minute := range int64(2) {
+		for host := range hosts {
+			at := rows.Start.UnixMicro() + minute*60e6
+			tally.Add([]aggregate.Row{{Time: at, Series: rows.CPU("api", fmt.Sprint(host)), Stack: aggregate.NewStack(locations), Counts: aggregate.Counts{Samples: 1}}}, nil)
+		}
+	}
+	var records, found int
+	for record := range tally.Code(rows.Start) {
+		records++
+		for row := range new(aggregate.Decoder).Code(record) {
+			if found++; row.Samples != 2 {
+				t.Fatalf("the two minutes of a host gave a row of %d samples", row.Samples)
+			}
+		}
+	}
+	if records < 3 || found != hosts*depth {
+		t.Errorf("got %d rows in %d records, want %d in several", found, records, hosts*depth)
+	}
+}

@@ -181,7 +181,7 @@ func (w *Worker) watchStore(ctx context.Context) {
 func (w *Worker) memoryShare() int64 { return w.options.MemoryBytes / 5 / max(w.shardsHeld.Load(), 1) }
 
 // jobMemory is how much a periodic job may hold, beside the shards.
-func (w *Worker) jobMemory() int64 { return w.options.MemoryBytes * 2 / 5 }
+func (w *Worker) jobMemory() int64 { return w.options.MemoryBytes / 4 }
 
 // sleep reports whether the time passed before ctx ended.
 func sleep(ctx context.Context, duration time.Duration) bool {

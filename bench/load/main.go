@@ -35,7 +35,7 @@ func main() {
 	flag.StringVar(&s.capture, "capture", "", "perf.data of this machine, recorded with --call-graph dwarf")
 	flag.IntVar(&s.hosts, "hosts", 10_000, "number of hosts")
 	flag.IntVar(&s.links, "connections", 5000, "connections that the hosts share; each takes two open files in this process")
-	flag.IntVar(&s.perBatch, "samples", 100, "samples in a batch")
+	flag.IntVar(&s.perBatch, "samples", 50, "samples in a batch")
 	flag.IntVar(&s.pool, "pool", 100_000, "how many samples of the capture the hosts draw from; this sets the distinct stacks")
 	flag.DurationVar(&s.every, "every", time.Minute, "time between a host's batches")
 	flag.DurationVar(&s.duration, "duration", 10*time.Minute, "how long the hosts send")

@@ -130,7 +130,7 @@ func stored(ctx context.Context, bucket store.Bucket, buildID string) (string, e
 func (m *Missing) nextStep() string {
 	switch {
 	case m.BuildID == "":
-		return "it has no build ID, so archived rows cannot be named; link it with --build-id, or for a JIT write a perf-PID.map"
+		return "the capture gave no build ID, so archived rows cannot be named; link with --build-id and record with --buildid-mmap, or for a JIT write a perf-PID.map"
 	case m.Stored == "nothing":
 		return "fleetprof symbols add BINARY-OR-DEBUG-FILE, then fleetprof symbols repair"
 	case m.Stored == "binary":

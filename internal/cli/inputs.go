@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -96,7 +95,7 @@ func (in *inputs) identify(mappedPath string, arch batch.Arch) string {
 func (in *inputs) each(ctx context.Context, emit func(*batch.Batch) error) error {
 	for _, capture := range in.captures {
 		var emitError error
-		options, bar := in.options, newProgress(in.stderr, printable(capture))
+		options, bar := in.options, newProgress(in.stderr, inputName(capture))
 		options.Progress = bar.set
 		report, err := ingest.ReadFile(ctx, capture, options, func(b *batch.Batch) error {
 			emitError = emit(b)
@@ -104,7 +103,7 @@ func (in *inputs) each(ctx context.Context, emit func(*batch.Batch) error) error
 		})
 		bar.finish()
 		for _, warning := range report.Warnings {
-			fmt.Fprintf(in.stderr, "warning: %s\n", printable(named(capture, warning)))
+			fmt.Fprintf(in.stderr, "warning: %s: %s\n", inputName(capture), printable(warning))
 		}
 		in.samples, in.lost = in.samples+report.Samples, in.lost+report.Lost
 		switch {
@@ -113,7 +112,7 @@ func (in *inputs) each(ctx context.Context, emit func(*batch.Batch) error) error
 		case emitError != nil || ctx.Err() != nil || len(in.captures) == 1:
 			return cmp.Or(emitError, err)
 		default:
-			fmt.Fprintf(in.stderr, "error: %s\n", printable(named(capture, err.Error())))
+			fmt.Fprintf(in.stderr, "error: %s\n", printable(err.Error()))
 			in.failed++
 		}
 	}
@@ -123,12 +122,12 @@ func (in *inputs) each(ctx context.Context, emit func(*batch.Batch) error) error
 	return nil
 }
 
-// named puts a file's name before a message that lacks it.
-func named(file, message string) string {
-	if file == "-" || strings.Contains(message, file) {
-		return message
+// inputName returns a capture as messages call it.
+func inputName(capture string) string {
+	if capture == "-" {
+		return "standard input"
 	}
-	return file + ": " + message
+	return printable(capture)
 }
 
 // failure returns an error if any capture could not be read.

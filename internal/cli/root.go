@@ -3,6 +3,8 @@
 package cli
 
 import (
+	"runtime/debug"
+
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/internal/agentcli"
@@ -17,6 +19,10 @@ func Root() *cobra.Command {
 
 Every flag can also come from FLEETPROF_<FLAG>. Results go to standard output;
 progress and summaries go to standard error.`,
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		root.Version = build.Main.Version
+		root.Flags().Bool("version", false, "print the version") // Left to cobra, it would take -v too.
 	}
 	root.AddCommand(
 		afdoCommand(),

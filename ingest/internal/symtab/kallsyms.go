@@ -33,6 +33,7 @@ func ReadKallsyms(r io.Reader) (*Kallsyms, error) {
 	k := &Kallsyms{tables: map[string]*Table{}, anchors: map[string]uint64{}}
 	lines, problem := bufio.NewScanner(r), ErrNotKallsyms
 	lines.Buffer(make([]byte, 64<<10), maxLineBytes)
+	lines.Split(anyLineEnd)
 	for lines.Scan() {
 		digits, rest := field(lines.Bytes())
 		kind, rest := field(rest)

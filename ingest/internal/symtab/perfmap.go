@@ -9,11 +9,20 @@ import (
 
 const maxLineBytes = 1 << 20
 
+// anyLineEnd is [bufio.ScanLines] for which a lone carriage return ends a line too.
+func anyLineEnd(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	if end := bytes.IndexAny(data, "\r\n"); end >= 0 {
+		return end + 1, data[:end], nil
+	}
+	return bufio.ScanLines(data, atEOF)
+}
+
 // ReadPerfMap reads a JIT's perf-PID.map: lines of START SIZE NAME, with the
 // numbers in hexadecimal. It passes over other lines, since the JIT may still be writing.
 func ReadPerfMap(r io.Reader) (*Table, error) {
 	table, lines := new(Table), bufio.NewScanner(r)
 	lines.Buffer(nil, maxLineBytes)
+	lines.Split(anyLineEnd)
 	for lines.Scan() {
 		table.Add(PerfMapLine(lines.Bytes()))
 	}

@@ -32,6 +32,18 @@ func TestLaterSymbolsCoverEarlierOnes(t *testing.T) {
 	}
 }
 
+func TestAnyLineEndWillDo(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		kallsyms, err := ReadKallsyms(strings.NewReader("1000 T f" + end + "2000 T g" + end + "3000 T h"))
+		if err != nil || kallsyms.tables[""] == nil || kallsyms.tables[""].Len() != 3 {
+			t.Errorf("kallsyms with %q lacks a function: %v", end, err)
+		}
+		if table, err := ReadPerfMap(strings.NewReader("1000 20 f" + end + "2000 20 g" + end)); err != nil || table.Len() != 2 {
+			t.Errorf("a perf map with %q lacks a function: %v", end, err)
+		}
+	}
+}
+
 func FuzzSymbolLists(f *testing.F) {
 	f.Add("c0300000 T _stext\nc0300020 t f\nbf000c14 t g\t[virtio]\n")
 	f.Add("1000 20 old\n0x1010 0x20 new code\n")

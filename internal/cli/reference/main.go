@@ -20,7 +20,7 @@ const preface = `# Commands
 <!-- Generated from the commands by 'go generate ./internal/cli/reference'. Edit their help instead. -->
 
 Every flag can also come from the environment, as ` + "`FLEETPROF_READ_TOKEN` for `--read-token`" + `. Results go to standard output, and
-progress and summaries to standard error. The exit status is 0, 1 for a failure, or 2 for wrong usage.
+progress and summaries to standard error. The exit status is 0, 1 for a failure, or 2 for wrong usage. ` + "`fleetprof --version`" + ` names the release.
 
 For completion in bash, add ` + "`source <(fleetprof completion bash)` to `~/.bashrc`; `fleetprof completion --help`" + ` covers zsh, fish and PowerShell.
 It completes commands, flags and their values, with the events and labels of a local store.
@@ -86,8 +86,11 @@ func flagRow(flag *pflag.Flag) string {
 
 // defaultOf leaves out what depends on the machine.
 func defaultOf(flag *pflag.Flag) string {
-	if flag.Name == "cache" {
+	switch flag.Name {
+	case "cache":
 		return "`fleetprof` in the user's cache folder"
+	case "spool":
+		return "`/var/lib/fleetprof/spool` for root, else `fleetprof/spool` in the user's state folder"
 	}
 	switch flag.DefValue {
 	case "", "0", "0s", "false", "[]":

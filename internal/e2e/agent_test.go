@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -52,8 +51,7 @@ func TestRecordPassesSignalsOn(t *testing.T) {
 	wantText(t, record.log(), "Hottest functions")
 }
 
-// spooled returns the samples in a spool, and whether a batch holds the secret of testdata/agent.c.
-func spooled(t *testing.T, folder string) (samples int, secret bool) {
+func spooledBatches(t *testing.T, folder string) (batches []*batch.Batch) {
 	t.Helper()
 	const headerBytes = batch.ProducerBytes + 4
 	paths, _ := filepath.Glob(folder + "/*.batch")
@@ -62,22 +60,16 @@ func spooled(t *testing.T, folder string) (samples int, secret bool) {
 		testfleet.Must(t, err)
 		b, err := batch.Decode(content[headerBytes:])
 		testfleet.Must(t, err)
-		var state batch.State
-		for _, sample := range b.All() {
-			arch := b.Series[sample.Series].Arch
-			if samples++; len(sample.State) == 0 {
-				continue
-			}
-			testfleet.Must(t, state.Decode(arch, sample.State))
-			var stack []byte
-			for offset := 0; offset < state.StackBytes(); offset += arch.WordBytes() {
-				word, _ := state.Word(state.Values[arch.SP()] + uint64(offset))
-				for i := range arch.WordBytes() {
-					stack = append(stack, byte(word>>(8*i)))
-				}
-			}
-			secret = secret || bytes.Contains(stack, []byte("hunter2")) || bytes.Contains(stack, []byte("secret"))
-		}
+		batches = append(batches, b)
+	}
+	return batches
+}
+
+// spooled returns the samples in a spool, and whether a batch holds the secret of testdata/agent.c.
+func spooled(t *testing.T, folder string) (samples int, secret bool) {
+	t.Helper()
+	for _, b := range spooledBatches(t, folder) {
+		samples, secret = samples+b.Len(), secret || batchHoldsSecret(t, b)
 	}
 	return samples, secret
 }

@@ -101,7 +101,7 @@ func (r *recording) offer(buildID, name string, file *os.File) {
 		file.Close()
 		return
 	}
-	r.seen[buildID], r.held = true, append(r.held, upload{buildID, name, procfs.Path(file), file})
+	r.seen[buildID], r.held = true, append(r.held, upload{buildID: buildID, name: name, path: procfs.Path(file), file: file})
 }
 
 func (r *recording) emit(b *batch.Batch) error {

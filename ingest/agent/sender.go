@@ -13,10 +13,14 @@ import (
 	"github.com/fleetprof/fleetprof/internal/publish"
 )
 
-// refusedPause is the wait after an answer that trying again at once would not change, such as to a revoked token.
-const refusedPause = 30 * time.Second
+const (
+	// refusedPause is the wait after an answer that trying again at once would not change, such as to a revoked token.
+	refusedPause = 30 * time.Second
+	// budgetPause is the longest wait between looks at the budget, while binaries wait for it.
+	budgetPause = 30 * time.Second
+)
 
-// sender empties the spool, one batch at a time, each after the binaries that it needs.
+// sender empties the spool, one batch at a time, each after those of its binaries that the budget affords.
 type sender struct {
 	publisher *publish.Publisher
 	spool     *spool.Spool
@@ -115,7 +119,7 @@ func (s *sender) run(ctx context.Context) error {
 		finishing := s.giveUp != nil
 		s.mutex.Unlock()
 		began := time.Now()
-		more, err := s.sendNext(ctx)
+		more, err := s.sendNext(ctx, finishing)
 		var pause <-chan time.Time
 		wake := s.wake
 		switch {
@@ -128,6 +132,8 @@ func (s *sender) run(ctx context.Context) error {
 		case err != nil:
 			s.stall(err)
 			pause, wake = time.After(refusedPause), nil
+		case s.uploads.waiting():
+			pause = time.After(budgetPause)
 		}
 		select {
 		case <-wake:
@@ -139,16 +145,11 @@ func (s *sender) run(ctx context.Context) error {
 }
 
 // sendNext reports whether it has dealt with a batch.
-func (s *sender) sendNext(ctx context.Context) (more bool, err error) {
+func (s *sender) sendNext(ctx context.Context, finishing bool) (more bool, err error) {
 	// The batch is taken first, so that all its binaries have been offered by the time that we look.
 	producer, data := s.spool.First()
-	for binary := s.uploads.next(); binary != nil; binary = s.uploads.next() {
-		if err := s.upload(ctx, binary); err != nil {
-			return false, err
-		}
-	}
-	if data == nil {
-		return false, nil
+	if err := s.sendBinaries(ctx, finishing && data == nil); err != nil || data == nil {
+		return false, err
 	}
 	if s.tried.IsZero() {
 		s.tried = time.Now().Round(0) // By the wall clock, which runs on in suspend.
@@ -172,8 +173,49 @@ func (s *sender) sendNext(ctx context.Context) (more bool, err error) {
 	return true, nil
 }
 
+// sendBinaries returns when all that are left wait for the budget.
+func (s *sender) sendBinaries(ctx context.Context, closing bool) (err error) {
+	for err == nil {
+		switch binary, step := s.uploads.next(closing); step {
+		case stepNone:
+			return nil
+		case stepSend:
+			err = s.upload(ctx, binary)
+		case stepAsk:
+			err = s.ask(ctx, binary)
+		case stepForget:
+			s.log.Debug("not uploaded", "binary", binary.name, "build_id", binary.buildID)
+			s.uploads.forget(binary)
+		}
+	}
+	return err
+}
+
+// ask keeps a binary waiting only if the store lacks it.
+func (s *sender) ask(ctx context.Context, binary *upload) error {
+	missing, _, err := publish.Missing(ctx, s.publisher, s.uploads.files(binary))
+	if err != nil && !errors.Is(err, publish.ErrRefused) {
+		return err
+	}
+	s.resume()
+	if len(missing) == 0 {
+		s.uploads.done(binary, false)
+		return nil
+	}
+	s.uploads.noteLacked(binary)
+	s.warn("new binaries come faster than the agent's share of the CPU can upload them, so some stacks will be cut and lack names; 'fleetprof symbols add' stores binaries ahead of time")
+	return nil
+}
+
 func (s *sender) upload(ctx context.Context, binary *upload) error {
+	_, began := processClocks()
 	sent, err := s.publisher.Upload(ctx, binary.buildID, s.uploads.files(binary)...)
+	s.mutex.Lock()
+	stalled := s.stalled // Then the CPU time is mostly that of sampling through the outage.
+	s.mutex.Unlock()
+	if !stalled && (sent > 0 || errors.Is(err, publish.ErrRefused)) {
+		s.uploads.charge(binary, began)
+	}
 	if errors.Is(err, publish.ErrRefused) { // That costs names, never samples.
 		s.warn(fmt.Sprintf("%s (build ID %s) was not uploaded: %v", binary.name, binary.buildID, err))
 	} else if err != nil {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"io"
 	"maps"
 	"os"
@@ -22,6 +23,12 @@ const (
 	settledFor = time.Hour
 	// inboxTime is how long after an upload batches still ask workers to wait for it.
 	inboxTime = 10 * time.Minute
+	// promiseTime is how soon a binary must be due for batches to wait for it: half of what workers wait by default.
+	promiseTime = 5 * time.Minute
+	// A binary that waits for the budget is given up when it has had no sample for forgetAfter,
+	// or when maxWaiting others come before it. Holding a deleted file open keeps its space in use.
+	forgetAfter = 15 * time.Minute
+	maxWaiting  = 128
 )
 
 // uploads holds the binaries that the fleet may lack, from their first sample until it has answered.
@@ -33,6 +40,7 @@ type uploads struct {
 	mutex   sync.Mutex
 	pending []*upload
 	settled map[string]settled
+	budget  *budget
 }
 
 type upload struct {
@@ -40,6 +48,34 @@ type upload struct {
 	// path opens the content: the spool's copy, or file while that is held.
 	path string
 	file *os.File
+	// size counts the debug file too.
+	size int64
+
+	// batches counts those that point into it, and sampled is the time of the last.
+	batches int
+	sampled time.Time
+	// lacked says that the store has been asked, and promised that a batch waits for it.
+	lacked, promised bool
+}
+
+func newUpload(buildID, name, path string, file *os.File) *upload {
+	p := &upload{buildID: buildID, name: name, path: path, file: file, sampled: time.Now()}
+	for _, path := range []string{path, p.debugPath()} {
+		if info, err := os.Stat(path); err == nil {
+			p.size += info.Size()
+		}
+	}
+	return p
+}
+
+func (p *upload) debugPath() string {
+	split := min(len(p.buildID), 2)
+	return filepath.Join("/usr/lib/debug/.build-id", p.buildID[:split], p.buildID[split:]+".debug")
+}
+
+// byWorth puts first what names the most batches for its size, so a service comes before a passing test program.
+func byWorth(a, b *upload) int {
+	return cmp.Compare(a.size*int64(max(b.batches, 1)), b.size*int64(max(a.batches, 1)))
 }
 
 type settled struct {
@@ -48,9 +84,9 @@ type settled struct {
 }
 
 func newUploads(queue *spool.Spool) *uploads {
-	u := &uploads{spool: queue, settled: map[string]settled{}}
+	u := &uploads{spool: queue, settled: map[string]settled{}, budget: newBudget()}
 	for _, kept := range queue.Binaries() {
-		u.pending = append(u.pending, &upload{buildID: kept.BuildID, name: kept.Name, path: kept.Path})
+		u.pending = append(u.pending, newUpload(kept.BuildID, kept.Name, kept.Path, nil))
 	}
 	return u
 }
@@ -76,26 +112,87 @@ func (u *uploads) add(buildID, name string, file *os.File) {
 		file.Close()
 		return
 	}
-	u.pending = append(u.pending, &upload{buildID, filepath.Base(name), procfs.Path(file), file})
+	u.pending = append(u.pending, newUpload(buildID, filepath.Base(name), procfs.Path(file), file))
 }
 
-// mark makes a batch wait for the binaries that are on their way.
+// mark makes a batch wait for the binaries that are on their way. It does not wait
+// for one that the budget will hold up, which would only delay the batch's other samples.
 func (u *uploads) mark(b *batch.Batch) {
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
+	inBatch := map[string]bool{}
+	for _, binary := range b.Binaries {
+		inBatch[binary.BuildId] = true
+	}
+	for _, p := range u.pending {
+		if inBatch[p.buildID] {
+			p.batches, p.sampled = p.batches+1, time.Now()
+		}
+	}
+	slices.SortStableFunc(u.pending, byWorth)
+	u.budget.earn()
+	due, forecast := map[string]bool{}, u.budget.after(promiseTime)
+	for _, p := range u.pending {
+		if !p.promised && !forecast.affords(p.size) {
+			continue
+		}
+		forecast.take(forecast.cost(p.size))
+		due[p.buildID], p.promised = true, p.promised || inBatch[p.buildID]
+	}
 	for _, binary := range b.Binaries {
 		last := u.settled[binary.BuildId]
-		binary.Uploading = u.isPending(binary.BuildId) || last.sent && time.Since(last.at) < inboxTime
+		binary.Uploading = due[binary.BuildId] || last.sent && time.Since(last.at) < inboxTime
 	}
 }
 
-func (u *uploads) next() *upload {
+// step is what to do next about a binary.
+type step int
+
+const (
+	stepNone step = iota
+	stepSend
+	stepAsk
+	stepForget
+)
+
+// next picks a binary and its step. With closing, those that batches wait for go whatever they cost.
+func (u *uploads) next(closing bool) (*upload, step) {
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
-	if len(u.pending) == 0 {
-		return nil
+	u.budget.earn()
+	slices.SortStableFunc(u.pending, byWorth)
+	// What is saved up for a promise is not spent on others.
+	saving := slices.ContainsFunc(u.pending, func(p *upload) bool { return p.promised && p.lacked })
+	for i, p := range u.pending {
+		switch {
+		case p.promised && closing, u.budget.affords(p.size) && (p.promised || !saving):
+			return p, stepSend
+		case !p.lacked:
+			return p, stepAsk
+		case i >= maxWaiting || time.Since(p.sampled) > forgetAfter:
+			return p, stepForget
+		}
 	}
-	return u.pending[0]
+	return nil, stepNone
+}
+
+func (u *uploads) waiting() bool {
+	u.mutex.Lock()
+	defer u.mutex.Unlock()
+	return len(u.pending) > 0
+}
+
+func (u *uploads) noteLacked(p *upload) {
+	u.mutex.Lock()
+	defer u.mutex.Unlock()
+	p.lacked = true
+}
+
+// charge pays for an upload; see [budget.charge].
+func (u *uploads) charge(p *upload, since time.Duration) {
+	u.mutex.Lock()
+	defer u.mutex.Unlock()
+	u.budget.charge(p.size, since)
 }
 
 // files returns the binary and, if this host has it installed, its debug file.
@@ -105,7 +202,7 @@ func (u *uploads) files(p *upload) []publish.SymbolFile {
 		defer u.mutex.Unlock()
 		return os.Open(p.path)
 	}}}
-	debug := filepath.Join("/usr/lib/debug/.build-id", p.buildID[:min(len(p.buildID), 2)], p.buildID[min(len(p.buildID), 2):]+".debug")
+	debug := p.debugPath()
 	if info, err := os.Stat(debug); err == nil && info.Mode().IsRegular() {
 		files = append(files, publish.SymbolFile{BuildID: p.buildID, Name: p.name + ".debug", Kind: "debug", Open: func() (io.ReadCloser, error) { return os.Open(debug) }})
 	}
@@ -113,6 +210,15 @@ func (u *uploads) files(p *upload) []publish.SymbolFile {
 }
 
 func (u *uploads) done(p *upload, sent bool) {
+	u.mutex.Lock()
+	maps.DeleteFunc(u.settled, func(_ string, s settled) bool { return time.Since(s.at) > settledFor })
+	u.settled[p.buildID] = settled{time.Now(), sent}
+	u.mutex.Unlock()
+	u.forget(p)
+}
+
+// forget lets go of a binary. Unless it is settled, it is wanted when it is next offered.
+func (u *uploads) forget(p *upload) {
 	u.saving.Lock()
 	defer u.saving.Unlock()
 	u.mutex.Lock()
@@ -122,8 +228,6 @@ func (u *uploads) done(p *upload, sent bool) {
 	}
 	u.spool.Release(p.buildID)
 	u.pending = slices.DeleteFunc(u.pending, func(other *upload) bool { return other == p })
-	maps.DeleteFunc(u.settled, func(_ string, s settled) bool { return time.Since(s.at) > settledFor })
-	u.settled[p.buildID] = settled{time.Now(), sent}
 }
 
 // save copies the files that are held open into the spool, as far as they fit.

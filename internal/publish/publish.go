@@ -146,29 +146,38 @@ func (f SymbolFile) offer() bus.Offer {
 // If it sent any, set [batch.Binary.Uploading] in the batches that follow, so that they wait until the files are stored.
 func (p *Publisher) Upload(ctx context.Context, buildID string, files ...SymbolFile) (sent int, err error) {
 	for part := range slices.Chunk(files, bus.MaxOffers) {
-		offers := make([]bus.Offer, len(part))
-		for i, file := range part {
-			offers[i] = file.offer()
-		}
-		var answer bus.Answer
-		if err := p.retry(ctx, func() (err error) { answer, err = p.route.missing(ctx, offers); return err }); err != nil {
+		missing, maxBytes, err := Missing(ctx, p, part)
+		if err != nil {
 			return sent, err
-		}
-		var missing []SymbolFile
-		for i, file := range part {
-			if i >= len(answer.Missing) || answer.Missing[i] {
-				missing = append(missing, file)
-			}
 		}
 		if len(missing) == 0 {
 			continue
 		}
-		if err := p.route.upload(ctx, buildID, missing, answer.MaxBytes, func(attempt func() error) error { return p.retry(ctx, attempt) }); err != nil {
+		if err := p.route.upload(ctx, buildID, missing, maxBytes, func(attempt func() error) error { return p.retry(ctx, attempt) }); err != nil {
 			return sent, err
 		}
 		sent += len(missing)
 	}
 	return sent, nil
+}
+
+// Missing returns those of at most [bus.MaxOffers] files that the store lacks, and the size of the inbox if it has one.
+// It is no method, since package ingest would export that.
+func Missing(ctx context.Context, p *Publisher, files []SymbolFile) (missing []SymbolFile, maxBytes int64, err error) {
+	offers := make([]bus.Offer, len(files))
+	for i, file := range files {
+		offers[i] = file.offer()
+	}
+	var answer bus.Answer
+	if err := p.retry(ctx, func() (err error) { answer, err = p.route.missing(ctx, offers); return err }); err != nil {
+		return nil, 0, err
+	}
+	for i, file := range files {
+		if i >= len(answer.Missing) || answer.Missing[i] {
+			missing = append(missing, file)
+		}
+	}
+	return missing, answer.MaxBytes, nil
 }
 
 func (p *Publisher) retry(ctx context.Context, attempt func() error) error {

@@ -14,7 +14,9 @@ tasks:
   race:
     desc: Run the tests of the concurrent code under the race detector
     cmds:
-      - go test -race -short $(go list ./... | grep -v -e /e2e -e /bench)
+      - >-
+        go test -race -short ./stages ./aggregate ./sinks ./unwind ./symbolize ./symbolize/internal/cache
+        ./ingest ./ingest/internal/spool ./internal/receive ./internal/server ./internal/store
 
   bench:
     desc: Measure every speed target beside its peer (about 15 minutes; see docs/performance.md)
@@ -78,7 +80,7 @@ tasks:
     desc: Build without cgo for amd64, arm64 and armv7
     cmds:
       - for: [amd64, arm64, arm]
-        cmd: CGO_ENABLED=0 GOOS=linux GOARCH={{.ITEM}} GOARM=7 go build -o bin/{{.ITEM}}/ ./cmd/...
+        cmd: CGO_ENABLED=0 GOOS=linux GOARCH={{.ITEM}} GOARM=7 go build {{.CLI_ARGS}} -o bin/{{.ITEM}}/ ./cmd/...
 
   generate:
     desc: Regenerate the code that is made from other files (needs protoc)

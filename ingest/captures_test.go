@@ -26,6 +26,7 @@ func content(t testing.TB, path string) []byte {
 }
 
 func TestPublicCaptures(t *testing.T) {
+	testenv.Long(t)
 	folder := testenv.Shared(t, "perfdata")
 	facts := map[string]map[string]map[string]string{}
 	for _, row := range strings.Split(strings.TrimSpace(string(content(t, filepath.Join(folder, "expected.tsv")))), "\n")[1:] {

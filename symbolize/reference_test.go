@@ -75,6 +75,7 @@ func disagreements(t *testing.T, m *Module, path string, addresses []uint64) (co
 // Each way of building must give what llvm-symbolizer gives for "reference": the same
 // file, or a copy from before the step that llvm-symbolizer cannot follow.
 func TestFormats(t *testing.T) {
+	testenv.Long(t)
 	const gcc, clang = "g++ -g -o app" + sources, "clang++-19 -g -fuse-ld=lld-19 -o app" + sources
 	const keep = "cp app reference"
 	for name, commands := range map[string][]string{

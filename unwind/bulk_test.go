@@ -26,6 +26,7 @@ var (
 // TestCodeReaderAgreesWithCFI hides a library's tables, and holds what its code
 // says against the compiler's call frame information, instruction by instruction.
 func TestCodeReaderAgreesWithCFI(t *testing.T) {
+	testenv.Long(t)
 	for _, c := range []struct {
 		name, system, path string
 		keepExidx          bool

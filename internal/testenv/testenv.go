@@ -23,6 +23,14 @@ func Skip(t testing.TB, format string, args ...any) {
 	t.Skipf(format, args...)
 }
 
+// Long skips a slow test under -short, with which the race detector runs. It is for tests that add no concurrency to the others'.
+func Long(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too slow for -short")
+	}
+}
+
 // Root returns a path inside the repository.
 func Root(elements ...string) string {
 	_, file, _, _ := runtime.Caller(0)

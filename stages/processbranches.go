@@ -18,18 +18,13 @@ const (
 	maxLoopBytes = 4 << 10
 )
 
-// branchKey holds run-time addresses. They are translated once for each distinct key.
+// branchKey is a taken branch, with the start of the code that ran straight up to it, or 0 if that
+// is not known. It holds run-time addresses, which are translated once for each distinct key.
 type branchKey struct {
-	from, to      uint64
-	series, space uint32
-	hour          int32
-	kind          int32
+	start, from, to uint64
+	series, space   uint32
+	hour            int64
 }
-
-const (
-	takenBranch = iota
-	executedRange
-)
 
 type branchCount struct {
 	aggregate.Counts
@@ -38,53 +33,50 @@ type branchCount struct {
 
 // countBranches counts each taken branch of a sample, and the code that ran between each two.
 func (l *lane) countBranches(sample *batch.Sample) {
-	branches := sample.Branches
-	for i := 0; i < len(branches); i += 2 {
-		from, to := branches[i], branches[i+1]
-		l.countBranch(sample, takenBranch, from, to)
-		if i == 0 {
-			continue
-		}
-		nextFrom, nextTo := branches[i-2], branches[i-1]
-		recordedTwice := i == 2 && from == nextFrom && to == nextTo && from-to > maxLoopBytes
-		if nextFrom-to <= maxRangeBytes && !recordedTwice {
-			l.countBranch(sample, executedRange, to, nextFrom)
-		}
+	if len(sample.Branches) == 0 {
+		return
 	}
-}
-
-func (l *lane) countBranch(sample *batch.Sample, kind int32, from, to uint64) {
-	key := branchKey{from, to, sample.Series, sample.Space, int32(sample.Time / time.Hour.Microseconds()), kind}
-	place, isNew := l.branches.Place(dense.Mix(from+uint64(key.series)<<48, to+uint64(key.space)<<48)+uint64(key.hour), key)
-	count := &l.branches.Values[place]
-	if isNew || sample.Time < count.first {
-		count.first = sample.Time
+	key := branchKey{series: sample.Series, space: sample.Space, hour: sample.Time / time.Hour.Microseconds()}
+	shared := dense.Mix(uint64(key.series)<<32|uint64(key.space), uint64(key.hour))
+	for rest := sample.Branches; len(rest) > 0; rest = rest[2:] {
+		key.start, key.from, key.to = 0, rest[0], rest[1]
+		if older := rest[2:]; len(older) > 0 && key.from-older[1] <= maxRangeBytes {
+			recordedTwice := len(rest) == len(sample.Branches) && older[0] == key.from && older[1] == key.to && key.from-key.to > maxLoopBytes
+			if !recordedTwice {
+				key.start = older[1]
+			}
+		}
+		place, isNew := l.branches.Place(dense.Mix(key.from+shared, key.to+key.start<<32), key)
+		count := &l.branches.Values[place]
+		if isNew || sample.Time < count.first {
+			count.first = sample.Time
+		}
+		count.Add(aggregate.Counts{Samples: sample.Count, Value: sample.Value})
 	}
-	count.Add(aggregate.Counts{Samples: sample.Count, Value: sample.Value})
 }
 
 func (l *lane) branchRows() []aggregate.CodeRow {
-	rows := make([]aggregate.CodeRow, 0, len(l.branches.Keys))
+	rows := l.codeRows[:0]
 	for i, key := range l.branches.Keys {
 		count := l.branches.Values[i]
+		add := func(kind aggregate.CodeKind, binary *openBinary, address uint64, target place) {
+			rows = append(rows, aggregate.CodeRow{
+				FirstSeen: count.first, Series: l.series[key.series], Binary: binary.Path, BuildID: binary.BuildId, Kind: kind,
+				Address: address, Target: target.address, FileOffset: target.fileOffset, Samples: count.Samples, Value: count.Value,
+			})
+		}
 		source, from := l.codeAt(key, key.from)
-		binary, to := l.codeAt(key, key.to)
-		sameBinary := source == binary && from.fileOffset == to.fileOffset
-		if binary == nil || key.kind == executedRange && !sameBinary {
-			continue
+		if binary, start := l.codeAt(key, key.start); binary != nil && binary == source && start.fileOffset == from.fileOffset {
+			add(aggregate.CodeRange, binary, start.address, from)
 		}
-		row := aggregate.CodeRow{
-			FirstSeen: count.first, Series: l.series[key.series], Binary: binary.Path, BuildID: binary.BuildId,
-			Kind: aggregate.CodeBranch, Target: to.address, FileOffset: to.fileOffset, Samples: count.Samples, Value: count.Value,
+		if binary, to := l.codeAt(key, key.to); binary != nil {
+			if binary != source || from.fileOffset != to.fileOffset {
+				from.address = 0
+			}
+			add(aggregate.CodeBranch, binary, from.address, to)
 		}
-		if sameBinary {
-			row.Address = from.address
-		}
-		if key.kind == executedRange {
-			row.Kind = aggregate.CodeRange
-		}
-		rows = append(rows, row)
 	}
+	l.codeRows = rows
 	return rows
 }
 
@@ -95,7 +87,7 @@ func (l *lane) codeAt(key branchKey, address uint64) (*openBinary, place) {
 	}
 	mappings := l.batch.Spaces[key.space].Mappings
 	i := sort.Search(len(mappings), func(i int) bool { return mappings[i].Limit > address })
-	if i == len(mappings) || mappings[i].Start > address {
+	if address == 0 || i == len(mappings) || mappings[i].Start > address {
 		return nil, place{}
 	}
 	binary, offset := &l.binaries[mappings[i].Binary], address-mappings[i].Start+mappings[i].Offset

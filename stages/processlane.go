@@ -41,6 +41,7 @@ type lane struct {
 	given         []*aggregate.Location
 	namedStacks   []*aggregate.Location
 	aggregateRows []aggregate.Row
+	codeRows      []aggregate.CodeRow
 	series        []*aggregate.Series
 }
 
@@ -75,6 +76,7 @@ func (l *lane) finish() {
 	l.branches.Reset()
 	clear(l.namedStacks)
 	clear(l.aggregateRows)
+	clear(l.codeRows)
 	l.frames, l.namedStacks, l.aggregateRows = l.frames[:0], l.namedStacks[:0], l.aggregateRows[:0]
 	l.batch, l.binaries, l.spaces, l.series, l.given = nil, nil, nil, nil, nil
 }

@@ -42,12 +42,14 @@ agent=$!
 
 # The scheduler's own count is in nanoseconds, where /proc/PID/stat has only ticks.
 cpu_nanos() { cat /proc/$agent/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
+upload_millis() { sed -n 's/.*msg=uploaded.*cpu_ms=//p' agent.log | awk '{ sum += $1 } END { print sum + 0 }'; }
 sleep $warm_up
-first=$(cpu_nanos)
+first=$(cpu_nanos) first_uploads=$(upload_millis)
 sleep "$seconds"
 last=$(cpu_nanos)
 awk -v first="$first" -v last="$last" -v seconds="$seconds" -v cpus="$(nproc)" -v warm_up=$warm_up 'BEGIN {
   printf "CPU: %.3f%% of %d CPUs; %.2f s in the first %d s, with the uploads\n", (last - first) / 1e7 / seconds / cpus, cpus, first / 1e9, warm_up }'
+echo "Of $(((last - first) / 1000000)) ms after that, uploads took $(($(upload_millis) - first_uploads)); before it they took $first_uploads"
 awk '/VmHWM|VmRSS|RssAnon/ { printf "%s %.1f MiB\n", $1, $2 / 1024 }' /proc/$agent/status
 kill $agent
 wait $agent

@@ -222,7 +222,8 @@ func (s *sender) upload(ctx context.Context, binary *upload) error {
 		return err
 	}
 	if sent > 0 {
-		s.log.Debug("uploaded", "binary", binary.name, "build_id", binary.buildID)
+		_, ended := processClocks()
+		s.log.Debug("uploaded", "binary", binary.name, "build_id", binary.buildID, "bytes", binary.size, "cpu_ms", (ended - began).Milliseconds())
 	}
 	s.resume()
 	s.uploads.done(binary, sent > 0)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/testenv"
 	"github.com/fleetprof/fleetprof/internal/testfleet"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -160,6 +161,7 @@ func eachStep(t *testing.T, at func(f *fleet, conn *nats.Conn, step func() error
 var errInjected = errors.New("injected")
 
 func TestRecoveryWhenAStepFails(t *testing.T) {
+	testenv.Long(t)
 	eachStep(t, func(_ *fleet, conn *nats.Conn, _ func() error) error {
 		go conn.Close()
 		return errInjected
@@ -167,6 +169,7 @@ func TestRecoveryWhenAStepFails(t *testing.T) {
 }
 
 func TestRecoveryWhenAStepSucceedsUnheard(t *testing.T) {
+	testenv.Long(t)
 	eachStep(t, func(_ *fleet, conn *nats.Conn, step func() error) error {
 		_ = step()
 		go conn.Close()

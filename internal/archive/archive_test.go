@@ -192,7 +192,8 @@ func FuzzScan(f *testing.F) {
 		if err := store.Put(t.Context(), bucket, key, content); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := archive.Profiles(t.Context(), bucket, archive.Request{}, 1<<30); err != nil && !strings.Contains(err.Error(), bucket.Location(key)) {
+		_, err := archive.PublishPprof(t.Context(), bucket, time.Time{}, time.Time{}, archive.LatestPprof, 1<<30)
+		if err != nil && !strings.Contains(err.Error(), bucket.Location(key)) {
 			t.Errorf("the error does not name the file: %v", err)
 		}
 	})

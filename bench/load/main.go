@@ -81,7 +81,7 @@ func run(ctx context.Context, s settings) error {
 	load, sending := errgroup.WithContext(ctx)
 	publishers := make([]*ingest.Publisher, s.links)
 	for i := range publishers {
-		if publishers[i], err = ingest.NewPublisher(ingest.PublisherOptions{NATS: fleet.NATS, Patience: time.Minute}); err != nil {
+		if publishers[i], err = ingest.NewPublisher(ingest.PublisherOptions{NATS: fleet.NATS, Patience: 5 * time.Minute}); err != nil {
 			return conclude(ctx, fleet, worker, hosts, err)
 		}
 		defer publishers[i].Close()

@@ -98,7 +98,8 @@ func (s *State) Decode(arch Arch, data []byte) error {
 		return errDamagedState
 	}
 	s.Known, s.Values[arch.SP()], s.stackStart = known, sp, sp
-	s.places = append(s.places[:0], make([]uint16, stackWords)...)
+	s.places = slices.Grow(s.places[:0], int(stackWords))[:stackWords]
+	clear(s.places)
 	s.values = slices.Grow(s.values[:0], len(s.places))
 
 	for rest := known &^ (1 << arch.SP()); rest != 0; rest &= rest - 1 {

@@ -19,23 +19,21 @@ type cost struct {
 
 func (c cost) String() string { return fmt.Sprintf("%.2f s, %d MiB", c.cpu.Seconds(), c.peakMiB) }
 
-// measure runs a command with its output thrown away. perf stat counts even the
-// children that nobody waits for, as perf script's addr2line processes are.
+// measure runs a command with its output thrown away, and gives the cost even of one that fails.
+// perf stat counts the children that nobody waits for too, as perf script's addr2line processes are.
 func (b *bench) measure(command ...string) (c cost, _ error) {
 	clock, memory := filepath.Join(b.scratch, "clock"), filepath.Join(b.scratch, "memory")
-	wrapper := []string{"stat", "-x", " ", "-e", "task-clock", "-o", clock, "--", "time", "-f", "%M %x", "-o", memory}
-	process := exec.CommandContext(b.ctx, "perf", append(wrapper, command...)...)
+	wrapper := []string{"-f", "%M", "-o", memory, "perf", "stat", "-x", " ", "-e", "task-clock", "-o", clock, "--"}
+	process := exec.CommandContext(b.ctx, "time", append(wrapper, command...)...)
 	var complaints strings.Builder
 	process.Stderr = &complaints
-	if err := process.Run(); err != nil {
-		return c, fmt.Errorf("%s: %w\n%s", process, err, &complaints)
-	}
 	var milliseconds float64
-	var status int
-	if err := cmp.Or(scanLastLine(clock, &milliseconds), scanLastLine(memory, &c.peakMiB, &status)); err != nil || status != 0 {
-		return c, fmt.Errorf("%s: exit status %d, %v\n%s", process, status, err, &complaints) //nolint:errorlint // err may be nil.
+	var peakKiB int
+	err := cmp.Or(process.Run(), scanLastLine(clock, &milliseconds), scanLastLine(memory, &peakKiB))
+	if err != nil {
+		err = fmt.Errorf("%s: %w\n%s", process, err, &complaints)
 	}
-	return cost{cpu: time.Duration(milliseconds * float64(time.Millisecond)), peakMiB: c.peakMiB >> 10}, nil
+	return cost{cpu: time.Duration(milliseconds * float64(time.Millisecond)), peakMiB: peakKiB >> 10}, err
 }
 
 func scanLastLine(path string, into ...any) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -47,8 +48,12 @@ func (b *bench) compareWithPerf(w *workload) error {
 }
 
 func (b *bench) compareCold(w *workload) error {
-	inlined, err := b.measure("perf", "script", "-i", w.capture, "--inline")
-	if err != nil {
+	// For each address of a stripped binary, perf's addr2line searches all its symbols, which can take many minutes.
+	const patience, timedOut = "60", 124
+	inlined, err := b.measure("timeout", patience, "perf", "script", "-i", w.capture, "--inline")
+	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && exit.ExitCode() == timedOut {
+		fmt.Printf("perf script --inline was stopped after %s s, so the next ratio is a lower bound\n", patience)
+	} else if err != nil {
 		return err
 	}
 	cold, err := b.median(func() (cost, error) {

@@ -20,6 +20,8 @@ const (
 	memberPrefix = "worker."
 	// Renewals in one lifetime of a lease.
 	renewals = 5
+	// farewell is how long a worker that leaves waits for NATS.
+	farewell = 2 * time.Second
 )
 
 // Options describe the duties.
@@ -52,8 +54,12 @@ type holding struct {
 // Share does this worker's part of the duties until ctx ends, and then hands them back.
 func Share(ctx context.Context, js jetstream.JetStream, options Options) {
 	m := &member{Options: options, js: js, name: memberPrefix + rand.Text()[:12], held: map[int]*holding{}}
+	// A renewal that is broken off leaves leases unknown, and the next worker would have to wait until they expire.
+	renewing, breakOff := context.WithCancel(context.WithoutCancel(ctx))
+	defer breakOff()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, breakOff) })()
 	for failing := false; ctx.Err() == nil; {
-		err := m.renew(ctx)
+		err := m.renew(renewing, ctx)
 		if err != nil {
 			m.kv = nil
 			if !failing && ctx.Err() == nil {
@@ -88,8 +94,9 @@ func (m *member) open(ctx context.Context) error {
 }
 
 // renew deals the duties out to the members in the order of their names, so all agree on who has which.
-func (m *member) renew(lasting context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(lasting, max(m.Lifetime/2, time.Second))
+// A duty that it starts runs until lasting ends.
+func (m *member) renew(ctx, lasting context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, max(m.Lifetime/2, time.Second))
 	defer cancel()
 	if m.kv == nil {
 		if err := m.open(ctx); err != nil {
@@ -196,7 +203,7 @@ func (m *member) leave(ctx context.Context) {
 	if m.kv == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, farewell)
 	defer cancel()
 	for duty, held := range m.held {
 		_ = m.keep(ctx, duty, held, false)

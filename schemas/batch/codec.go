@@ -29,6 +29,8 @@ var (
 		decoder *zstd.Decoder
 		err     error
 	}
+	// plainBuffers hold batches on their way between the protobuf and the compressor.
+	plainBuffers = sync.Pool{New: func() any { return new([]byte) }}
 )
 
 func decompressor() (*zstd.Decoder, error) {
@@ -43,8 +45,10 @@ func Encode(b *Batch) ([]byte, error) {
 	if err := b.Validate(); err != nil {
 		return nil, err
 	}
-	plain, err := proto.MarshalOptions{Deterministic: true}.Marshal(b)
-	if err != nil {
+	room := plainBuffers.Get().(*[]byte)
+	defer plainBuffers.Put(room)
+	plain, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend((*room)[:0], b)
+	if *room = plain; err != nil {
 		return nil, fmt.Errorf("invalid batch: %w", err)
 	}
 	if len(plain) > MaxDecodedBytes {
@@ -73,8 +77,10 @@ func Decode(data []byte) (*Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	plain, err := decoder.DecodeAll(data, nil)
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, zstd.ErrWindowSizeExceeded) {
+	room := plainBuffers.Get().(*[]byte)
+	defer plainBuffers.Put(room)
+	plain, err := decoder.DecodeAll(data, (*room)[:0])
+	if *room = plain; errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, zstd.ErrWindowSizeExceeded) {
 		return nil, fmt.Errorf("%w: it decompresses to more than %d bytes", ErrTooLarge, MaxDecodedBytes)
 	}
 	if err != nil {

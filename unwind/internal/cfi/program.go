@@ -2,6 +2,8 @@ package cfi
 
 import (
 	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
@@ -57,7 +59,7 @@ type row struct {
 // interpreter runs call frame instructions up to one address.
 type interpreter struct {
 	section  *Section
-	function *function
+	function function
 	in       byteReader
 	location uint64
 
@@ -66,14 +68,25 @@ type interpreter struct {
 	remembered []row
 	// Rules for registers that we do not follow land here.
 	ignored rule.Place
+	saved   []rule.Saved
 }
 
-func (s *Section) run(f *function, address uint64) (*rule.Rule, error) {
-	m := interpreter{section: s, function: f, location: f.start}
-	m.cfa.Base = rule.Lost
-	for n := range m.registers {
-		m.registers[n] = rule.In(uint8(n))
+// interpreters are reused, since their rows take kilobytes.
+var interpreters = sync.Pool{New: func() any { return new(interpreter) }}
+
+// unchanged is the row before any instruction: no CFA, and every register in itself.
+var unchanged = func() (r row) {
+	r.cfa.Base = rule.Lost
+	for n := range r.registers {
+		r.registers[n] = rule.In(uint8(n))
 	}
+	return r
+}()
+
+func (s *Section) run(f *function, address uint64) (*rule.Rule, error) {
+	m := interpreters.Get().(*interpreter)
+	defer interpreters.Put(m)
+	m.section, m.function, m.location, m.row, m.remembered = s, *f, f.start, unchanged, m.remembered[:0]
 	for _, program := range [...]byteReader{f.program, f.body} {
 		m.initial = m.row
 		for m.in = program; m.in.more() && m.location <= address; {
@@ -98,13 +111,18 @@ func (m *interpreter) rule() *rule.Rule {
 	if r.CFA.Base == rule.Lost {
 		return nil
 	}
-	for n, place := range m.registers[:abi.PC] {
+	m.saved = m.saved[:0]
+	for n := range abi.PC {
+		place := &m.registers[n]
+		if uint64(n) == column || place.Base == n && !place.Load && place.Offset == 0 {
+			continue
+		}
 		// Go states that the caller's stack pointer is the CFA, which goes without saying.
-		restatesCFA := uint8(n) == abi.SP && (place == rule.In(rule.CFA) || place == r.CFA)
-		if uint64(n) != column && !restatesCFA && place != rule.In(uint8(n)) {
-			r.Saved = append(r.Saved, rule.Saved{Register: uint8(n), Place: place})
+		if restatesCFA := n == abi.SP && (*place == rule.In(rule.CFA) || *place == r.CFA); !restatesCFA {
+			m.saved = append(m.saved, rule.Saved{Register: n, Place: *place})
 		}
 	}
+	r.Saved = slices.Clone(m.saved)
 	if r.Finish(); r.Saves>>abi.SP&1 != 0 {
 		r.Plain, r.Context, r.Usual = false, false, false // The caller's stack pointer is not the CFA.
 	}

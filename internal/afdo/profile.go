@@ -190,7 +190,15 @@ func sortedKeys[K interface {
 	comparable
 	Compare(K) int
 }, V any](m map[K]V) []K {
-	return slices.SortedFunc(maps.Keys(m), K.Compare)
+	if len(m) == 0 { // As most maps of targets and of inlined calls are.
+		return nil
+	}
+	keys := make([]K, 0, len(m))
+	for key := range m {
+		keys = append(keys, key)
+	}
+	slices.SortFunc(keys, K.Compare)
+	return keys
 }
 
 // hottestFirst returns the profile's functions by falling total.

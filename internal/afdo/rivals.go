@@ -29,6 +29,9 @@ func (p *Profile) withoutRivals() *Profile {
 
 // losers returns the inlined instances that share their location with a hotter one.
 func (in *Instance) losers() (losers []Callsite) {
+	if len(in.Inlined) < 2 {
+		return nil
+	}
 	var best Callsite
 	for i, site := range sortedKeys(in.Inlined) {
 		if i == 0 || site.Location != best.Location {

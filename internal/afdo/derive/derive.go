@@ -143,15 +143,24 @@ func (r *Result) addBuild(ctx context.Context, symbolizer *symbolize.Symbolizer,
 	return nil
 }
 
-// Profile returns the counts as the compilers that read a format need them.
+// Profile returns the counts as the compilers that read a format need them. It may share memory with r.
 func (r *Result) Profile(format afdo.Format) *afdo.Profile {
-	merged := &afdo.Profile{}
+	var parts []*afdo.Profile
 	for f := range families {
-		if f.keepsDiscriminators(format) {
-			merged.Add(&r.byFamily[f], 1)
-		} else {
-			merged.Add(r.byFamily[f].WithoutDiscriminators(), 1)
+		switch part := &r.byFamily[f]; {
+		case len(part.Functions) == 0:
+		case f.keepsDiscriminators(format):
+			parts = append(parts, part)
+		default:
+			parts = append(parts, part.WithoutDiscriminators())
 		}
+	}
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	merged := &afdo.Profile{}
+	for _, part := range parts {
+		merged.Add(part, 1)
 	}
 	return merged
 }

@@ -52,8 +52,8 @@ func Estimate(nodes int, arcs []Arc) []float64 {
 	}
 	n.countSteps, n.costSteps = make([]float64, len(arcs)), make([]float64, len(arcs))
 	for range maxSteps {
-		change, length := n.step(padding)
-		if change < tolerance {
+		settled, length := n.step(padding)
+		if settled {
 			break
 		}
 		if length > 0.5 {
@@ -72,29 +72,32 @@ type newton struct {
 	countSteps, costSteps []float64
 }
 
-// step improves the estimate, and returns the largest relative change that a count still needed,
+// step improves the estimate. It reports whether every count was within the tolerance already,
 // and how much of the step could be taken.
 // Linearized, the new count of an arc is s/cost − x/cost·Δcost; these must balance at each node.
-func (n *newton) step(padding float64) (change, length float64) {
+func (n *newton) step(padding float64) (settled bool, length float64) {
 	n.system.reset()
-	for i, arc := range n.arcs {
-		n.system.add(i, arc, n.counts[i]/n.costs[i], (arc.Samples+padding)/n.costs[i])
+	for i := range n.arcs {
+		arc, perCost := &n.arcs[i], 1/n.costs[i]
+		n.system.add(i, arc, n.counts[i]*perCost, (arc.Samples+padding)*perCost)
 	}
 	potential := n.system.solve()
-	for i, arc := range n.arcs {
+	settled = true
+	for i := range n.arcs {
+		arc := &n.arcs[i]
 		n.costSteps[i] = potential[arc.From] - potential[arc.To]
 		n.countSteps[i] = (arc.Samples+padding-n.counts[i]*n.costSteps[i])/n.costs[i] - n.counts[i]
-		change = max(change, math.Abs(n.countSteps[i])/n.counts[i], padding/arc.Samples/10)
+		settled = settled && math.Abs(n.countSteps[i]) < tolerance*n.counts[i] && padding < 10*tolerance*arc.Samples
 	}
-	return change, min(advance(n.counts, n.countSteps), advance(n.costs, n.costSteps))
+	return settled, min(advance(n.counts, n.countSteps), advance(n.costs, n.costSteps))
 }
 
 // advance takes as much of a step as keeps every value positive.
 func advance(values, steps []float64) (length float64) {
 	length = 1
 	for i, step := range steps {
-		if step < 0 {
-			length = min(length, stepShare*values[i]/-step)
+		if room := stepShare * values[i]; -step*length > room {
+			length = room / -step
 		}
 	}
 	for i, step := range steps {

@@ -1,8 +1,9 @@
 package flow
 
 import (
-	"maps"
 	"slices"
+
+	"github.com/fleetprof/fleetprof/internal/dense"
 )
 
 // workPerArc bounds the elimination. Compiled code needs about two operations an arc.
@@ -23,47 +24,51 @@ type laplacian struct {
 // elimination removes one node, and joins each pair of its neighbours instead.
 type elimination struct {
 	node       int
-	neighbours []int
-	links      []int // to each neighbour
+	neighbours []neighbour
 	pairs      []int // the link of each pair of neighbours
 }
 
-// graph maps each node's neighbours to the links that lead to them.
+// graph is the nodes that are left, and their links.
 type graph struct {
-	around []map[int]int
-	links  int
+	links dense.Table[[2]int32, struct{}]
+	// By node. around also lists neighbours that are gone; degree counts the others, and is gone for those.
+	around [][]neighbour
+	degree []int
 }
 
+type neighbour struct{ node, link int }
+
+const gone = -1
+
 func (g *graph) link(a, b int) int {
-	id, exists := g.around[a][b]
-	if !exists {
-		id = g.links
-		g.around[a][b], g.around[b][a] = id, id
-		g.links++
+	place, isNew := g.links.Place(dense.Mix(uint64(min(a, b)), uint64(max(a, b))), [2]int32{int32(min(a, b)), int32(max(a, b))})
+	link := int(place)
+	if isNew {
+		g.around[a], g.around[b] = append(g.around[a], neighbour{b, link}), append(g.around[b], neighbour{a, link})
+		g.degree[a]++
+		g.degree[b]++
 	}
-	return id
+	return link
 }
 
 func (g *graph) eliminate(node int) elimination {
-	e := elimination{node: node, neighbours: slices.Sorted(maps.Keys(g.around[node]))}
-	for i, a := range e.neighbours {
-		e.links = append(e.links, g.around[node][a])
-		delete(g.around[a], node)
-		for _, b := range e.neighbours[:i] {
-			e.pairs = append(e.pairs, g.link(a, b))
+	left := slices.DeleteFunc(g.around[node], func(n neighbour) bool { return g.degree[n.node] == gone })
+	e := elimination{node: node, neighbours: left, pairs: make([]int, 0, len(left)*(len(left)-1)/2)}
+	for i, a := range left {
+		g.degree[a.node]--
+		for _, b := range left[:i] {
+			e.pairs = append(e.pairs, g.link(a.node, b.node))
 		}
 	}
-	g.around[node] = nil
+	g.degree[node] = gone
 	return e
 }
 
 // newLaplacian returns nil if solving would take too long.
 func newLaplacian(nodes int, arcs []Arc) *laplacian {
-	l := &laplacian{}
-	g := graph{around: make([]map[int]int, nodes)}
-	for node := Outside + 1; node < nodes; node++ {
-		g.around[node] = map[int]int{}
-	}
+	l := &laplacian{plan: make([]elimination, 0, nodes), linkOf: make([]int, 0, len(arcs))}
+	g := graph{around: make([][]neighbour, nodes), degree: make([]int, nodes)}
+	g.degree[Outside] = gone
 	for _, arc := range arcs {
 		link := -1
 		if arc.From != Outside && arc.To != Outside && arc.From != arc.To {
@@ -73,16 +78,16 @@ func newLaplacian(nodes int, arcs []Arc) *laplacian {
 	}
 	work := 0
 	for degree := 2; len(l.plan) < nodes-1; degree += 1 + degree/4 {
-		for node, around := range g.around {
-			if around != nil && len(around) <= degree {
-				if work += len(around) * len(around) / 2; work > workPerArc*len(arcs) {
+		for node, links := range g.degree {
+			if links != gone && links <= degree {
+				if work += links * links / 2; work > workPerArc*len(arcs) {
 					return nil
 				}
 				l.plan = append(l.plan, g.eliminate(node))
 			}
 		}
 	}
-	l.weights = make([]float64, g.links)
+	l.weights = make([]float64, len(g.links.Keys))
 	for _, values := range []*[]float64{&l.toOutside, &l.excess, &l.diagonal, &l.potential} {
 		*values = make([]float64, nodes)
 	}
@@ -96,7 +101,7 @@ func (l *laplacian) reset() {
 }
 
 // add enters an arc that carries flow, and would carry weight less for each unit of potential across it.
-func (l *laplacian) add(index int, arc Arc, weight, flow float64) {
+func (l *laplacian) add(index int, arc *Arc, weight, flow float64) {
 	l.excess[arc.From] += flow
 	l.excess[arc.To] -= flow
 	if link := l.linkOf[index]; link >= 0 {
@@ -110,25 +115,25 @@ func (l *laplacian) add(index int, arc Arc, weight, flow float64) {
 func (l *laplacian) solve() []float64 {
 	for _, e := range l.plan {
 		diagonal := l.toOutside[e.node]
-		for _, link := range e.links {
-			diagonal += l.weights[link]
+		for _, n := range e.neighbours {
+			diagonal += l.weights[n.link]
 		}
 		l.diagonal[e.node] = diagonal
 		pairs := e.pairs
-		for i, neighbour := range e.neighbours {
-			share := l.weights[e.links[i]] / diagonal
-			l.toOutside[neighbour] += share * l.toOutside[e.node]
-			l.excess[neighbour] += share * l.excess[e.node]
-			for j, link := range e.links[:i] {
-				l.weights[pairs[j]] += share * l.weights[link]
+		for i, n := range e.neighbours {
+			share := l.weights[n.link] / diagonal
+			l.toOutside[n.node] += share * l.toOutside[e.node]
+			l.excess[n.node] += share * l.excess[e.node]
+			for j, other := range e.neighbours[:i] {
+				l.weights[pairs[j]] += share * l.weights[other.link]
 			}
 			pairs = pairs[i:]
 		}
 	}
 	for _, e := range slices.Backward(l.plan) {
 		sum := l.excess[e.node]
-		for i, neighbour := range e.neighbours {
-			sum += l.weights[e.links[i]] * l.potential[neighbour]
+		for _, n := range e.neighbours {
+			sum += l.weights[n.link] * l.potential[n.node]
 		}
 		l.potential[e.node] = sum / l.diagonal[e.node]
 	}

@@ -4,25 +4,26 @@ import (
 	"bufio"
 	"cmp"
 	"io"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/dense"
 )
 
 // Folded merges records of the samples table into folded text: "root;...;leaf COUNT".
 type Folded struct {
 	count  string
-	counts map[string]*int64
+	counts dense.Table[string, int64]
 }
 
 // NewFolded returns a sink whose counts come from the named column, "samples" or "value".
 // Records need only that column and "folded".
-func NewFolded(count string) *Folded { return &Folded{count, map[string]*int64{}} }
+func NewFolded(count string) *Folded { return &Folded{count: count} }
 
 // Add counts the rows of a record.
 func (f *Folded) Add(record arrow.Record) {
@@ -37,10 +38,9 @@ func (f *Folded) Add(record arrow.Record) {
 			continue
 		}
 		stack := texts.Text(int32(code))
-		if known := f.counts[stack]; known != nil {
-			*known += total
-		} else {
-			f.counts[strings.Clone(stack)] = &total
+		place, isNew := f.counts.Place(xxh3.HashString(stack), stack)
+		if f.counts.Values[place] += total; isNew {
+			f.counts.Keys[place] = strings.Clone(stack)
 		}
 	}
 }
@@ -48,9 +48,14 @@ func (f *Folded) Add(record arrow.Record) {
 // Write writes one line for each stack, in the order of their text.
 func (f *Folded) Write(w io.Writer) error {
 	out := bufio.NewWriterSize(w, 64<<10)
-	for _, stack := range slices.Sorted(maps.Keys(f.counts)) {
-		line := append(append(out.AvailableBuffer(), cmp.Or(stack, "[unknown]")...), ' ')
-		if _, err := out.Write(append(strconv.AppendInt(line, *f.counts[stack], 10), '\n')); err != nil {
+	stacks, order := f.counts.Keys, make([]int32, len(f.counts.Keys))
+	for i := range order {
+		order[i] = int32(i)
+	}
+	slices.SortFunc(order, func(a, b int32) int { return strings.Compare(stacks[a], stacks[b]) })
+	for _, place := range order {
+		line := append(append(out.AvailableBuffer(), cmp.Or(stacks[place], "[unknown]")...), ' ')
+		if _, err := out.Write(append(strconv.AppendInt(line, f.counts.Values[place], 10), '\n')); err != nil {
 			return err
 		}
 	}

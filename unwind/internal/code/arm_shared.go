@@ -1,7 +1,6 @@
 package code
 
 import (
-	"encoding/binary"
 	"math/bits"
 	"slices"
 )
@@ -148,7 +147,7 @@ func (s *search) transferAt(a addressing, skip int64, load bool, registers []uin
 
 // transferList runs LDM, STM, PUSH and POP.
 func (s *search) transferList(base, list uint32, load, up, before, writeBack bool) {
-	var registers []uint32
+	registers := make([]uint32, 0, 16)
 	for ; list != 0; list &= list - 1 {
 		registers = append(registers, uint32(bits.TrailingZeros32(list)))
 	}
@@ -198,53 +197,5 @@ func (s *search) moveTop(register, top uint32) {
 		s.set(register, number(uint32(low.n)&0xffff|top<<16))
 	} else {
 		s.clobber(register)
-	}
-}
-
-// startsLiterals reports whether the words after a call are data.
-func (r *Reader) startsLiterals(address uint64, thumb bool) bool {
-	const thumbNop, oldThumbNop, wideNop, armNop = 0xbf00, 0x46c0, 0x8000f3af, 0xe320f000
-	if next := r.half(address); thumb && address%4 != 0 && (next == thumbNop || next == oldThumbNop || next == 0) {
-		address += 2
-	}
-	if next := r.word(address); next == wideNop || next == armNop {
-		address += 4
-	}
-	return address%4 == 0 && r.isLiteral(address, thumb)
-}
-
-// isLiteral reports whether some instruction loads the word at an address.
-func (r *Reader) isLiteral(address uint64, thumb bool) bool {
-	const reach = 4096
-	start := address - min(address, reach)
-	for start < address && uint64(len(r.ReadOnly(start))) < address-start {
-		start += 4 // The segment begins within reach.
-	}
-	before := r.ReadOnly(start)
-	for into := int(address-start) - 4; into >= 0; into -= 2 {
-		if literal, ok := literalOf(binary.LittleEndian.Uint32(before[into:]), start+uint64(into), thumb); ok && literal == address &&
-			(!thumb || r.startsThumbInstruction(start+uint64(into))) {
-			return true
-		}
-	}
-	return false
-}
-
-// literalOf returns the address after it that the instruction at an address loads from, or takes.
-func literalOf(word uint32, at uint64, thumb bool) (uint64, bool) {
-	first, second, base := word&0xffff, word>>16, at&^3+4
-	switch {
-	case !thumb && word&0x0fff0000 == 0x059f0000: // LDR
-		return at + 8 + uint64(word&0xfff), at%4 == 0
-	case !thumb: // VLDR and ADR
-		return at + 8 + 4*uint64(word&0xff), at%4 == 0 && (word&0x0fbf0e00 == 0x0d9f0a00 || word&0x0fff0f00 == 0x028f0f00)
-	case first&0xf800 == 0x4800:
-		return base + 4*uint64(first&0xff), true
-	case first == 0xf8df:
-		return base + uint64(second&0xfff), true
-	case first&0xffbf == 0xed9f:
-		return base + 4*uint64(second&0xff), true
-	default: // ADR, with an LDRD from it.
-		return base + 4*uint64(first&0xff), first&0xf800 == 0xa000 && second == 0xe9d0|first>>8&7
 	}
 }

@@ -24,7 +24,7 @@ func (r *Reader) mayResume(after Point, depth int) bool {
 		return false
 	}
 	target, direct := r.instructionSetOf(after.Thumb).callTarget(r, after.Address)
-	if direct && depth < maxCalleeDepth && !r.mayReturn(callee{target, depth + 1}) {
+	if direct && depth < maxCalleeDepth && !r.returns.get(callee{target, depth + 1}, r.mayReturn) {
 		return false
 	}
 	switch r.ABI {
@@ -38,27 +38,13 @@ func (r *Reader) mayResume(after Point, depth int) bool {
 }
 
 func (r *Reader) mayReturn(function callee) bool {
-	r.mutex.Lock()
-	returns, known := r.returns[function]
-	r.mutex.Unlock()
-	if known {
-		return returns
-	}
 	budget := calleeBudget
 	s := r.newSearch(function.Point, &Point{}, &budget)
 	defer s.release()
 	for s.depth = function.depth; !s.escapes && s.advance(); {
 		continue
 	}
-	returns = s.escapes || budget < 0 || r.ReadOnly(function.Address) == nil
-
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	if r.returns == nil {
-		r.returns = map[callee]bool{}
-	}
-	r.returns[function] = returns
-	return returns
+	return s.escapes || budget < 0 || r.ReadOnly(function.Address) == nil
 }
 
 // RunsThread reports whether a return address in a C library is that of main, or of a

@@ -85,7 +85,7 @@ func (s *search) load(address value) value {
 func (s *search) loadFixed(address value, width int8) value {
 	switch address.kind {
 	case indexed:
-		return value{kind: entry, width: width, n: address.n}
+		return value{kind: entry, details: details{width: width}, n: address.n}
 	case constant:
 		if n, ok := s.integer(s.address(address.n), width); ok {
 			return number(n)

@@ -7,9 +7,7 @@
 package code
 
 import (
-	"iter"
 	"math"
-	"sync"
 
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
@@ -42,8 +40,11 @@ type Reader struct {
 	// IsDeadEnd reports whether a GOT entry leads to a function that never returns.
 	IsDeadEnd func(slot uint64) bool
 
-	mutex   sync.Mutex
-	returns map[callee]bool
+	returns  memo[callee, bool]
+	literals memo[Point, *literalPage]
+	surveys  memo[Point, *survey]
+	// prologues is keyed by the start of a block of code.
+	prologues memo[Point, []prologue]
 }
 
 // Point is a place in the code.
@@ -57,8 +58,6 @@ type Point struct {
 // instructionSet holds what differs between instruction sets.
 type instructionSet struct {
 	alignment uint64
-	// run runs the instruction at s.pc.
-	run func(s *search)
 	// entryAt reports whether code at an address looks like a prologue, and where that begins.
 	entryAt func(r *Reader, address uint64) (uint64, bool)
 	// callEndsAt reports whether a call instruction ends at an address.
@@ -70,17 +69,15 @@ type instructionSet struct {
 func (r *Reader) instructionSetOf(thumb bool) instructionSet {
 	switch {
 	case r.ABI == &rule.X86:
-		return instructionSet{1, (*search).runX86, (*Reader).entryAtX86, (*Reader).callEndsAtX86, (*Reader).callTargetX86}
+		return instructionSet{1, (*Reader).entryAtX86, (*Reader).callEndsAtX86, (*Reader).callTargetX86}
 	case r.ABI == &rule.ARM64:
-		return instructionSet{4, (*search).runARM64, (*Reader).entryAtARM64, (*Reader).callEndsAtARM64, (*Reader).callTargetARM64}
+		return instructionSet{4, (*Reader).entryAtARM64, (*Reader).callEndsAtARM64, (*Reader).callTargetARM64}
 	case thumb:
-		return instructionSet{2, (*search).runThumb, (*Reader).entryAtThumb, (*Reader).callEndsAtThumb, (*Reader).callTargetThumb}
+		return instructionSet{2, (*Reader).entryAtThumb, (*Reader).callEndsAtThumb, (*Reader).callTargetThumb}
 	default:
-		return instructionSet{4, (*search).runARM, (*Reader).entryAtARM, (*Reader).callEndsAtARM, (*Reader).callTargetARM}
+		return instructionSet{4, (*Reader).entryAtARM, (*Reader).callEndsAtARM, (*Reader).callTargetARM}
 	}
 }
-
-func (s *search) instructionSet() instructionSet { return s.instructionSetOf(s.thumb) }
 
 func (r *Reader) address(n int64) uint64 {
 	if r.ABI.WordBytes == 4 {
@@ -205,19 +202,16 @@ func (r *Reader) behind(at Point, ahead *search) (proven, doubtful *rule.Rule) {
 				continue
 			}
 		}
-		s := r.reach(entry, at, &budget)
-		switch {
-		case s.reached != nil:
-			proven = s.judge(ahead, makesFrame)
-		case s.dispatch != nil && doubtful == nil && makesFrame && (s.passedGoal || elsewhere == 0):
+		var seen *survey
+		switch proven, seen = r.tryEntry(entry, at, ahead, makesFrame, &budget); {
+		case seen == nil || !makesFrame:
+		case seen.dispatches && doubtful == nil && (seen.passes(at.Address) || elsewhere == 0):
 			// An interpreter jumps to its cases through addresses in memory, all with one frame.
-			s.path = *s.dispatch
-			doubtful = s.invert()
+			doubtful = seen.dispatch
 			elsewhere++
-		case makesFrame && s.returnsAsEntered():
+		case seen.returnsAsEntered:
 			elsewhere++
 		}
-		s.release()
 		if tried++; proven != nil || tried == maxEntries || elsewhere == maxOtherFunctions || budget < 0 {
 			break
 		}
@@ -257,25 +251,4 @@ func (s *search) judge(ahead *search, makesFrame bool) *rule.Rule {
 		return behind
 	}
 	return nil
-}
-
-// entries yields the likely entries of the function that holds a point, and whether each makes a frame.
-func (r *Reader) entries(at Point) iter.Seq2[Point, bool] {
-	return func(yield func(Point, bool) bool) {
-		set, last := r.instructionSetOf(at.Thumb), at.Address
-		if !at.Exact {
-			last -= set.alignment
-		}
-		lowest := last - min(last, maxFunctionBytes)
-		if start, ok := r.Function(last); ok {
-			if lowest = max(lowest, start.Address); !yield(start, true) {
-				return
-			}
-		}
-		for address := last; address-lowest <= last-lowest && r.ReadOnly(address) != nil; address -= set.alignment {
-			if entry, ok := set.entryAt(r, address); ok && !yield(Point{Address: entry, Thumb: at.Thumb}, r.ABI != &rule.X86 || r.isPrologueX86(entry)) {
-				return
-			}
-		}
-	}
 }

@@ -1,6 +1,8 @@
 package code
 
 import (
+	"encoding/binary"
+	"math/bits"
 	"sync"
 
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
@@ -19,6 +21,9 @@ type search struct {
 	// at is the address of the instruction being run, and ended says that its path goes no further.
 	at    uint64
 	ended bool
+	// code is what lies from codeStart to the end of its segment.
+	code      []byte
+	codeStart uint64
 
 	waiting, afterCall []path
 	seen               seenSet
@@ -32,8 +37,8 @@ type search struct {
 	reached *path
 	// dispatch is the first path that jumps we know not where, with its frame in place.
 	dispatch *path
-	// passedGoal says that some path has run just beyond the goal.
-	passedGoal bool
+	// arrivals lists every point that could have been the goal.
+	arrivals []Point
 
 	// exit is the first sure way out, and exitCalls the number of calls before it.
 	exit      *rule.Rule
@@ -52,7 +57,7 @@ var searches = sync.Pool{New: func() any { return new(search) }}
 
 // release gives up a search, and keeps its memory for the next.
 func (s *search) release() {
-	*s = search{waiting: s.waiting[:0], afterCall: s.afterCall[:0], stores: s.stores[:0], seen: s.seen}
+	*s = search{waiting: s.waiting[:0], afterCall: s.afterCall[:0], stores: s.stores[:0], arrivals: s.arrivals[:0], seen: s.seen}
 	searches.Put(s)
 }
 
@@ -86,7 +91,16 @@ func (s *search) advance() bool {
 		s.casesLeft--
 	}
 	s.arrive(true)
-	s.instructionSet().run(s)
+	switch {
+	case s.ABI == &rule.X86:
+		s.runX86()
+	case s.ABI == &rule.ARM64:
+		s.runARM64()
+	case s.thumb:
+		s.runThumb()
+	default:
+		s.runARM()
+	}
 	return true
 }
 
@@ -108,11 +122,11 @@ func (s *search) nextPath() bool {
 }
 
 func (s *search) arrive(exact bool) {
-	const near = 1024
-	if s.goal == nil || s.reached != nil || s.pc-s.goal.Address >= near {
+	if s.goal == nil || s.reached != nil {
 		return
 	}
-	if s.passedGoal = true; *s.goal == (Point{s.pc, exact, s.thumb}) {
+	here := Point{s.pc, exact, s.thumb}
+	if s.arrivals = append(s.arrivals, here); here == *s.goal {
 		reached := s.path
 		s.reached = &reached
 	}
@@ -120,8 +134,13 @@ func (s *search) arrive(exact bool) {
 
 // fetch returns the next size bytes of code as a number, and steps over them.
 func (s *search) fetch(size int8) (uint32, bool) {
-	n, ok := s.integer(s.pc, size)
+	at := s.pc
 	s.pc += uint64(size)
+	if into := at - s.codeStart; into < uint64(len(s.code)) && uint64(len(s.code))-into >= 4 {
+		return binary.LittleEndian.Uint32(s.code[into:]) & (1<<(8*uint64(size)) - 1), true
+	}
+	s.code, s.codeStart = s.ReadOnly(at), at
+	n, ok := s.integer(at, size)
 	s.ended = s.ended || !ok
 	return uint32(n), ok
 }
@@ -152,10 +171,8 @@ func (s *search) call() {
 }
 
 func (s *search) returnFromCall() {
-	for register := range uint8(len(s.registers)) {
-		if register != s.ABI.SP && s.ABI.Preserved>>register&1 == 0 {
-			s.registers[register] = value{}
-		}
+	for lost := ^uint32(s.ABI.Preserved | 1<<s.ABI.SP); lost != 0; lost &= lost - 1 {
+		s.registers[bits.TrailingZeros32(lost)&31] = value{}
 	}
 	s.spAtCall, s.resumed, s.assumed, s.casesLeft = s.sp(), s.pc, 0, 0
 }

@@ -17,7 +17,9 @@ func (s *seenSet) add(key uint64) bool {
 	if 2*s.count >= len(s.slots) {
 		s.grow()
 	}
-	for i := key * 0x9e3779b97f4a7c15 >> 32; ; i++ {
+	// A key's bits from 16 on are an address. Neighbouring instructions get neighbouring slots, which spares the cache.
+	const near = 15 << 17
+	for i := key&^near*0x9e3779b97f4a7c15>>40 + key&near>>17; ; i++ {
 		switch slot := &s.slots[i&uint64(len(s.slots)-1)]; {
 		case slot.generation != s.generation:
 			*slot, s.count = seenSlot{key, s.generation}, s.count+1

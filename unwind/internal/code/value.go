@@ -16,15 +16,21 @@ const (
 )
 
 // value is what we know of a register or a stack word.
+// With more than four fields, the compiler would not keep one in registers.
 type value struct {
-	kind  kind
-	base  uint8
+	kind kind
+	base uint8
+	details
+	n int64
+}
+
+// details are what only some kinds of value have.
+type details struct {
 	shift uint8
 	// width is the size of a table's entries, negated if they are signed.
 	width int8
 	based bool
 	after int32
-	n     int64
 }
 
 // No frame is this large, and sums of offsets below it fit a rule.
@@ -62,7 +68,7 @@ func (v value) shifted(by uint8) value {
 		v.shift += by
 		return v
 	default:
-		return value{kind: indexed, shift: by}
+		return value{kind: indexed, details: details{shift: by}}
 	}
 }
 
@@ -87,7 +93,7 @@ func difference(a, b value) value {
 // element returns the address base + index<<shift, where a fixed base is taken for a table.
 func element(base, index value, shift uint8) value {
 	if base.kind == constant && index.kind != constant {
-		return value{kind: indexed, shift: shift, n: base.n}
+		return value{kind: indexed, details: details{shift: shift}, n: base.n}
 	}
 	return sum(base, index.shifted(shift))
 }

@@ -2,9 +2,11 @@ package aggregate
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/internal/folded"
+	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 
 // The letters of the frame_kinds column.
@@ -20,10 +22,11 @@ const (
 // frameTable lists every frame of every location once. The stack columns pick from it.
 type frameTable struct {
 	// starts holds where each location's frames begin, and then the end.
-	starts  []int32
-	frames  []placedFrame
-	folded  []string
-	columns map[string]columns.Column
+	starts []int32
+	frames []placedFrame
+	folded []string
+	// columns has an entry for each field of the samples table. It is built when first asked for.
+	columns map[string]func() columns.Column
 }
 
 type placedFrame struct {
@@ -35,7 +38,10 @@ type placedFrame struct {
 func newFrameTable(locations []*Location) *frameTable {
 	t := &frameTable{
 		starts: make([]int32, 1, len(locations)+1), frames: make([]placedFrame, 0, len(locations)), folded: make([]string, 0, len(locations)),
-		columns: map[string]columns.Column{},
+		columns: map[string]func() columns.Column{},
+	}
+	for _, field := range tables.Samples().Fields() {
+		t.columns[field.Name] = sync.OnceValue(func() columns.Column { return t.build(field.Name) })
 	}
 	for _, location := range locations {
 		for i := range location.Frames {
@@ -63,12 +69,7 @@ func frameKind(location *Location, i int) byte {
 }
 
 // column returns one field of every frame.
-func (t *frameTable) column(name string) columns.Column {
-	if _, found := t.columns[name]; !found {
-		t.columns[name] = t.build(name)
-	}
-	return t.columns[name]
-}
+func (t *frameTable) column(name string) columns.Column { return t.columns[name]() }
 
 func (t *frameTable) build(name string) columns.Column {
 	lines := func(line func(placedFrame) int32) columns.Column {

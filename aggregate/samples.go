@@ -41,7 +41,7 @@ func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] 
 		}
 		for len(rest) > 0 {
 			rest = chunk.fill(rest)
-			if !yield(columns.Record(schema, len(chunk.rows), chunk.column)) {
+			if !yield(columns.RecordInParallel(schema, len(chunk.rows), chunk.column)) {
 				return
 			}
 		}
@@ -159,6 +159,7 @@ func (c *samplesChunk) fill(rows []int32) (rest []int32) {
 	return rows[n:]
 }
 
+// column is safe for concurrent use.
 func (c *samplesChunk) column(field arrow.Field) columns.Column {
 	keys, values := c.tally.rows.Keys, c.tally.rows.Values
 	switch field.Name {

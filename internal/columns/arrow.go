@@ -1,10 +1,13 @@
 package columns
 
 import (
+	"runtime"
+
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/apache/arrow/go/v17/arrow/array"
 	"github.com/apache/arrow/go/v17/arrow/bitutil"
 	"github.com/apache/arrow/go/v17/arrow/memory"
+	"golang.org/x/sync/errgroup"
 )
 
 // Project returns the named columns of a schema, in the schema's order. With no names it returns all.
@@ -32,6 +35,21 @@ func Record(schema *arrow.Schema, rows int, column func(arrow.Field) Column) arr
 	for i, field := range schema.Fields() {
 		arrays[i] = array.MakeFromData(build(field.Type, rows, column(field)))
 	}
+	return array.NewRecord(schema, arrays, int64(rows))
+}
+
+// RecordInParallel is [Record] on all cores. column must be safe for concurrent use.
+func RecordInParallel(schema *arrow.Schema, rows int, column func(arrow.Field) Column) arrow.Record {
+	arrays := make([]arrow.Array, schema.NumFields())
+	var building errgroup.Group
+	building.SetLimit(runtime.GOMAXPROCS(0))
+	for i, field := range schema.Fields() {
+		building.Go(func() error {
+			arrays[i] = array.MakeFromData(build(field.Type, rows, column(field)))
+			return nil
+		})
+	}
+	_ = building.Wait() // None fails.
 	return array.NewRecord(schema, arrays, int64(rows))
 }
 
@@ -65,9 +83,11 @@ func buildLeaf(dataType arrow.DataType, leaf Leaf) arrow.ArrayData {
 	case arrow.BOOL:
 		bits := make([]byte, bitutil.BytesForBits(int64(leaf.Len())))
 		for i, set := range leaf.Bools {
+			var bit byte // With no branch, which could not be predicted.
 			if set {
-				bitutil.SetBit(bits, i)
+				bit = 1
 			}
+			bits[i>>3] |= bit << (i & 7)
 		}
 		return array.NewData(dataType, leaf.Len(), buffers(bits), nil, 0, 0)
 	case arrow.INT32:
@@ -123,8 +143,11 @@ func viewLeaf(values arrow.Array) Leaf {
 		return Leaf{Int32s: arrow.GetValues[int32](values.Indices().Data(), 1), Dictionary: dictionary}
 	case *array.Boolean:
 		flags := make([]bool, values.Len())
-		for i := range flags {
-			flags[i] = values.Value(i)
+		if len(flags) > 0 {
+			bits, first := values.Data().Buffers()[1].Bytes(), values.Data().Offset()
+			for i := range flags {
+				flags[i] = bits[(first+i)>>3]>>((first+i)&7)&1 != 0
+			}
 		}
 		return Leaf{Bools: flags}
 	case *array.Int32:

@@ -29,7 +29,7 @@ func main() {
 	var b bench
 	flag.StringVar(&b.shared, "shared", "../shared", "folder with baselines/ and qemu/")
 	flag.StringVar(&b.dir, "dir", "", "folder that keeps the captures (3 GB) from one run to the next (default: a temporary one)")
-	flag.IntVar(&b.runs, "runs", 3, "how often to run fleetprof for each row; the median counts")
+	flag.IntVar(&b.runs, "runs", 3, "how often to run each command; the median counts")
 	withARM := flag.Bool("armv7", true, "record on an ARMv7 kernel under QEMU")
 	flag.Parse()
 	log.SetFlags(0)

@@ -23,7 +23,7 @@ func (b *bench) compareWithPerf(w *workload) error {
 	if err := b.checkAnswers(w); err != nil {
 		return err
 	}
-	plain, err := b.measure("perf", "script", "-i", w.capture, "--no-inline")
+	plain, err := b.median(func() (cost, error) { return b.measure("perf", "script", "-i", w.capture, "--no-inline") })
 	if err != nil {
 		return err
 	}

@@ -120,17 +120,31 @@ func (d *draft) addBranches(event *perfevent.Event, s *perfevent.Sample) {
 		n = min(s.Branches.Len()/3, batch.MaxDepth)
 	}
 	c.BranchCounts = append(c.BranchCounts, uint32(n))
-	for i := range 2 * n {
-		address := s.Branches.At(i/2*3 + i%2)
+	c.Branches = slices.Grow(c.Branches, 2*n)[:len(c.Branches)+2*n]
+	added := c.Branches[len(c.Branches)-2*n:]
+	for i := range n {
+		added[2*i], added[2*i+1] = s.Branches.At(3*i), s.Branches.At(3*i+1)
+	}
+	// Most branches stay in one mapping, which need not be touched again unless it has names to send.
+	var listed extent
+	var widest uint64
+	for _, address := range added {
+		if widest |= address; listed.bit(address) != 0 {
+			continue
+		}
 		if !d.touchUser(address, false) {
 			d.touchKernel(address, false)
+		} else if m := d.recent; m.Binary.Names.Table == nil {
+			listed = extent{m.Start, m.Limit - m.Start}
 		}
-		c.Branches = d.appendAddress(c.Branches, address)
 	}
+	d.bytes += len(added) * varintBytes(widest)
 }
 
+func varintBytes(n uint64) int { return (bits.Len64(n|1) + 6) / 7 }
+
 func (d *draft) appendAddress(column []uint64, address uint64) []uint64 {
-	d.bytes += (bits.Len64(address|1) + 6) / 7
+	d.bytes += varintBytes(address)
 	return append(column, address)
 }
 

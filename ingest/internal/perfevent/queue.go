@@ -62,6 +62,9 @@ func (q *Queue) Push(event *Event, r Record, stable bool) error {
 	}
 	q.unsorted = q.unsorted || time < q.latest
 	q.arrivals, q.previous, q.latest = q.arrivals+1, time, max(q.latest, time)
+	if len(q.waiting) == cap(q.waiting) { // Doubling copies less than append would.
+		q.waiting = slices.Grow(q.waiting, len(q.waiting))
+	}
 	q.waiting = append(q.waiting, entry)
 	for len(q.waiting) >= maxQueued || q.inUse*chunkBytes > max(q.MaxCopiedBytes, chunkBytes) {
 		q.sort()

@@ -1,14 +1,12 @@
 package ingest
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
 	"runtime/debug"
-	"slices"
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
@@ -43,7 +41,7 @@ func (j *job) readCapture(files []*os.File) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer recoverFault(&err)
 	if !j.Anonymous {
-		if err := j.hash(views); err != nil {
+		if err := j.hash(files, views); err != nil {
 			return err
 		}
 	}
@@ -121,15 +119,12 @@ func (j *job) readParts(paths []string) error {
 	return j.readCapture(files)
 }
 
-func (j *job) hash(views [][]byte) error {
-	hash := xxh3.New()
-	for _, view := range views {
-		for part := range slices.Chunk(view, 8*releaseStep) {
-			if err := context.Cause(j.ctx); err != nil {
-				return err
-			}
-			_, _ = hash.Write(part) // A hash takes anything.
-			release(part)
+// hash reads the files, which is cheaper than to touch all their mapped pages and let them go again.
+func (j *job) hash(files []*os.File, views [][]byte) error {
+	hash, buffer := xxh3.New(), make([]byte, 128<<10)
+	for i, file := range files {
+		if _, err := io.CopyBuffer(hash, j.bounded(io.NewSectionReader(file, 0, int64(len(views[i]))), 0), buffer); err != nil {
+			return err
 		}
 	}
 	j.identify(hash)

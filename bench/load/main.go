@@ -19,6 +19,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/bench/internal/rig"
 	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/internal/store"
 )
 
 type settings struct {
@@ -133,6 +134,17 @@ func conclude(ctx context.Context, fleet *rig.Fleet, worker *rig.Worker, hosts *
 	fmt.Printf("The worker took %.0f CPU-seconds, %.1f µs a sample, and at most %d of its %d MiB.\n",
 		cpu.Seconds(), float64(cpu.Microseconds())/float64(sent), peak, hosts.memoryMiB)
 	fmt.Printf("A sample took %d bytes on the wire.\n", hosts.bytes.Load()/sent)
+	for _, table := range []string{"samples/", "code/"} {
+		files, err := store.All(ctx, store.Folder(fleet.Store), table)
+		if err != nil {
+			return err
+		}
+		var size int64
+		for _, file := range files {
+			size += file.Size
+		}
+		fmt.Printf("It took %d bytes in %s\n", size/sent, table)
+	}
 	if contents.Samples != sent || peak > hosts.memoryMiB {
 		return errors.New("the totals differ, or the worker went past its memory")
 	}

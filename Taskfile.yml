@@ -19,7 +19,7 @@ tasks:
         ./ingest ./ingest/internal/spool ./internal/receive ./internal/server ./internal/store
 
   bench:
-    desc: Measure every speed target beside its peer (about 15 minutes; see docs/performance.md)
+    desc: Measure every speed target beside its peer (about 10 minutes; see docs/performance.md)
     cmds:
       - task: bench:pipeline
       - go test ./bench/query -run '^$' -bench PprofMerge -benchtime 1x

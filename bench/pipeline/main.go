@@ -55,6 +55,9 @@ func (b *bench) run(withARM bool) (err error) {
 			return err
 		}
 	}
+	if err := os.MkdirAll(b.dir, 0o777); err != nil {
+		return err
+	}
 	for name, value := range map[string]string{"DEBUGINFOD_URLS": "", "FLEETPROF_CACHE": filepath.Join(b.scratch, "cache")} {
 		if err := os.Setenv(name, value); err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"flag"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,6 +47,32 @@ func TestCodeReaderAgreesWithCFI(t *testing.T) {
 			data := must(os.ReadFile(*another))
 			compareWithCFI(t, Files{Binary: data, Debug: data}, false)
 		})
+	}
+}
+
+// The reader remembers what it has found in the code around, which must not make a rule depend on the order of samples.
+func TestRulesDoNotDependOnEarlierOnes(t *testing.T) {
+	testenv.Long(t)
+	files := systemFiles(t, "armv7", "lib/arm-linux-gnueabihf/libc.so.6")
+	places := instructions(must(Compile(files)), must(elfimage.Parse(files.Debug)))
+	rules := func(order iter.Seq2[int, code.Point]) map[code.Point]string {
+		table, found := withoutTables(files.Binary, false), map[code.Point]string{}
+		for i, at := range order {
+			if i%*stride == 0 {
+				proven, doubtful := table.code.Rule(at)
+				found[at] = string(doubtful.AppendKey(append(proven.AppendKey(nil), '/')))
+			}
+		}
+		return found
+	}
+	forward, backward := rules(slices.All(places)), rules(slices.Backward(places))
+	if len(forward) == 0 {
+		t.Fatal("no instructions")
+	}
+	for at, want := range forward {
+		if backward[at] != want {
+			t.Errorf("the rule at %#x depends on the order", at.Address)
+		}
 	}
 }
 

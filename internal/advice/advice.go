@@ -10,7 +10,7 @@ var forStop = map[string]string{
 	unwind.StackRanOut.String():   "Copy more of the stack, as with perf record --call-graph dwarf,32768, or --stack-bytes for record and agent.",
 	unwind.BinaryMissing.String(): "Supply the binary itself; a stripped one will do.",
 	unwind.NoRule.String():        "Record with --call-graph dwarf, and build it with -fasynchronous-unwind-tables or supply its debug file.",
-	unwind.WordScrubbed.String():  "A word that points to neither code nor stack was needed; --keep-stack-bytes sends them all.",
+	unwind.WordScrubbed.String():  "The code switched stacks, as Go's runtime does, or a rule is wrong; see stacks --explain with --keep-stack-bytes.",
 	unwind.BadFrame.String():      "The chain or the tables led nowhere; record with --call-graph dwarf, and see stacks --explain.",
 	unwind.TooDeep.String():       "For recorded chains, raise the sysctl kernel.perf_event_max_stack.",
 	NoStack:                       "Record callers too, as with perf record --call-graph dwarf.",

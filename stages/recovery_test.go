@@ -109,17 +109,16 @@ func busyFleet(t *testing.T) (f *fleet, check func()) {
 	}
 }
 
-// runStepped lets one worker commit the queue, and calls at in place of its step number n. It returns that step's name, or "".
-func runStepped(f *fleet, n int64, at func(conn *nats.Conn, step func() error) error) string {
+// runStepped lets one worker commit the queue, and calls at in place of the first step that is chosen. It returns that step's name, or "".
+func runStepped(f *fleet, chosen func(number int64, name string) bool, at func(conn *nats.Conn, step func() error) error) string {
 	var count atomic.Int64
 	var conn atomic.Pointer[nats.Conn]
 	var hit atomic.Value
 	hit.Store("")
 	bucket := steps{f.bucket, func(name string, step func() error) error {
-		if conn.Load() == nil || count.Add(1) != n {
+		if conn.Load() == nil || !chosen(count.Add(1), name) || !hit.CompareAndSwap("", name) {
 			return step()
 		}
-		hit.Store(name)
 		return at(conn.Load(), step)
 	}}
 	own := testfleet.Connect(f.t, f.url, nats.SetCustomDialer(bucket), nats.NoReconnect())
@@ -138,21 +137,29 @@ func runStepped(f *fleet, n int64, at func(conn *nats.Conn, step func() error) e
 func eachStep(t *testing.T, at func(f *fleet, conn *nats.Conn, step func() error) error) {
 	t.Parallel()
 	var names []string
-	for n, name := int64(1), "first"; name != "" && !t.Failed(); n++ {
-		t.Run(fmt.Sprint(n), func(t *testing.T) {
+	try := func(label string, chosen func(int64, string) bool) (name string) {
+		t.Run(label, func(t *testing.T) {
 			f, check := busyFleet(t)
-			name = runStepped(f, n, func(conn *nats.Conn, step func() error) error { return at(f, conn, step) })
+			name = runStepped(f, chosen, func(conn *nats.Conn, step func() error) error { return at(f, conn, step) })
 			names = append(names, name)
 			t.Log(name)
 			check()
 		})
+		return name
+	}
+	for n, name := int64(1), "first"; name != "" && !t.Failed(); n++ {
+		name = try(fmt.Sprint(n), func(number int64, _ string) bool { return number == n })
 	}
 	// A fault that never fires proves nothing.
 	for _, want := range []string{
 		"read the head", "list _seen", "write _staging", "swap the head", "copy to _commits", "copy to samples", "copy to code",
 		"copy to _seen", "copy to _parked", "copy to _rejected", "delete _staging", "delete _parked", "purge the stream",
 	} {
-		if !strings.Contains(strings.Join(names, "\n"), want) {
+		if strings.Contains(strings.Join(names, "\n"), want) {
+			continue
+		}
+		// Steps that run side by side swap numbers from one run to the next, so the count can pass one over.
+		if try(want, func(_ int64, name string) bool { return strings.Contains(name, want) }) == "" {
 			t.Errorf("no step was %q", want)
 		}
 	}

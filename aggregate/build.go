@@ -1,9 +1,8 @@
 package aggregate
 
 import (
-	"slices"
-
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/dense"
 )
 
 // emptyText is the code of "" in every [textColumn].
@@ -41,20 +40,10 @@ func each[T, U any](items []T, convert func(T) U) []U {
 	return converted
 }
 
-// order returns the numbers below n, sorted.
-func order(n int, compare func(a, b int32) int) []int32 {
-	items := make([]int32, n)
-	for i := range items {
-		items[i] = int32(i)
-	}
-	slices.SortFunc(items, compare)
-	return items
-}
-
-// ranks returns the position that each number below n has in their [order].
+// ranks returns the position that each number below n has in their [dense.Order].
 func ranks(n int, compare func(a, b int32) int) []int32 {
 	positions := make([]int32, n)
-	for position, item := range order(n, compare) {
+	for position, item := range dense.Order(n, compare) {
 		positions[item] = int32(position)
 	}
 	return positions

@@ -162,7 +162,7 @@ func (c *codeCounts) sorted(seriesRanks []int32) []int32 {
 	binaryRanks := ranks(len(binaries), func(a, b int32) int {
 		return cmp.Or(strings.Compare(binaries[a].path, binaries[b].path), strings.Compare(binaries[a].buildID, binaries[b].buildID))
 	})
-	return order(len(keys), func(a, b int32) int {
+	return dense.Order(len(keys), func(a, b int32) int {
 		x, y := &keys[a], &keys[b]
 		switch {
 		case x.binary != y.binary:

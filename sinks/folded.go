@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -48,12 +47,8 @@ func (f *Folded) Add(record arrow.Record) {
 // Write writes one line for each stack, in the order of their text.
 func (f *Folded) Write(w io.Writer) error {
 	out := bufio.NewWriterSize(w, 64<<10)
-	stacks, order := f.counts.Keys, make([]int32, len(f.counts.Keys))
-	for i := range order {
-		order[i] = int32(i)
-	}
-	slices.SortFunc(order, func(a, b int32) int { return strings.Compare(stacks[a], stacks[b]) })
-	for _, place := range order {
+	stacks := f.counts.Keys
+	for _, place := range dense.Order(len(stacks), func(a, b int32) int { return strings.Compare(stacks[a], stacks[b]) }) {
 		line := append(append(out.AvailableBuffer(), cmp.Or(stacks[place], "[unknown]")...), ' ')
 		if _, err := out.Write(append(strconv.AppendInt(line, f.counts.Values[place], 10), '\n')); err != nil {
 			return err

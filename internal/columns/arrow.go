@@ -2,6 +2,7 @@ package columns
 
 import (
 	"runtime"
+	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/apache/arrow/go/v17/arrow/array"
@@ -38,19 +39,19 @@ func Record(schema *arrow.Schema, rows int, column func(arrow.Field) Column) arr
 	return array.NewRecord(schema, arrays, int64(rows))
 }
 
-// RecordInParallel is [Record] on all cores. column must be safe for concurrent use.
+// RecordInParallel is [Record] with the columns made on all cores. column must be safe for concurrent use.
 func RecordInParallel(schema *arrow.Schema, rows int, column func(arrow.Field) Column) arrow.Record {
-	arrays := make([]arrow.Array, schema.NumFields())
-	var building errgroup.Group
-	building.SetLimit(runtime.GOMAXPROCS(0))
+	made := make([]Column, schema.NumFields())
+	var making errgroup.Group
+	making.SetLimit(runtime.GOMAXPROCS(0))
 	for i, field := range schema.Fields() {
-		building.Go(func() error {
-			arrays[i] = array.MakeFromData(build(field.Type, rows, column(field)))
+		making.Go(func() error {
+			made[i] = column(field)
 			return nil
 		})
 	}
-	_ = building.Wait() // None fails.
-	return array.NewRecord(schema, arrays, int64(rows))
+	_ = making.Wait() // None fails.
+	return Record(schema, rows, func(field arrow.Field) Column { return made[schema.FieldIndices(field.Name)[0]] })
 }
 
 func build(dataType arrow.DataType, rows int, c Column) arrow.ArrayData {
@@ -81,20 +82,29 @@ func buildLeaf(dataType arrow.DataType, leaf Leaf) arrow.ArrayData {
 		values := array.NewData(arrow.BinaryTypes.String, texts.Len(), buffers(arrow.GetBytes(texts.Offsets), texts.Bytes), nil, 0, 0)
 		return array.NewDataWithDictionary(dataType, leaf.Len(), buffers(arrow.GetBytes(leaf.Int32s)), 0, 0, values)
 	case arrow.BOOL:
-		bits := make([]byte, bitutil.BytesForBits(int64(leaf.Len())))
-		for i, set := range leaf.Bools {
-			var bit byte // With no branch, which could not be predicted.
-			if set {
-				bit = 1
-			}
-			bits[i>>3] |= bit << (i & 7)
-		}
+		bits := AppendBits(make([]byte, 0, bitutil.BytesForBits(int64(leaf.Len()))), leaf.Bools)
 		return array.NewData(dataType, leaf.Len(), buffers(bits), nil, 0, 0)
 	case arrow.INT32:
 		return array.NewData(dataType, leaf.Len(), buffers(arrow.GetBytes(leaf.Int32s)), nil, 0, 0)
 	default:
 		return array.NewData(dataType, leaf.Len(), buffers(arrow.GetBytes(leaf.Int64s)), nil, 0, 0)
 	}
+}
+
+// AppendBits packs flags as Arrow and Parquet both do: eight to a byte, the first lowest.
+func AppendBits(dst []byte, flags []bool) []byte {
+	for group := range slices.Chunk(flags, 8) {
+		var bits byte
+		for i, set := range group {
+			var bit byte
+			if set {
+				bit = 1
+			}
+			bits |= bit << (i & 7)
+		}
+		dst = append(dst, bits)
+	}
+	return dst
 }
 
 // buffers returns the buffers of an array that has no nulls.
@@ -143,11 +153,8 @@ func viewLeaf(values arrow.Array) Leaf {
 		return Leaf{Int32s: arrow.GetValues[int32](values.Indices().Data(), 1), Dictionary: dictionary}
 	case *array.Boolean:
 		flags := make([]bool, values.Len())
-		if len(flags) > 0 {
-			bits, first := values.Data().Buffers()[1].Bytes(), values.Data().Offset()
-			for i := range flags {
-				flags[i] = bits[(first+i)>>3]>>((first+i)&7)&1 != 0
-			}
+		for i := range flags {
+			flags[i] = values.Value(i)
 		}
 		return Leaf{Bools: flags}
 	case *array.Int32:

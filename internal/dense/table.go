@@ -8,6 +8,7 @@ package dense
 import (
 	"math/bits"
 	"math/rand/v2"
+	"slices"
 )
 
 const initialSlots = 64
@@ -70,6 +71,16 @@ func (t *Table[K, V]) Reset() {
 		clear(t.Values)
 		t.Keys, t.Values = t.Keys[:0], t.Values[:0]
 	}
+}
+
+// Order returns the places below n, sorted.
+func Order(n int, compare func(a, b int32) int) []int32 {
+	items := make([]int32, n)
+	for i := range items {
+		items[i] = int32(i)
+	}
+	slices.SortFunc(items, compare)
+	return items
 }
 
 // Mix hashes two numbers into one. Chain it for more.

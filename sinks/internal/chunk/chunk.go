@@ -56,7 +56,7 @@ func Encode(column Column) (chunk Chunk, err error) {
 	}
 	chunk.Meta = format.ColumnMetaData{Type: column.Type, Codec: format.Zstd, Encoding: []format.Encoding{format.Plain, format.RLE}}
 	if column.Type == format.Boolean {
-		err = e.addData(&chunk, column, format.Plain, func(page []byte) []byte { return appendBits(page, column.Leaf.Bools) })
+		err = e.addData(&chunk, column, format.Plain, func(page []byte) []byte { return columns.AppendBits(page, column.Leaf.Bools) })
 		return chunk, err
 	}
 

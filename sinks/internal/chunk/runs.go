@@ -1,9 +1,6 @@
 package chunk
 
-import (
-	"encoding/binary"
-	"slices"
-)
+import "encoding/binary"
 
 // Indexes and levels are in Parquet's hybrid encoding. A run starts with a
 // varint: count<<1 before one value that repeats, or groups<<1|1 before groups of eight packed values.
@@ -44,21 +41,6 @@ func appendIndexes(page []byte, indexes []int32, dictionarySize int) []byte {
 		for i, index := range indexes {
 			packed[3*i], packed[3*i+1], packed[3*i+2] = byte(index), byte(index>>8), byte(index>>16)
 		}
-	}
-	return page
-}
-
-func appendBits(page []byte, flags []bool) []byte {
-	for group := range slices.Chunk(flags, 8) {
-		var bits byte
-		for i, set := range group {
-			var bit byte
-			if set {
-				bit = 1
-			}
-			bits |= bit << (i & 7)
-		}
-		page = append(page, bits)
 	}
 	return page
 }

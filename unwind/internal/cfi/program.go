@@ -114,7 +114,7 @@ func (m *interpreter) rule() *rule.Rule {
 	m.saved = m.saved[:0]
 	for n := range abi.PC {
 		place := &m.registers[n]
-		if uint64(n) == column || place.Base == n && !place.Load && place.Offset == 0 {
+		if uint64(n) == column || *place == rule.In(n) {
 			continue
 		}
 		// Go states that the caller's stack pointer is the CFA, which goes without saying.

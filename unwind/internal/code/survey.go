@@ -1,7 +1,6 @@
 package code
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
@@ -18,8 +17,7 @@ const (
 // survey is what a search from an entry saw before it ran out of paths. An interpreter has
 // thousands of sampled addresses that no such search gets to, and one survey says so for all.
 type survey struct {
-	cost int
-	// arrivals is sorted by address.
+	cost     int
 	arrivals []Point
 	// dispatch is the rule at the first jump that leads we know not where.
 	dispatch         *rule.Rule
@@ -30,7 +28,6 @@ type survey struct {
 // survey sums up a search that has not reached its goal.
 func (s *search) survey(cost int) *survey {
 	v := &survey{cost: cost, arrivals: slices.Clone(s.arrivals), dispatches: s.dispatch != nil, returnsAsEntered: s.returnsAsEntered()}
-	slices.SortFunc(v.arrivals, func(a, b Point) int { return compareAddress(a, b.Address) })
 	if v.dispatches {
 		s.path = *s.dispatch
 		v.dispatch = s.invert()
@@ -38,34 +35,16 @@ func (s *search) survey(cost int) *survey {
 	return v
 }
 
-func compareAddress(p Point, address uint64) int { return cmp.Compare(p.Address, address) }
-
-// from returns the arrivals at an address or beyond it.
-func (v *survey) from(address uint64) []Point {
-	i, _ := slices.BinarySearchFunc(v.arrivals, address, compareAddress)
-	return v.arrivals[i:]
-}
-
-func (v *survey) reaches(goal Point) bool {
-	for _, arrival := range v.from(goal.Address) {
-		if arrival == goal || arrival.Address != goal.Address {
-			return arrival == goal
-		}
-	}
-	return false
-}
-
 // passes reports whether some path runs just beyond an address.
 func (v *survey) passes(address uint64) bool {
 	const near = 1024
-	beyond := v.from(address)
-	return len(beyond) > 0 && beyond[0].Address-address < near
+	return slices.ContainsFunc(v.arrivals, func(p Point) bool { return p.Address-address < near })
 }
 
 // tryEntry follows the code from an entry to a point, and judges what it finds there.
 // If no path gets there, it returns a survey instead.
 func (r *Reader) tryEntry(entry, at Point, ahead *search, makesFrame bool, budget *int) (*rule.Rule, *survey) {
-	if v, known := r.surveys.lookUp(entry); known && v.cost <= *budget && !v.reaches(at) {
+	if v, known := r.surveys.lookUp(entry); known && v.cost <= *budget && !slices.Contains(v.arrivals, at) {
 		*budget -= v.cost
 		return nil, v
 	}

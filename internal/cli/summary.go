@@ -151,18 +151,13 @@ func (s summary) printProblems() {
 
 // largest returns the keys of the n largest counts, largest first.
 func largest[K comparable](counts map[K]int64, n int) []K {
-	var keys []K
-	for key, count := range counts {
-		if len(keys) == n && count < counts[keys[n-1]] {
-			continue
+	keys := slices.SortedFunc(maps.Keys(counts), func(a, b K) int {
+		if counts[a] != counts[b] {
+			return cmp.Compare(counts[b], counts[a])
 		}
-		keys = append(keys, key)
-		slices.SortFunc(keys, func(a, b K) int {
-			return cmp.Or(cmp.Compare(counts[b], counts[a]), strings.Compare(fmt.Sprint(a), fmt.Sprint(b)))
-		})
-		keys = keys[:min(len(keys), n)]
-	}
-	return keys
+		return strings.Compare(fmt.Sprint(a), fmt.Sprint(b))
+	})
+	return keys[:min(len(keys), n)]
 }
 
 // percent never rounds a part to all or to nothing.

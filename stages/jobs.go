@@ -39,6 +39,8 @@ type Jobs struct {
 }
 
 const (
+	day = 24 * time.Hour
+
 	jobsFolder  = "_jobs/"
 	jobsVersion = 1
 	// A job rests this many times as long as it has just worked, so it never takes more than a twentieth of a core.
@@ -252,10 +254,10 @@ func (w *Worker) retain(ctx context.Context, _ *progress) (bool, error) {
 	if jobs.RetainFor <= 0 && jobs.RetainBytes <= 0 && jobs.RetainMinutesFor <= 0 {
 		return false, nil
 	}
-	pass := retention{bucket: w.bucket, jobs: jobs, now: time.Now(), settle: w.ledger.Settle}
-	err := pass.run(ctx)
-	if pass.deleted > 0 {
-		w.log.Info("retention deleted old data", "bytes", pass.deleted)
+	retention := archive.Retention{For: jobs.RetainFor, Bytes: jobs.RetainBytes, MinutesFor: jobs.RetainMinutesFor}
+	freed, err := retention.Apply(ctx, w.bucket, archive.RetentionPass{Now: time.Now(), Settle: w.ledger.Settle})
+	if freed > 0 {
+		w.log.Info("retention deleted old data", "bytes", freed)
 	}
 	return false, err
 }
@@ -263,7 +265,7 @@ func (w *Worker) retain(ctx context.Context, _ *progress) (bool, error) {
 // sweep removes what killed writers and retention left in a local store.
 func (w *Worker) sweep(context.Context, *progress) (bool, error) {
 	if local, ok := w.bucket.(store.Folder); ok {
-		for _, folder := range append([]string{ledger.StagingFolder, ledger.SeenFolder, "symbols/"}, datedFolders...) {
+		for _, folder := range append([]string{ledger.StagingFolder, ledger.SeenFolder, "symbols/"}, archive.DatedFolders...) {
 			local.Sweep(folder, time.Now().Add(-time.Hour))
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/client"
 	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/internal/incident"
 	"github.com/fleetprof/fleetprof/internal/ledger"
 	"github.com/fleetprof/fleetprof/internal/target"
 	"github.com/fleetprof/fleetprof/stages"
@@ -169,12 +170,32 @@ func printStatus(w io.Writer, status *ledger.Status) error {
 	if len(awaited) > 0 {
 		fmt.Fprintf(w, "\nParked batches wait for the build IDs %s. 'fleetprof symbols add' releases them.\n", strings.Join(awaited[:min(len(awaited), binariesShown)], ", "))
 	}
+	printIncidents(w, status.Incidents)
 	heading := "\nLatest notices:\n"
 	for _, notice := range status.Notices[max(0, len(status.Notices)-10):] {
 		fmt.Fprintf(w, "%s  %s  %s\n", heading, notice.Time.Format(time.RFC3339), printable(notice.Text))
 		heading = ""
 	}
 	return nil
+}
+
+func printIncidents(w io.Writer, incidents incident.Summary) {
+	total := 0
+	for _, count := range incidents.Counts {
+		total += count
+	}
+	if total > 0 {
+		fmt.Fprintln(w, "\nIncidents:")
+	}
+	for _, one := range incidents.Latest {
+		fmt.Fprintf(w, "  %s  %s  %s: %s\n", one.Since.Format(time.RFC3339), printable(string(one.Kind)), printable(one.Subject), printable(one.Cause))
+		if one.Remedy != "" {
+			fmt.Fprintf(w, "    %s\n", printable(one.Remedy))
+		}
+	}
+	if more := total - len(incidents.Latest); more > 0 {
+		fmt.Fprintf(w, "  and %d more, in the store's %s\n", more, incident.Folder)
+	}
 }
 
 func ago(at time.Time) string {

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/incident"
 )
 
 // Audit accounts for batches: acknowledged = counted + parked + rejected + queued + lost.
@@ -33,6 +34,8 @@ type Status struct {
 	Shards   []ShardStatus `json:"shards"`
 	// Notices tell of the latest bad input and losses, oldest first.
 	Notices []Notice `json:"notices"`
+	// Incidents are the faults that are being worked around.
+	Incidents incident.Summary `json:"incidents"`
 }
 
 // ShardStatus is the state of one shard.
@@ -73,6 +76,10 @@ func (l *Ledger) Status(ctx context.Context) (*Status, error) {
 	}
 	slices.SortStableFunc(status.Notices, func(a, b Notice) int { return a.Time.Compare(b.Time) })
 	status.Balanced = status.Lost == 0 && status.Acknowledged == status.Counted+status.Parked+status.Rejected+status.Queued
+	var err error
+	if status.Incidents, err = incident.Summarize(ctx, l.bucket); err != nil {
+		return nil, err
+	}
 	return status, nil
 }
 

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/pprof"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,27 +34,54 @@ func (s *Server) MountHealth(b *Backend, registry *prometheus.Registry) {
 	s.HandleRead("GET /debug/pprof/trace", http.HandlerFunc(pprof.Trace))
 }
 
-// readiness is open to anyone, so it gives no details and asks NATS and the store at most once a second.
+// readiness is open to anyone, so it names only kinds of trouble, and asks NATS and the store at most once a second.
 type readiness struct {
 	backend *Backend
 
 	mutex   sync.Mutex
 	checked time.Time
 	problem error
+	// warnings name what is being worked around. The process stays ready, since it serves all else.
+	warnings []string
 }
 
 func (p *readiness) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	p.mutex.Lock()
 	if time.Since(p.checked) > time.Second {
-		p.problem, p.checked = p.check(), time.Now()
+		if p.problem, p.warnings = p.check(), nil; p.problem == nil {
+			p.warnings = p.listWarnings()
+		}
+		p.checked = time.Now()
 	}
-	problem := p.problem
+	problem, warnings := p.problem, p.warnings
 	p.mutex.Unlock()
 	if problem != nil {
 		http.Error(w, problem.Error(), http.StatusServiceUnavailable)
 		return
 	}
 	fmt.Fprintln(w, "ok")
+	for _, warning := range warnings {
+		fmt.Fprintf(w, "warning: %s; see 'fleetprof status'\n", warning)
+	}
+}
+
+func (p *readiness) listWarnings() (warnings []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	defer cancel()
+	status, err := p.backend.Status(ctx)
+	if err != nil {
+		return []string{"the state of the shards cannot be read"}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(status.Incidents.Counts)) {
+		warnings = append(warnings, fmt.Sprintf("%s (%d)", kind, status.Incidents.Counts[kind]))
+	}
+	if status.Rejected > 0 {
+		warnings = append(warnings, fmt.Sprintf("rejected-batches (%d)", status.Rejected))
+	}
+	if status.Lost > 0 {
+		warnings = append(warnings, fmt.Sprintf("lost-batches (%d)", status.Lost))
+	}
+	return warnings
 }
 
 func (p *readiness) check() error {
@@ -71,7 +101,10 @@ func (p *readiness) check() error {
 // fleetCollector reports the ledger. Every process of a fleet reports the same, so alerts still fire when a shard has no worker.
 type fleetCollector struct{ backend *Backend }
 
-var ledgerUp = prometheus.NewDesc("fleetprof_status_up", "1 if NATS and the store both answered.", nil, nil)
+var (
+	ledgerUp      = prometheus.NewDesc("fleetprof_status_up", "1 if NATS and the store both answered.", nil, nil)
+	openIncidents = prometheus.NewDesc("fleetprof_incidents", "Faults that are being worked around, by kind.", []string{"kind"}, nil)
+)
 
 func perShard(name, help string) *prometheus.Desc {
 	return prometheus.NewDesc("fleetprof_"+name, help, []string{"shard"}, nil)
@@ -106,6 +139,7 @@ var shardMetrics = []struct {
 
 func (fleetCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- ledgerUp
+	descs <- openIncidents
 	for _, metric := range shardMetrics {
 		descs <- metric.desc
 	}
@@ -120,6 +154,9 @@ func (c fleetCollector) Collect(metrics chan<- prometheus.Metric) {
 		return
 	}
 	metrics <- prometheus.MustNewConstMetric(ledgerUp, prometheus.GaugeValue, 1)
+	for kind, count := range status.Incidents.Counts {
+		metrics <- prometheus.MustNewConstMetric(openIncidents, prometheus.GaugeValue, float64(count), strings.ToValidUTF8(string(kind), "?"))
+	}
 	for _, shard := range status.Shards {
 		for _, metric := range shardMetrics {
 			metrics <- prometheus.MustNewConstMetric(metric.desc, metric.kind, float64(metric.value(&shard)), strconv.Itoa(shard.Shard))

@@ -12,10 +12,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
-// partialSuffix marks a file that is still being written. Globs for data never match it.
+// A file that is still being written is named .RANDOM.partial. Spark, Hive and pyarrow
+// pass over a leading dot, and a glob for data does not match the suffix.
 const partialSuffix = ".partial"
 
 // Folder is a store in a local folder. It is created by the first write.
@@ -72,16 +74,17 @@ func (f Folder) Stat(_ context.Context, key string) (Info, error) {
 }
 
 // Write implements [Bucket].
-func (f Folder) Write(_ context.Context, key string, fill func(io.Writer) error) error {
-	return f.write(key, fill, os.Rename)
+func (f Folder) Write(ctx context.Context, key string, fill func(io.Writer) error) error {
+	return f.write(key, fill, func(from, to string) error {
+		return whileLocked(ctx, to, syscall.LOCK_SH, func() error { return os.Rename(from, to) })
+	})
 }
 
 // Create implements [Bucket].
-func (f Folder) Create(_ context.Context, key string, data []byte) error {
-	return f.write(key, func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	}, renameIfFree)
+func (f Folder) Create(ctx context.Context, key string, data []byte) error {
+	return f.write(key, writing(data), func(from, to string) error {
+		return whileLocked(ctx, to, syscall.LOCK_SH, func() error { return renameIfFree(from, to) })
+	})
 }
 
 // renameIfFree is exact between processes wherever the file system has hard links.
@@ -107,7 +110,7 @@ func (f Folder) write(key string, fill func(io.Writer) error, rename func(from, 
 	if err := makeFolder(filepath.Dir(path)); err != nil {
 		return err
 	}
-	partial := path + "." + rand.Text()[:8] + partialSuffix
+	partial := filepath.Join(filepath.Dir(path), "."+rand.Text()[:16]+partialSuffix)
 	if err = writeSynced(partial, fill); err == nil {
 		err = rename(partial, path)
 	}
@@ -135,7 +138,7 @@ func writeSynced(path string, fill func(io.Writer) error) error {
 }
 
 // Move implements [Bucket].
-func (f Folder) Move(_ context.Context, from, to string) error {
+func (f Folder) Move(ctx context.Context, from, to string) error {
 	source, err := f.path(from)
 	if err != nil {
 		return err
@@ -147,19 +150,22 @@ func (f Folder) Move(_ context.Context, from, to string) error {
 	if err := makeFolder(filepath.Dir(target)); err != nil {
 		return err
 	}
-	if err := os.Rename(source, target); err != nil {
+	err = whileLocked(ctx, source, syscall.LOCK_SH, func() error {
+		return whileLocked(ctx, target, syscall.LOCK_SH, func() error { return os.Rename(source, target) })
+	})
+	if err != nil {
 		return err
 	}
 	return syncFolder(filepath.Dir(target))
 }
 
 // Delete implements [Bucket].
-func (f Folder) Delete(_ context.Context, key string) error {
+func (f Folder) Delete(ctx context.Context, key string) error {
 	path, err := f.path(key)
 	if err != nil {
 		return err
 	}
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+	if err := whileLocked(ctx, path, syscall.LOCK_SH, func() error { return os.Remove(path) }); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

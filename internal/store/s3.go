@@ -6,8 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"iter"
-	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +13,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
 	"gocloud.dev/blob"
-	"gocloud.dev/blob/s3blob"
 	"gocloud.dev/gcerrors"
 )
 
@@ -27,46 +24,9 @@ const (
 
 // s3Bucket is a store below a prefix of an S3 bucket.
 type s3Bucket struct {
-	blobs *blob.Bucket
-	root  string // s3://BUCKET/PREFIX/
-}
-
-// openS3 takes s3://BUCKET/PREFIX with the query parameters of gocloud.dev/blob/s3blob.
-func openS3(ctx context.Context, location string) (Bucket, error) {
-	address, err := url.Parse(location)
-	if err != nil || address.Host == "" || address.User != nil {
-		return nil, errors.New("an S3 store is written s3://BUCKET/PREFIX?endpoint=URL&region=NAME, with its keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-	}
-	query := address.Query()
-	prefix := strings.Trim(address.Path+"/"+query.Get("prefix"), "/")
-	if prefix != "" {
-		prefix += "/"
-	}
-	query.Del("prefix")
-	if query.Has("endpoint") || os.Getenv("AWS_ENDPOINT_URL") != "" || os.Getenv("AWS_ENDPOINT_URL_S3") != "" {
-		suitOwnServer(query)
-	}
-	address.RawQuery = query.Encode()
-	blobs, err := new(s3blob.URLOpener).OpenBucketURL(ctx, address)
-	if err != nil {
-		return nil, err
-	}
-	return &s3Bucket{blob.PrefixedBucket(blobs, prefix), "s3://" + address.Host + "/" + prefix}, nil
-}
-
-// suitOwnServer adds the defaults that servers other than Amazon's need.
-func suitOwnServer(query url.Values) {
-	if !query.Has("use_path_style") && !query.Has("s3ForcePathStyle") {
-		query.Set("use_path_style", "true")
-	}
-	if !query.Has("region") && os.Getenv("AWS_REGION") == "" && os.Getenv("AWS_DEFAULT_REGION") == "" {
-		query.Set("region", "us-east-1")
-	}
-	for _, name := range []string{"request_checksum_calculation", "response_checksum_validation"} {
-		if !query.Has(name) {
-			query.Set(name, "when_required")
-		}
-	}
+	blobs  *blob.Bucket
+	client *s3.Client
+	root   string // s3://BUCKET/PREFIX/
 }
 
 func (b *s3Bucket) Location(key string) string { return b.root + key }
@@ -106,7 +66,7 @@ func (b *s3Bucket) Open(ctx context.Context, key string) (Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &s3Object{size: attributes.Size, fetch: func(into []byte, offset int64) error {
+	return &s3Object{size: attributes.Size, tag: attributes.ETag, fetch: func(into []byte, offset int64) error {
 		return b.explain("read", key, b.readRange(ctx, key, attributes.ETag, into, offset))
 	}}, nil
 }
@@ -129,31 +89,6 @@ func (b *s3Bucket) readRange(ctx context.Context, key, tag string, into []byte, 
 	defer reader.Close()
 	_, err = io.ReadFull(reader, into)
 	return err
-}
-
-func (b *s3Bucket) Write(ctx context.Context, key string, fill func(io.Writer) error) error {
-	ctx, abandon := context.WithTimeout(ctx, transferTimeout)
-	defer abandon()
-	writer, err := b.blobs.NewWriter(ctx, key, &blob.WriterOptions{ContentType: "application/octet-stream", MaxConcurrency: 2})
-	if err != nil {
-		return b.explain("write", key, err)
-	}
-	if err := fill(writer); err != nil {
-		abandon()
-		_ = writer.Close()
-		return err
-	}
-	return b.explain("write", key, writer.Close())
-}
-
-func (b *s3Bucket) Create(ctx context.Context, key string, data []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	err := b.blobs.WriteAll(ctx, key, data, &blob.WriterOptions{IfNotExist: true})
-	if gcerrors.Code(err) == gcerrors.FailedPrecondition {
-		err = fs.ErrExist
-	}
-	return b.explain("create", key, err)
 }
 
 // Move copies on the server, so a client that stalls cannot finish it once the source is gone.

@@ -15,6 +15,7 @@ const (
 
 type s3Object struct {
 	size  int64
+	tag   string
 	fetch func(into []byte, offset int64) error
 
 	mutex  sync.Mutex
@@ -27,6 +28,8 @@ type block struct {
 }
 
 func (o *s3Object) Size() int64 { return o.size }
+
+func (o *s3Object) Version() Version { return tagVersion(o.tag) }
 
 func (*s3Object) Close() error { return nil }
 

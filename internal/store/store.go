@@ -64,10 +64,14 @@ func Read(ctx context.Context, bucket Bucket, key string) ([]byte, error) {
 
 // Put stores data as one object.
 func Put(ctx context.Context, bucket Bucket, key string, data []byte) error {
-	return bucket.Write(ctx, key, func(w io.Writer) error {
+	return bucket.Write(ctx, key, writing(data))
+}
+
+func writing(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
 		_, err := bytes.NewReader(data).WriteTo(w)
 		return err
-	})
+	}
 }
 
 // All returns the objects at any depth below a folder.

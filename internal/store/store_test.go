@@ -26,6 +26,7 @@ var must = testfleet.Must
 var contract = map[string]func(*testing.T, store.Bucket){
 	"absent": testAbsent, "failed-write": testFailedWrite, "create": testCreate, "move": testMove,
 	"list": testList, "ranges": testRanges, "replaced": testReplaced,
+	"conditions": testConditions, "racing-writers": testRacingWriters, "racing-delete": testReplaceRacingDelete,
 }
 
 func TestFolder(t *testing.T) {

@@ -42,6 +42,7 @@ func openS3(ctx context.Context, location string) (Bucket, error) {
 		return nil, err
 	}
 	settings.HTTPSignerV4 = unsignedEncoding{settings.HTTPSignerV4}
+	settings.AuthSchemes = nil // They hold the signer, and are made again.
 	// Amazon answers 409 while another conditional write is under way. A retry learns who won.
 	settings.Retryer = retry.AddWithErrorCodes(settings.Retryer, "ConditionalRequestConflict")
 	client := s3.New(settings)

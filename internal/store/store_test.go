@@ -47,6 +47,11 @@ func TestS3(t *testing.T) {
 			test(t, bucket)
 		})
 	}
+	t.Run("the server honours conditions", func(t *testing.T) {
+		bucket, err := store.Open(t.Context(), testfleet.S3Store(address, "rivals"))
+		must(t, err)
+		testServerHonoursConditions(t, bucket, address)
+	})
 	t.Run("a missing bucket is not an empty store", func(t *testing.T) {
 		bucket, err := store.Open(t.Context(), "s3://absent?endpoint=http://"+address)
 		must(t, err)

@@ -71,7 +71,7 @@ func (a *arrivals) check(ctx context.Context, id string, before arrival) (arriva
 	}
 	now := arrival{checked: time.Now(), present: len(held) > 0}
 	for _, file := range held {
-		now.files += file.Key
+		now.files += file.Key + file.Modified.String() // A damaged file is replaced under its own key.
 	}
 	if now.files != before.files {
 		a.symbolizer.Forget(id)

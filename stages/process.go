@@ -3,7 +3,6 @@ package stages
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"runtime/debug"
 
@@ -36,9 +35,13 @@ func NewProcessor(symbolizer *symbolize.Symbolizer) *Processor {
 // Process adds the samples of a valid batch to a tally, apart from the first skip.
 // It adds all of them or, with an error, none. An error that does not match [ErrPoison] may pass.
 func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into *aggregate.Tally) (stats Stats, err error) {
-	err = p.withLane(ctx, b, func(l *lane) error {
+	err = p.withSoundFiles(ctx, b, func(l *lane) error {
+		stats = Stats{}
 		l.count(skip, &stats)
 		rows, err := l.rows(&stats)
+		if err == nil {
+			err = checkIntact(l.binaries)
+		}
 		if err == nil {
 			into.Add(rows, l.branchRows())
 		}
@@ -54,14 +57,14 @@ func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into 
 func (p *Processor) withLane(ctx context.Context, b *batch.Batch, work func(*lane) error) (err error) {
 	// A mapped file that someone cuts short faults when it is read.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	var binaries []openBinary
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", ErrPoison, cause)
+			err = blame(cause, binaries)
 		}
+		release(binaries)
 	}()
-	binaries, err := p.builds.open(ctx, b.Binaries)
-	defer release(binaries)
-	if err != nil {
+	if binaries, err = p.builds.open(ctx, b.Binaries); err != nil {
 		return err
 	}
 	var l *lane

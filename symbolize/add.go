@@ -51,11 +51,11 @@ func (s *Symbolizer) Keep(ctx context.Context, buildID, mappedPath string) error
 	held := map[string]Holdings{}
 	for _, source := range sources {
 		if _, listed := held[source.BuildID]; !listed {
-			if held[source.BuildID], err = Held(ctx, s.options.Store, source.BuildID); err != nil {
+			if held[source.BuildID], err = HeldSound(ctx, s.options.Store, source.BuildID); err != nil {
 				return err
 			}
 		}
-		if slices.ContainsFunc(held[source.BuildID], func(stored Stored) bool { return stored.Hash == source.Hash }) {
+		if slices.ContainsFunc(held[source.BuildID], func(stored Stored) bool { return stored.Hash == source.Hash && stored.Size == source.Size }) {
 			continue
 		}
 		// A file that has changed or gone since it was opened is no fault of the store.
@@ -67,7 +67,7 @@ func (s *Symbolizer) Keep(ctx context.Context, buildID, mappedPath string) error
 }
 
 // Add copies the file at source.Path into the symbol store, and reports false if the store had as good a one.
-// It then removes the files that have nothing left to add. Any number of processes may add at once.
+// A damaged copy in the store is replaced. Add then removes the files that have nothing left to add. Any number of processes may add at once.
 //
 // Of source, Add takes only Path, Name, BuildID and, for an unwind table, Kind; the rest it reads from the file.
 // BuildID may be empty if the file has its own. An error that matches [ErrRejected] is the file's fault.
@@ -150,19 +150,35 @@ func addUnwindTable(ctx context.Context, bucket Bucket, source Source) (bool, er
 	if err != nil {
 		return false, fmt.Errorf("%w: %w", ErrRejected, err)
 	}
-	held, err := Held(ctx, bucket, source.BuildID)
-	if err != nil {
+	source = describeUnwindTable(source.BuildID, source.Name, data)
+	found, err := listVerified(ctx, bucket, source)
+	if err != nil || !found.usable.Lacks(source) {
 		return false, err
 	}
-	if source = describeUnwindTable(held.trueID(source.BuildID), source.Name, data); !held.Lacks(source) {
-		return false, nil
-	}
-	return true, write(ctx, bucket, source, data)
+	source.BuildID = slices.Concat(found.usable, found.damaged).trueID(source.BuildID)
+	return true, write(ctx, bucket, source, data, found.damaged)
 }
 
-func write(ctx context.Context, bucket Bucket, source Source, data []byte) error {
-	if err := store.Put(ctx, bucket, keyOf(source), data); err != nil {
+// write stores a file, in place of the damaged ones that it covers.
+func write(ctx context.Context, bucket Bucket, source Source, data []byte, damaged Holdings) error {
+	key := keyOf(source)
+	if i := slices.IndexFunc(damaged, func(stored Stored) bool { return stored.Hash == source.Hash }); i >= 0 {
+		key = damaged[i].Key // It may be under another name.
+	}
+	if err := store.Put(ctx, bucket, key, data); err != nil {
 		return fmt.Errorf("storing %s: %w", source.Name, err)
+	}
+	for _, stored := range damaged {
+		if !source.covers(stored.Source) {
+			continue
+		}
+		var err error
+		if stored.Key != key {
+			err = bucket.Delete(ctx, stored.Key)
+		}
+		if err = cmp.Or(err, unmark(ctx, bucket, damageMarkOf(stored), stored.Key)); err != nil {
+			return fmt.Errorf("removing a damaged file that %s replaces: %w", source.Name, err)
+		}
 	}
 	return nil
 }
@@ -170,10 +186,11 @@ func write(ctx context.Context, bucket Bucket, source Source, data []byte) error
 // put stores a file unless a sound one covers it. A file is removed only in favour of one
 // that comes before it in a total order, so racing writers never remove each other's.
 func put(ctx context.Context, bucket Bucket, source Source, data []byte) (bool, error) {
-	held, err := Held(ctx, bucket, source.BuildID)
+	found, err := listVerified(ctx, bucket, source)
 	if err != nil {
 		return false, err
 	}
+	held := found.usable
 	for _, stored := range held {
 		if !stored.covers(source) {
 			continue
@@ -187,7 +204,7 @@ func put(ctx context.Context, bucket Bucket, source Source, data []byte) (bool, 
 			return false, err
 		}
 	}
-	if err := write(ctx, bucket, source, data); err != nil {
+	if err := write(ctx, bucket, source, data, found.damaged); err != nil {
 		return false, err
 	}
 	for _, stored := range held {
@@ -218,7 +235,7 @@ func withStored(ctx context.Context, bucket Bucket, stored Stored, use func(*elf
 	scratch := cache.New("", stored.Size)
 	defer scratch.Close()
 	path, err := fetch(ctx, bucket, scratch, stored)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errDamaged) {
 		return nil
 	} else if err == nil {
 		_ = withImage(path, use)

@@ -106,7 +106,7 @@ func (h *search) findUnwindTable() error {
 		if err != nil {
 			return err
 		}
-		paths = append(paths, path)
+		paths = append(paths, path) // An empty path is an absent file.
 	}
 	m := h.module
 	for _, path := range paths {

@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 	"github.com/fleetprof/fleetprof/symbolize/internal/dwarf"
 	"github.com/fleetprof/fleetprof/symbolize/internal/index"
 	"github.com/fleetprof/fleetprof/symbolize/internal/pclntab"
@@ -42,7 +41,10 @@ func (m *Module) loadIndex() {
 		}
 		_ = os.Remove(path)
 	}
-	data, err := build()
+	m.keepInMemory(build())
+}
+
+func (m *Module) keepInMemory(data []byte, err error) {
 	if err != nil {
 		data = index.NewBuilder(new(symtab.Table)).Finish([]index.Problem{{Text: err.Error()}})
 	}
@@ -50,17 +52,25 @@ func (m *Module) loadIndex() {
 	m.loaded.Store(loaded)
 }
 
+// cachedIndex is the mapped file of an index.
+type cachedIndex struct{ *elfimage.Mapping }
+
+// isSound checks the checksum.
+func (c cachedIndex) isSound() bool {
+	return elfimage.Guard(func() error { _, err := index.Open(c.Bytes()); return err }) == nil
+}
+
 func (m *Module) mapIndex(path string) bool {
-	data, unmap, err := elfimage.Map(path)
+	mapping, err := elfimage.MapFile(path)
 	if err != nil {
 		return false
 	}
-	loaded, err := index.Open(data)
-	if err != nil {
-		_ = unmap()
+	var loaded *index.Index
+	if elfimage.Guard(func() (err error) { loaded, err = index.Open(mapping.Bytes()); return err }) != nil {
+		_ = mapping.Close()
 		return false
 	}
-	m.freeIndex = func() { _ = unmap() }
+	m.indexFile.Store(&cachedIndex{mapping})
 	m.loaded.Store(loaded)
 	return true
 }
@@ -75,21 +85,23 @@ func (m *Module) buildGuarded() (data []byte, err error) {
 	for _, source := range m.splits {
 		image, err := elfimage.Open(source.Path)
 		if err != nil {
+			m.spoiled.Store(true)
 			return nil, err
 		}
 		splits = append(splits, file{source, image})
 	}
-	if err := elfimage.Guard(func() error { data = m.buildIndex(splits); return nil }); err != nil {
-		return nil, fmt.Errorf("%s: %w", m.files[0].Path, err)
-	}
+	err = elfimage.Guard(func() error { data = m.buildIndex(splits); return nil })
 	if m.files[0].Detail > largeDWARFBytes {
 		debug.FreeOSMemory()
 	}
 	for _, f := range slices.Concat(m.files, m.supplements, splits) {
-		var now string
-		if _ = elfimage.Guard(func() error { now = cache.Sum(f.image.Bytes()); return nil }); now != f.Hash {
+		if !m.stillHolds(f) {
+			m.spoiled.Store(true)
 			return nil, fmt.Errorf("%s was overwritten while it was in use", f.Path)
 		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", m.files[0].Path, err)
 	}
 	return data, nil
 }

@@ -28,7 +28,11 @@ type Module struct {
 
 	once      sync.Once
 	loaded    atomic.Pointer[index.Index]
-	freeIndex func()
+	indexFile atomic.Pointer[cachedIndex]
+	// rebuilt makes the index anew in memory, for when the mapped one fails under a reader.
+	rebuilt sync.Once
+	// spoiled is set once a mapped file no longer holds what it did.
+	spoiled atomic.Bool
 }
 
 // file is an open ELF file.
@@ -46,7 +50,9 @@ func (m *Module) Release() {
 
 func (m *Module) releaseLocked() {
 	if m.users--; m.users == 0 {
-		delete(m.owner.modules, m.identity)
+		if m.owner.modules[m.identity] == m { // A spoiled one may have a successor.
+			delete(m.owner.modules, m.identity)
+		}
 		m.close()
 	}
 }
@@ -54,8 +60,8 @@ func (m *Module) releaseLocked() {
 func (m *Module) close() {
 	closeAll(m.files)
 	closeAll(m.supplements)
-	if m.freeIndex != nil {
-		m.freeIndex()
+	if mapped := m.indexFile.Load(); mapped != nil {
+		_ = mapped.Close()
 	}
 }
 
@@ -105,8 +111,8 @@ func (m *Module) Files() (binary, debug, unwindTable []byte) {
 // Problems returns what was damaged or lacking. Faults inside a file show once a name has been asked for.
 func (m *Module) Problems() []error {
 	problems := slices.Clone(m.problems)
-	if loaded := m.loaded.Load(); loaded != nil {
-		problems = append(problems, m.indexProblems(loaded)...)
+	if m.loaded.Load() != nil {
+		m.readIndex(func(x *index.Index) { problems = append(problems, m.indexProblems(x)...) })
 	}
 	return problems
 }
@@ -119,34 +125,54 @@ func (m *Module) index() *index.Index {
 	return m.loaded.Load()
 }
 
+// readIndex runs read, and once more on a new index if the mapped one is cut short or overwritten under it.
+func (m *Module) readIndex(read func(*index.Index)) {
+	loaded := m.index()
+	if elfimage.Guard(func() error { read(loaded); return nil }) != nil {
+		m.rebuilt.Do(func() { m.keepInMemory(m.buildGuarded()) })
+		read(m.loaded.Load())
+		m.spoiled.Store(true)
+	}
+}
+
 // Frames appends the functions at an address to dst, innermost first. It appends none if the code has no name.
 // For a return address, pass an address inside the call.
 func (m *Module) Frames(dst []Frame, a Address) []Frame {
-	for cursor := m.index().Find(uint64(a)); cursor.Next(); {
-		f := cursor.Function
-		dst = append(dst, Frame{
-			Function: f.Name, SystemName: f.SystemName, DeclFile: f.File, StartLine: f.Line,
-			File: cursor.File, Line: cursor.Line, Discriminator: cursor.Discriminator,
-		})
-	}
+	given := len(dst)
+	m.readIndex(func(x *index.Index) {
+		dst = dst[:given]
+		for cursor := x.Find(uint64(a)); cursor.Next(); {
+			f := cursor.Function
+			dst = append(dst, Frame{
+				Function: f.Name, SystemName: f.SystemName, DeclFile: f.File, StartLine: f.Line,
+				File: cursor.File, Line: cursor.Line, Discriminator: cursor.Discriminator,
+			})
+		}
+	})
 	return dst
 }
 
 // PhysicalName returns the symbol that holds an address, as the ELF symbol table has it,
 // suffixes such as ".cold" included. With no symbol it gives the name from DWARF or Go's table.
 func (m *Module) PhysicalName(a Address) (name string, start Address, ok bool) {
-	name, at, ok := m.index().Physical(uint64(a))
+	var at uint64
+	m.readIndex(func(x *index.Index) { name, at, ok = x.Physical(uint64(a)) })
 	return name, Address(at), ok
 }
 
 // Compiler returns the DW_AT_producer of the unit that holds an address, or "".
-func (m *Module) Compiler(a Address) string { return m.index().Compiler(uint64(a)) }
+func (m *Module) Compiler(a Address) (producer string) {
+	m.readIndex(func(x *index.Index) { producer = x.Compiler(uint64(a)) })
+	return producer
+}
 
 // Ranges returns the start and end of each piece of the physical function that holds
 // an address, its cold part included. The piece with the entry point comes first.
 func (m *Module) Ranges(a Address) [][2]Address {
+	var found []index.Range
+	m.readIndex(func(x *index.Index) { found = x.Ranges(uint64(a)) })
 	var ranges [][2]Address
-	for _, r := range m.index().Ranges(uint64(a)) {
+	for _, r := range found {
 		ranges = append(ranges, [2]Address{Address(r.Start), Address(r.End)})
 	}
 	return ranges

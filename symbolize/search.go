@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/zeebo/xxh3"
 
@@ -36,6 +37,7 @@ type search struct {
 	tried    map[string]bool
 	rejected []string // Why files that looked right were not used.
 	places   []string // Where the module's files were seen, since their companions lie beside them.
+	starved  error    // The process lacked the descriptors to open a file.
 	lacking  bool     // A file that the DWARF refers to is absent.
 }
 
@@ -53,6 +55,9 @@ func (s *Symbolizer) search(ctx context.Context, q question) (*Module, watch, er
 			listing: s.catalog.listing(), module: &Module{owner: s}, tried: map[string]bool{},
 		}
 		err := elfimage.Guard(h.run)
+		if h.starved != nil {
+			err = h.starved
+		}
 		if err == nil {
 			return h.module, h.watch, nil
 		}
@@ -123,18 +128,29 @@ func buildIDPath(folder, id string) string { return filepath.Join(folder, ".buil
 func (h *search) open(path string, check func(*elfimage.Image) bool) (file, bool) {
 	image, err := elfimage.Open(path)
 	if err != nil {
-		if !elfimage.IsAbsent(err) {
+		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+			h.starved = err
+		} else if !elfimage.IsAbsent(err) {
 			h.rejected = append(h.rejected, err.Error())
 		}
 		return file{}, false
 	}
-	if !check(image) {
-		_ = image.Close()
-		return file{}, false
+	var f file
+	err = elfimage.Guard(func() error {
+		if check(image) {
+			source := describe(path, image)
+			source.Hash = h.cache.Hash(path, image.Bytes())
+			f = file{source, image}
+		}
+		return nil
+	})
+	if err != nil {
+		h.rejected = append(h.rejected, fmt.Sprintf("%s: %v", path, err))
 	}
-	f := file{describe(path, image), image}
-	f.Hash = h.cache.Hash(path, image.Bytes())
-	return f, true
+	if f.image == nil {
+		_ = image.Close()
+	}
+	return f, f.image != nil
 }
 
 // try adds the file at a path to the module, if it has the build ID.
@@ -227,18 +243,29 @@ func (h *search) tryStore() (err error) {
 		path, err := h.fetch(stored)
 		if err != nil {
 			return err
+		} else if path == "" {
+			continue
 		}
 		// A debug file with no ID was checked against its binary when it was added.
 		f, ok := h.open(path, func(image *elfimage.Image) bool { own := ownID(image); return own == "" || own == stored.BuildID })
-		if ok {
-			f.Name = stored.Name
-			h.accept(f, stored.BuildID)
-		} else {
-			damaged := fmt.Errorf("%s is damaged; delete it, and add the file again", stored.Path)
-			h.rejected, h.module.problems = append(h.rejected, damaged.Error()), append(h.module.problems, damaged)
+		if !ok {
+			h.complain(fmt.Errorf("%s cannot be read as a file of this build; check its permissions, or delete it and add the file again", stored.Path))
+			continue
+		}
+		f.Name = stored.Name
+		if h.accept(f, stored.BuildID); f.Hash != stored.Hash {
+			return fmt.Errorf("%s changed while it was opened: %w", path, fs.ErrNotExist)
 		}
 	}
 	return nil
+}
+
+// complain notes a fault, whether or not the search ends with a module.
+func (h *search) complain(fault error) {
+	if !slices.Contains(h.rejected, fault.Error()) {
+		h.rejected = append(h.rejected, fault.Error())
+		h.module.problems = append(h.module.problems, fault)
+	}
 }
 
 // tryServers asks debuginfod for what is still lacking. A server that fails costs names, and holds nothing up.
@@ -259,17 +286,17 @@ func (h *search) tryServers() error {
 }
 
 func (h *search) download(id string, artifact debuginfod.Artifact) string {
-	path, err := h.debuginfod.Fetch(h.ctx, id, artifact, func(path string) error {
+	check := func(path string) error {
 		return withImage(path, func(image *elfimage.Image) error {
 			if own := ownID(image); !matchesID(id, own) {
 				return fmt.Errorf("it sent a file with another build ID, %s", own)
 			}
 			return nil
 		})
-	})
-	if err != nil && !slices.Contains(h.rejected, err.Error()) {
-		h.rejected = append(h.rejected, err.Error())
-		h.module.problems = append(h.module.problems, err)
+	}
+	path, err := h.debuginfod.Fetch(h.ctx, id, artifact, check)
+	if err != nil {
+		h.complain(err)
 	}
 	return path
 }

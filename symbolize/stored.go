@@ -1,13 +1,11 @@
 package symbolize
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"net/url"
-	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -15,7 +13,6 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 
 // A file's key is symbols/BUILD-ID/v1_KIND_CONTENT_DETAIL_HASH_NAME. One listing so tells all that the store
@@ -72,46 +69,80 @@ func parseKey(bucket Bucket, info store.Info) (Stored, bool, error) {
 	return Stored{source, info.Key, info.Modified}, contentErr == nil && detailErr == nil, nil
 }
 
-func listFolder(ctx context.Context, bucket Bucket, folder string) ([]Stored, error) {
+// edition differs for each write of a key.
+func (s Stored) edition() string { return fmt.Sprint(s.Key, " ", s.Size, " ", s.Modified.UnixNano()) }
+
+// contents is what a folder of the symbol store holds.
+type contents struct {
+	// usable are the files that nobody has found damaged.
+	usable, damaged Holdings
+	// outdatedMarks are the keys of damage marks whose files have since been written again or deleted.
+	outdatedMarks []string
+}
+
+func listFolder(ctx context.Context, bucket Bucket, folder string) (contents, error) {
 	var all []Stored
+	marks := map[string]bool{}
 	for info, err := range bucket.List(ctx, folder) {
 		if err != nil {
-			return nil, fmt.Errorf("listing the symbol store: %w", err)
+			return contents{}, fmt.Errorf("listing the symbol store: %w", err)
 		}
 		stored, ok, err := parseKey(bucket, info)
 		if err != nil {
-			return nil, err
+			return contents{}, err
 		}
 		if ok {
 			all = append(all, stored)
+		} else if strings.HasPrefix(path.Base(info.Key), damageMarkPrefix) {
+			marks[info.Key] = true
 		}
 	}
 	slices.SortFunc(all, func(a, b Stored) int { return strings.Compare(a.Key, b.Key) })
-	return all, nil
+	var found contents
+	for _, stored := range all {
+		if len(marks) > 0 && marks[damageMarkOf(stored)] {
+			delete(marks, damageMarkOf(stored))
+			found.damaged = append(found.damaged, stored)
+		} else {
+			found.usable = append(found.usable, stored)
+		}
+	}
+	found.outdatedMarks = slices.Collect(maps.Keys(marks))
+	return found, nil
 }
 
-// List returns all files in the symbol store, ordered by build ID.
+// List returns all files in the symbol store, ordered by build ID, apart from those found damaged.
 func List(ctx context.Context, bucket Bucket) ([]Stored, error) {
-	return listFolder(ctx, bucket, storeFolder)
+	found, err := listFolder(ctx, bucket, storeFolder)
+	return found.usable, err
 }
 
 // Holdings is what the store has for one build ID.
 type Holdings []Stored
 
 // Held returns what the store has for a build ID, which a recorder may have padded or cut.
+// A file that was found damaged counts as absent.
 func Held(ctx context.Context, bucket Bucket, buildID string) (Holdings, error) {
+	found, err := listID(ctx, bucket, buildID)
+	return found.usable, err
+}
+
+func listID(ctx context.Context, bucket Bucket, buildID string) (found contents, _ error) {
 	id, err := parseID(buildID)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrNotFound, err)
+		return found, fmt.Errorf("%w: %w", ErrNotFound, err)
 	}
+	other := func(s Stored) bool { return !matchesID(id, s.BuildID) }
 	for _, spelling := range spellings(id) {
-		held, err := listFolder(ctx, bucket, folderOf(spelling))
-		held = slices.DeleteFunc(held, func(s Stored) bool { return !matchesID(id, s.BuildID) })
-		if err != nil || len(held) > 0 {
-			return held, err
+		listed, err := listFolder(ctx, bucket, folderOf(spelling))
+		found.usable = slices.DeleteFunc(listed.usable, other)
+		found.damaged = append(found.damaged, slices.DeleteFunc(listed.damaged, other)...)
+		found.outdatedMarks = append(found.outdatedMarks, listed.outdatedMarks...)
+		if err != nil || len(found.usable) > 0 {
+			return found, err
 		}
 	}
-	return nil, nil
+	return found, nil
 }
 
 // Content returns all that the binaries and debug files hold between them.
@@ -129,9 +160,14 @@ func (h Holdings) Content() Content {
 func (h Holdings) Lacks(source Source) bool {
 	if source.Kind == KindUnwindTable {
 		table, ok := h.latestTable()
-		return !ok || table.Hash != source.Hash
+		return !ok || table.Hash != source.Hash || table.hasWrongSize(source)
 	}
-	return !slices.ContainsFunc(h, func(stored Stored) bool { return stored.covers(source) })
+	return !slices.ContainsFunc(h, func(stored Stored) bool { return stored.covers(source) && !stored.hasWrongSize(source) })
+}
+
+// hasWrongSize reports whether s is a copy of source that is damaged, as a listing alone can show.
+func (s Stored) hasWrongSize(source Source) bool {
+	return s.Size == 0 || s.Hash == source.Hash && source.Size > 0 && s.Size != source.Size
 }
 
 // latestTable returns the unwind table in use. Nothing tells a right one from a wrong one, so the last word counts.
@@ -146,14 +182,14 @@ func (h Holdings) latestTable() (latest Stored, ok bool) {
 
 // watch is what a search saw in the store.
 type watch struct {
-	ids  []string
-	keys []string
+	ids      []string
+	editions []string
 }
 
 func (w *watch) add(id string, held Holdings) {
 	w.ids = append(w.ids, id)
 	for _, stored := range held {
-		w.keys = append(w.keys, stored.Key)
+		w.editions = append(w.editions, stored.edition())
 	}
 }
 
@@ -166,41 +202,5 @@ func (w watch) changed(ctx context.Context, bucket Bucket) (bool, error) {
 		}
 		now.add(id, held)
 	}
-	return !slices.Equal(now.keys, w.keys), nil
-}
-
-func (h *search) listStore(id string) (Holdings, error) {
-	if h.options.Store == nil {
-		return nil, nil
-	}
-	held, err := Held(h.ctx, h.options.Store, id)
-	h.watch.add(id, held)
-	return held, err
-}
-
-func (h *search) fetch(stored Stored) (string, error) {
-	return fetch(h.ctx, h.options.Store, h.cache, stored)
-}
-
-// fetch returns a path on this machine for a stored file.
-func fetch(ctx context.Context, bucket Bucket, into *cache.Folder, stored Stored) (string, error) {
-	if bucket.Local() {
-		_, err := os.Stat(stored.Path)
-		return stored.Path, err
-	}
-	return into.File(ctx, "file-"+store.EscapeName(stored.Hash), func(to *os.File) error {
-		return cmp.Or(copyObject(ctx, bucket, stored.Key, to), to.Sync())
-	})
-}
-
-func copyObject(ctx context.Context, bucket Bucket, key string, to io.Writer) error {
-	object, err := bucket.Open(ctx, key)
-	if err != nil {
-		return err
-	}
-	defer object.Close()
-	// Each read of a remote object is a request, so read much at a time.
-	buffer := make([]byte, min(object.Size()+1, 16<<20))
-	_, err = io.CopyBuffer(struct{ io.Writer }{to}, io.NewSectionReader(object, 0, object.Size()), buffer)
-	return err
+	return !slices.Equal(now.editions, w.editions), nil
 }

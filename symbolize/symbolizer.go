@@ -24,6 +24,8 @@ const (
 	storeInterval = 2 * time.Second
 	// searchInterval is how soon the other places are searched again for what a module lacks.
 	searchInterval = time.Minute
+	// maxReopenings bounds the searches of one call, for files that are written all the time.
+	maxReopenings = 4
 )
 
 // Options says where a [Symbolizer] looks.
@@ -93,6 +95,9 @@ func New(options Options) (*Symbolizer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if options.Store != nil {
+		folder.OnWrite = cacheReporter(options.Store, options.Cache)
+	}
 	return &Symbolizer{
 		options: options, cache: folder, catalog: &catalog{roots: slices.Clone(options.Paths)}, debuginfod: client,
 		now: time.Now, answers: map[question]*answer{}, modules: map[string]*Module{},
@@ -112,16 +117,31 @@ func (s *Symbolizer) Close() error {
 // Module returns the files of a build ID. The caller must call [Module.Release].
 // mappedPath is where a process had the binary, and may be empty.
 //
-// Repeated calls are cheap and give the same module, until a missing or better file
-// arrives. An error that matches [ErrNotFound] says why there is none; any other may pass.
+// Repeated calls are cheap and give the same module, until a missing or better file arrives,
+// or one of its files is damaged. An error that matches [ErrNotFound] says why there is none; any other may pass.
 func (s *Symbolizer) Module(ctx context.Context, buildID, mappedPath string) (*Module, error) {
 	if !s.options.Local && len(s.options.Paths) == 0 {
 		mappedPath = ""
 	}
+	for range maxReopenings {
+		m, err := s.current(ctx, question{buildID, mappedPath})
+		if err != nil || m.Intact() {
+			return m, err
+		}
+		m.Release()
+	}
+	return nil, fmt.Errorf("the files of build ID %s keep changing while they are opened", buildID)
+}
+
+func (s *Symbolizer) current(ctx context.Context, q question) (*Module, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
-		a := s.answerTo(question{buildID, mappedPath})
+		a := s.answerTo(q)
+		if a.module != nil && a.module.spoiled.Load() {
+			s.setModule(a, nil)
+			a.searched = time.Time{}
+		}
 		known := a.module != nil || a.absent != nil
 		switch {
 		case a.searching != nil && a.module == nil:
@@ -136,6 +156,9 @@ func (s *Symbolizer) Module(ctx context.Context, buildID, mappedPath string) (*M
 			}
 			if a.place == nil { // Forgotten meanwhile, so the search may have come too early.
 				s.setModule(a, nil)
+				continue
+			}
+			if a.module == nil && a.absent == nil { // Its module was found spoiled meanwhile.
 				continue
 			}
 		}
@@ -242,7 +265,7 @@ func (s *Symbolizer) share(found *Module) *Module {
 	if found == nil {
 		return nil
 	}
-	if open := s.modules[found.identity]; open != nil {
+	if open := s.modules[found.identity]; open != nil && !open.spoiled.Load() {
 		found.close()
 		return open
 	}

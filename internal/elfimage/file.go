@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -108,22 +107,4 @@ func OpenReader(path string) (io.ReadCloser, error) {
 		io.Reader
 		io.Closer
 	}{io.NewSectionReader(file, offset, size), file}, nil
-}
-
-// Map maps a file of any kind, or ARCHIVE!/MEMBER, until unmap is called.
-func Map(path string) (data []byte, unmap func() error, err error) {
-	file, offset, size, err := locate(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer file.Close()
-	if size == 0 {
-		return nil, func() error { return nil }, nil
-	}
-	slack := offset % int64(os.Getpagesize())
-	pages, err := unix.Mmap(int(file.Fd()), offset-slack, int(min(slack+size, math.MaxInt)), unix.PROT_READ, unix.MAP_PRIVATE)
-	if err != nil {
-		return nil, nil, fmt.Errorf("%s: mapping it: %w", path, err)
-	}
-	return pages[slack:], func() error { return unix.Munmap(pages) }, nil
 }

@@ -23,22 +23,22 @@ var ErrNotELF = errors.New("not an ELF file")
 // Image is an ELF file in memory. It is safe for concurrent use.
 type Image struct {
 	*elf.File
-	data  []byte
-	unmap func() error
+	data    []byte
+	mapping *Mapping // Nil for an image that was parsed from memory.
 }
 
 // Open maps the file at path, which may be ARCHIVE!/MEMBER. Slices from the image are valid until [Image.Close].
 func Open(path string) (*Image, error) {
-	data, unmap, err := Map(path)
+	mapping, err := MapFile(path)
 	if err != nil {
 		return nil, err
 	}
-	image, err := Parse(data)
+	image, err := Parse(mapping.Bytes())
 	if err != nil {
-		_ = unmap()
+		_ = mapping.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	image.unmap = unmap
+	image.mapping = mapping
 	return image, nil
 }
 
@@ -82,12 +82,15 @@ func Guard(read func() error) (err error) {
 
 // Close releases the mapping, if there is one.
 func (m *Image) Close() error {
-	unmap := m.unmap
-	if unmap == nil {
+	if m.mapping == nil {
 		return nil
 	}
-	m.unmap = nil
-	return unmap()
+	return m.mapping.Close()
+}
+
+// Unchanged is [Mapping.Unchanged] for the image's file.
+func (m *Image) Unchanged(isSound func() bool) bool {
+	return m.mapping == nil || m.mapping.Unchanged(isSound)
 }
 
 // Bytes returns the whole file.

@@ -29,7 +29,7 @@ func Missing(ctx context.Context, bucket store.Bucket, offers []bus.Offer) ([]bo
 	}
 	missing := make([]bool, len(offers))
 	for i, offer := range offers {
-		switch held, err := symbolize.Held(ctx, bucket, offer.BuildID); {
+		switch held, err := symbolize.HeldSound(ctx, bucket, offer.BuildID); {
 		case errors.Is(err, symbolize.ErrNotFound): // It is no build ID, so nothing could be stored under it.
 		case err != nil:
 			return nil, err

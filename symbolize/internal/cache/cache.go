@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,27 +24,34 @@ const (
 	// A file's modification time tells when it was last used, to within touchInterval.
 	touchInterval = time.Hour
 	// A file this new is about to be opened by whoever asked for it, so it stays.
-	grace = 10 * time.Second
-	// Hashing a file smaller than this costs less than remembering its hash.
-	rememberedBytes = 1 << 20
-	blockBytes      = 4096
+	grace      = 10 * time.Second
+	blockBytes = 4096
 )
 
 // Folder is a cache. It is safe for concurrent use, by several processes too.
 type Folder struct {
+	// OnWrite, if set before the first use, hears of each new file: nil, or why the folder could not take it.
+	OnWrite func(error)
+
 	named    string
 	maxBytes int64
 
 	mu        sync.Mutex
 	path      string
 	temporary bool
+
+	memory memoryFiles
 }
+
+// ErrUnwritable marks a failure of the cache's own disk, as opposed to one of whatever fills a file.
+var ErrUnwritable = errors.New("the cache cannot be written")
 
 // New returns the cache below a folder. If that is "" or cannot be written, a temporary one serves until Close.
 func New(folder string, maxBytes int64) *Folder { return &Folder{named: folder, maxBytes: maxBytes} }
 
 // Close removes the folder if it was temporary.
 func (f *Folder) Close() error {
+	f.memory.close()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.temporary {
@@ -81,21 +87,44 @@ func (f *Folder) Lookup(name string) (string, time.Time) {
 
 // File returns the path of a cached file. If there is none, one caller fills it while the others wait.
 func (f *Folder) File(ctx context.Context, name string, fill func(*os.File) error) (string, error) {
-	path, err := f.locate(name)
+	var sourceErr error
+	fillFromSource := func(to *os.File) error {
+		err := fill(to)
+		if writing, ok := errors.AsType[*fs.PathError](err); !ok || writing.Path != to.Name() {
+			sourceErr = err
+		}
+		return err
+	}
+	path, made, err := f.findOrCreate(ctx, name, fillFromSource)
+	if sourceErr == nil && (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) { // The disk is smaller than the bound.
+		f.trim(func(total int64) int64 { return total / 2 })
+		path, made, err = f.findOrCreate(ctx, name, fillFromSource)
+	}
+	unwritable := err != nil && sourceErr == nil && ctx.Err() == nil
+	if unwritable {
+		err = fmt.Errorf("%w: %w", ErrUnwritable, err)
+	}
+	if f.OnWrite != nil && (made || unwritable) {
+		f.OnWrite(err)
+	}
+	return path, err
+}
+
+func (f *Folder) findOrCreate(ctx context.Context, name string, fill func(*os.File) error) (path string, made bool, err error) {
+	path, err = f.locate(name)
 	for err == nil {
 		if info, err := os.Stat(path); err == nil {
 			if now := time.Now(); now.Sub(info.ModTime()) > touchInterval {
 				_ = os.Chtimes(path, now, now)
 			}
-			return path, nil
+			return path, false, nil
 		}
-		var made bool
 		if made, err = create(ctx, path, fill); made {
-			f.trim()
-			return path, nil
+			f.trim(func(int64) int64 { return f.maxBytes })
+			return path, true, nil
 		}
 	}
-	return "", err
+	return "", false, err
 }
 
 // create fills the file, unless another caller finished or gave up while this one waited.
@@ -156,8 +185,8 @@ func (f *Folder) Note(name, text string) {
 	}
 }
 
-// trim removes the least recently used files until the rest fit. Processes that have one mapped keep it.
-func (f *Folder) trim() {
+// trim removes the least recently used files until the rest fit in a bound. Processes that have one mapped keep it.
+func (f *Folder) trim(bound func(total int64) int64) {
 	folder, _ := f.locate("")
 	entries, _ := os.ReadDir(folder)
 	var files []fs.FileInfo
@@ -169,9 +198,10 @@ func (f *Folder) trim() {
 		}
 	}
 	slices.SortFunc(files, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
+	maxBytes := bound(total)
 	for _, info := range files {
 		age := time.Since(info.ModTime())
-		if total <= f.maxBytes || age < grace {
+		if total <= maxBytes || age < grace {
 			return
 		}
 		if (!strings.HasSuffix(info.Name(), partialSuffix) || age > touchInterval) && os.Remove(filepath.Join(folder, info.Name())) == nil {
@@ -180,25 +210,9 @@ func (f *Folder) trim() {
 	}
 }
 
-// Sum returns the hash that identifies a file's bytes.
-func Sum(data []byte) string { return fmt.Sprintf("%x", xxh3.Hash128(data).Bytes()) }
-
-// Hash returns the [Sum] of data, the content of a file. It reads a large file only once for as long as it is unchanged.
-func (f *Folder) Hash(path string, data []byte) string {
-	var stat unix.Stat_t
-	if len(data) < rememberedBytes || f.named == "" || unix.Stat(path, &stat) != nil || stat.Size != int64(len(data)) {
-		return Sum(data)
+// Remove drops a cached file or note. Processes that have it mapped keep it.
+func (f *Folder) Remove(name string) {
+	if path, _ := f.Lookup(name); path != "" {
+		_ = os.Remove(path)
 	}
-	name := "hash-" + Sum(fmt.Appendln(nil, stat.Dev, stat.Ino, stat.Size, stat.Mtim, stat.Ctim))
-	if note, _ := f.Lookup(name); note != "" {
-		if sum, err := os.ReadFile(note); err == nil && len(sum) == len(Sum(nil)) {
-			return string(sum)
-		}
-	}
-	sum := Sum(data)
-	// A file may change again within one tick of the file system's clock.
-	if time.Since(time.Unix(stat.Ctim.Unix())) > time.Second {
-		f.Note(name, sum)
-	}
-	return sum
 }

@@ -2,10 +2,12 @@ package cache
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -54,5 +56,37 @@ func TestLeastRecentlyUsedGoFirst(t *testing.T) {
 		if path, _ := folder.Lookup(name); (path != "") != want {
 			t.Errorf("%s: kept is %v", name, !want)
 		}
+	}
+}
+
+func TestFullDiskEvicts(t *testing.T) {
+	folder := New(t.TempDir(), 1<<30)
+	old, err := folder.File(t.Context(), "old", fillWith(10_000))
+	if then := time.Now().Add(-time.Hour); errors.Join(err, os.Chtimes(old, then, then)) != nil {
+		t.Fatal(err)
+	}
+	_, err = folder.File(t.Context(), "new", func(to *os.File) error {
+		if _, err := os.Stat(old); err == nil {
+			return &fs.PathError{Op: "write", Path: to.Name(), Err: syscall.ENOSPC}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+func TestDamagedNoteIsNotBelieved(t *testing.T) {
+	folder, sum := New(t.TempDir(), 1<<20), Sum([]byte("content"))
+	folder.noteSum("note", sum)
+	if got, _ := folder.readSum("note"); got != sum {
+		t.Errorf("got %q", got)
+	}
+	path, _ := folder.Lookup("note")
+	text, _ := os.ReadFile(path)
+	text[0] ^= 1
+	folder.Note("note", string(text))
+	if got, _ := folder.readSum("note"); got != "" {
+		t.Errorf("got %q", got)
 	}
 }

@@ -116,6 +116,9 @@ func (c *Client) readHeaders(path string) error {
 // Fetch returns the path of a file in the cache, or "" if no server has it. Only a file that passes check is cached.
 func (c *Client) Fetch(ctx context.Context, buildID string, artifact Artifact, check func(path string) error) (string, error) {
 	name := string(artifact) + "-" + cache.Sum([]byte(buildID))
+	if len(c.servers) > 0 {
+		c.cache.RemoveIfAltered(name, check)
+	}
 	var failure error
 	for _, s := range c.servers {
 		miss := "miss-" + cache.Sum([]byte(s.url.String()+name))
@@ -127,7 +130,9 @@ func (c *Client) Fetch(ctx context.Context, buildID string, artifact Artifact, c
 			if errors.Is(err, errMiss) {
 				c.cache.Note(miss, "absent")
 			} else if err == nil {
-				err = cmp.Or(check(to.Name()), to.Sync())
+				if err = cmp.Or(check(to.Name()), to.Sync()); err == nil {
+					c.cache.Seal(name, to.Name())
+				}
 			}
 			return err
 		})

@@ -48,6 +48,7 @@ func TestPublicCaptures(t *testing.T) {
 				count, _ := strconv.ParseInt(samples, 10, 64)
 				period, _ := strconv.ParseInt(want["period_sum"][event], 10, 64)
 				event = regexp.MustCompile(`:[upH]+(/?)$`).ReplaceAllString(event, "$1")
+				event = strings.Replace(event, "cpu_core/cycles/", "cycles", 1)
 				totals[strings.TrimSuffix(event, "-clock")] = [2]int64{count, period}
 			}
 			equal(t, got.totals(), totals)

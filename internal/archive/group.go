@@ -187,10 +187,19 @@ func (g *Group) match(matcher selector.Matcher) error {
 	if err != nil {
 		return err
 	}
+	var events columns.Column
+	if matcher.OnlyForEvent != "" {
+		if events, err = g.whole("event"); err != nil {
+			return err
+		}
+	}
 	keys, values := labels.Leaves[0], labels.Leaves[1]
 	isKey := matchTexts(selector.Equal("", matcher.Name), keys.Dictionary)
 	matches, matchesAbsent := matchTexts(matcher, values.Dictionary), matcher.Matches("")
 	g.keep(func(row int) bool {
+		if events.Present() && events.Text(row) != matcher.OnlyForEvent {
+			return true
+		}
 		for i, end := labels.Span(row); i < end; i++ {
 			if isKey[keys.Int32s[i]] {
 				return matches[values.Int32s[i]]

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/internal/eventname"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/stages"
 )
@@ -34,6 +35,7 @@ func (f *explainFlags) register(cmd *cobra.Command) {
 var errExplainedEnough = errors.New("explained enough")
 
 func (f *explainFlags) run(cmd *cobra.Command, in *inputs, processor *stages.Processor, event string) error {
+	event, pmu := eventname.Split(event)
 	if f.limit < 1 {
 		return command.Usagef("--explain-limit must be at least 1")
 	}
@@ -42,7 +44,7 @@ func (f *explainFlags) run(cmd *cobra.Command, in *inputs, processor *stages.Pro
 	err := in.each(cmd.Context(), func(b *batch.Batch) error {
 		var writeError error
 		err := processor.Explain(cmd.Context(), b, func(e stages.Explanation) bool {
-			if (event == "" || event == e.Series.Event) && chosen(e) {
+			if (event == "" || event == e.Series.Event && (pmu == "" || pmu == e.Series.Labels[eventname.PMULabel])) && chosen(e) {
 				writeError = printExplanation(cmd.OutOrStdout(), e)
 				shown++
 			}

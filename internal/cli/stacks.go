@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/eventname"
 	"github.com/fleetprof/fleetprof/sinks"
 	"github.com/fleetprof/fleetprof/stages"
 )
@@ -58,7 +59,7 @@ func (f *stacksFlags) run(cmd *cobra.Command, args []string) error {
 	}
 
 	byEvent := foldedByEvent{}
-	stats, err := in.tally(cmd.Context(), processor, byEvent.drain)
+	stats, err := in.tally(cmd.Context(), processor, func(tally *aggregate.Tally) error { return byEvent.drain(tally, f.event) })
 	if err != nil {
 		return err
 	}
@@ -81,20 +82,25 @@ func (f *stacksFlags) run(cmd *cobra.Command, args []string) error {
 
 type foldedByEvent map[string]*sinks.Folded
 
-func (f foldedByEvent) drain(tally *aggregate.Tally) error {
+// drain files the rows of a wanted event that is named with its PMU under that name.
+func (f foldedByEvent) drain(tally *aggregate.Tally, wanted string) error {
 	for _, date := range tally.Dates() {
-		for record := range tally.Samples(date, "event", "folded", "samples") {
-			f.add(record)
+		for record := range tally.Samples(date, "event", "labels", "folded", "samples") {
+			f.add(record, wanted)
 		}
 	}
 	return nil
 }
 
-func (f foldedByEvent) add(record arrow.Record) {
-	events := columns.Named(record, "event")
+func (f foldedByEvent) add(record arrow.Record, wanted string) {
+	events, labels := columns.Named(record, "event"), columns.Named(record, "labels")
+	plain, pmu := eventname.Split(wanted)
 	rows := map[string][]int32{}
 	for row := range int32(record.NumRows()) {
 		event := events.Text(int(row))
+		if pmu != "" && event == plain && labels.Lookup(int(row), eventname.PMULabel) == pmu {
+			event = wanted
+		}
 		rows[event] = append(rows[event], row)
 	}
 	for event, selected := range rows {

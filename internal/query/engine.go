@@ -117,13 +117,19 @@ func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) erro
 	if err != nil {
 		return s, err
 	}
-	i := slices.IndexFunc(catalog.Events, func(event Event) bool { return q.Event == "" || q.Event == event.Name+"@"+event.Unit })
+	i := slices.IndexFunc(catalog.Events, func(event Event) bool {
+		name, hasUnit := strings.CutSuffix(q.Event, "@"+event.Unit)
+		return q.Event == "" || hasUnit && sameEvent(name, event.Name)
+	})
 	if i < 0 {
 		return s, e.explainEmpty(ctx, q.Selection, q.Event)
 	}
-	s = &scope{Event: Event{Name: catalog.Events[i].Name}}
+	s = &scope{Event: Event{Name: cmp.Or(strings.TrimSuffix(q.Event, "@"+catalog.Events[i].Unit), catalog.Events[i].Name)}}
 	s.matchers = []selector.Matcher{selector.Equal("event", s.Name), selector.Equal("unit", catalog.Events[i].Unit)}
-	return s, read(s)
+	if err := read(s); err != nil || s.found[0] {
+		return s, err
+	}
+	return s, e.explainEmpty(ctx, q.Selection, q.Event)
 }
 
 // merge hands visit the rows of each side, with gauges averaged. held says how much memory the visitor holds.

@@ -33,7 +33,7 @@ func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
 	request := q.request()
 	if q.Event != "" {
 		name, _, _ := strings.Cut(q.Event, "@")
-		request.Select = request.Select.And(selector.Equal("event", name))
+		request.Select = request.Select.And(underEveryName(selector.Selector{selector.Equal("event", name)})...)
 	}
 	health, stops := &Health{Stops: []Stop{}}, map[[3]string]*Stop{}
 	err = archive.ScanGroups(ctx, e.Store, request, func(group *archive.Group) error {

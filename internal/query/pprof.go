@@ -30,7 +30,7 @@ func (e *Engine) preparePprof(ctx context.Context, q *Query) (func(*bufio.Writer
 		return e.merge(ctx, q, s, held, func(side int, rows archive.Rows) error {
 			record, err := rows.RecordFor(&sides[side], wanted...)
 			if err == nil {
-				sides[side].Add(record)
+				sides[side].Add(withEventName(record, s.Name))
 			}
 			return err
 		})

@@ -39,7 +39,7 @@ func (s Selection) String() string {
 }
 
 func (s Selection) request() archive.Request {
-	return archive.Request{Table: archive.Samples, Select: s.Select, From: s.From, To: s.To}
+	return archive.Request{Table: archive.Samples, Select: underEveryName(s.Select), From: s.From, To: s.To}
 }
 
 // Query asks for one merged profile. Make it with [Parse].

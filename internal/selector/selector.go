@@ -17,11 +17,20 @@ type Matcher struct {
 	// Operator is =, !=, =~ or !~.
 	Operator string
 	Value    string
-	pattern  *regexp.Regexp
+	// OnlyForEvent, if set, limits a condition on a label to the rows of that event. Others pass.
+	// It has no written form, and only a scan of the archive heeds it.
+	OnlyForEvent string
+	pattern      *regexp.Regexp
 }
 
 // Equal returns the condition that name has the given value.
 func Equal(name, value string) Matcher { return Matcher{Name: name, Operator: "=", Value: value} }
+
+// Pattern returns the condition that all of name's value matches a regular expression.
+func Pattern(name, expression string) (Matcher, error) {
+	pattern, err := regexp.Compile("^(?s:" + expression + ")$")
+	return Matcher{Name: name, Operator: "=~", Value: expression, pattern: pattern}, err
+}
 
 // And returns s with further conditions.
 func (s Selector) And(matchers ...Matcher) Selector { return slices.Concat(s, matchers) }

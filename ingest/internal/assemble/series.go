@@ -9,6 +9,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/internal/clean"
+	"github.com/fleetprof/fleetprof/internal/eventname"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -41,6 +42,7 @@ func (a *Assembler) seriesIndex(process *track.Process, event *perfevent.Event, 
 
 func (a *Assembler) newSeries(process *track.Process, event *perfevent.Event, arch batch.Arch) *batch.Series {
 	name, modifiers := event.Split()
+	name, pmu := eventname.Split(name)
 	series := &batch.Series{Process: cmp.Or(process.Name, "unknown"), Arch: arch, Event: clean.Text(name), Unit: "count"}
 	if event.IsClock() {
 		series.Unit = "nanoseconds"
@@ -54,6 +56,9 @@ func (a *Assembler) newSeries(process *track.Process, event *perfevent.Event, ar
 	labels := map[string]string{}
 	if modifiers != "" {
 		labels["modifiers"] = clean.Text(modifiers)
+	}
+	if pmu != "" {
+		labels[eventname.PMULabel] = clean.Text(pmu)
 	}
 	if a.ProcessLabels != nil {
 		maps.Copy(labels, a.ProcessLabels(process))

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/eventname"
 )
 
 // Counts adds up rows of the code table over times and hosts.
@@ -96,6 +97,9 @@ func (b *Build) Samples() (samples int64) {
 }
 
 func (b *Build) event(name string) *eventCounts {
+	if b.events[name] == nil {
+		name, _ = eventname.Split(name)
+	}
 	if b.events[name] == nil {
 		b.events[name] = &eventCounts{
 			hosts: map[string]bool{}, services: map[string]bool{},

@@ -9,11 +9,12 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/eventname"
 )
 
 // executionEvent matches the events that tick as code runs. Cache misses, page faults
 // and the like say little about how often a line ran, so they are used only when asked for.
-var executionEvent = regexp.MustCompile(`(?i)^cpu$|clock|cycles|clk_unhalted|instructions|inst_retired|br_retired|branches|taken|^samples$`)
+var executionEvent = regexp.MustCompile(`(?i)^cpu$|clock|cycles|clk_unhalted|instructions|inst_retired|br_retired|branches|branch-brs|taken|^samples$`)
 
 // source is the one kind of evidence that a profile is made from. Events never mix: their units differ.
 type source struct {
@@ -25,6 +26,7 @@ type source struct {
 
 // chooseSource takes the named event, or else the one with the most evidence.
 func chooseSource(builds []*Build, event string) (source, error) {
+	event, _ = eventname.Split(event)
 	samples, ranges := map[string]aggregate.Counts{}, map[string]aggregate.Counts{}
 	for _, build := range builds {
 		for name, counts := range build.events {

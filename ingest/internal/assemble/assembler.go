@@ -32,6 +32,8 @@ type Config struct {
 	// Simpleperf says that the records are simpleperf's. The callers in its chains already
 	// point into their calls, and Java frames point into files that are not executable.
 	Simpleperf bool
+	// CPUWide says that the events follow CPUs and not threads, whatever their flag for inheritance says.
+	CPUWide bool
 	// ClockOffset is added to a record's time to give nanoseconds since 1970 UTC.
 	ClockOffset    int64
 	KeepStackBytes bool
@@ -60,8 +62,7 @@ type Assembler struct {
 	frames frames
 	scrub  scrubber
 
-	// counters holds the last total of each event id that samples read.
-	counters map[uint64]uint64
+	counters counters
 	deferred deferredSamples
 	// The kernel may report one loss in both ways, so the larger sum counts.
 	lostRecords, lostSamples uint64
@@ -70,7 +71,7 @@ type Assembler struct {
 
 // New returns an Assembler with an empty tracker.
 func New(config Config) *Assembler {
-	a := &Assembler{Config: config, Tracker: track.New(), counters: map[uint64]uint64{}}
+	a := &Assembler{Config: config, Tracker: track.New(), counters: counters{}}
 	a.draft.reset()
 	return a
 }
@@ -122,6 +123,9 @@ func (a *Assembler) follow(r perfevent.Record, time uint64) bool {
 		return ok
 	case perfevent.RecordFork, perfevent.RecordExit:
 		task, ok := r.Task()
+		if ok && !task.Existing {
+			a.counters.forget(task.TID)
+		}
 		if ok && r.Type() == perfevent.RecordFork {
 			a.Tracker.Fork(task)
 		} else if ok {
@@ -155,18 +159,20 @@ func (a *Assembler) addSample(event *perfevent.Event, userChain perfevent.Words,
 	if s.Counters() == 0 {
 		return a.addRow(event, event, userChain, time, s.Period)
 	}
+	thread := uint64(everyThread)
+	if event.Flags&perfevent.FlagInherit != 0 && event.SampleType&perfevent.SampleTID != 0 && !a.CPUWide {
+		thread = uint64(s.TID)
+	}
 	for i := range s.Counters() {
 		id, total := s.Counter(i)
-		member, last := a.Events.ByID(id), a.counters[id]
-		if member == nil || total == last {
+		member := a.Events.ByID(id)
+		if member == nil {
 			continue
 		}
-		a.counters[id] = total
-		if total < last { // Another thread's counter of the same id.
-			last = 0
-		}
-		if err := a.addRow(event, member, userChain, time, total-last); err != nil {
-			return err
+		if moved := a.counters.advance(thread, id, total); moved > 0 {
+			if err := a.addRow(event, member, userChain, time, moved); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -244,6 +244,9 @@ func (r *reader) readDescription(record perfevent.Record) error {
 				event.Name = name
 			}
 		}
+	case recordThreadMap: // perf record -a or -C lists the one thread -1.
+		threads, first := c.U64(), c.U32()
+		r.assembler.CPUWide = threads == 1 && int32(first) == -1
 	case recordEventUpdate:
 		if kind, event := c.U64(), r.events.ByID(c.U64()); kind == updateName && event != nil {
 			event.Name = c.Text()

@@ -19,6 +19,7 @@ const (
 	recordBuildID     = 67
 	recordRound       = 68
 	recordAuxtrace    = 71
+	recordThreadMap   = 73
 	recordEventUpdate = 78
 	recordFeature     = 80
 	recordCompressed  = 81

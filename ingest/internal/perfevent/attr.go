@@ -30,6 +30,7 @@ const (
 
 // Bits of Attr.Flags.
 const (
+	FlagInherit     = 1 << 1
 	FlagFrequency   = 1 << 10
 	FlagSampleIDAll = 1 << 18
 )

@@ -131,7 +131,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.sender.uploads.save()
 	samples, lost := a.sampler.Totals()
 	waiting, dropped := a.spool.Counts()
-	a.log.Info("stopped", "samples", samples, "bytes", a.bytes, "lost_by_kernel", lost, "dropped_batches", dropped, "spooled_batches", waiting)
+	a.log.Info("stopped", "samples", samples, "bytes", a.bytes, "lost_by_kernel", lost, "dropped_batches", dropped, "spooled_batches", waiting, "ring_bytes", a.sampler.Probe.BytesRead())
 	return err
 }
 
@@ -148,7 +148,7 @@ func (a *agent) emit(b *batch.Batch) error {
 	a.log.Debug("spooled", "samples", b.Len(), "bytes", size)
 	if _, lost := a.sampler.Totals(); lost > a.lost {
 		a.lost = lost
-		a.warn("the kernel had no room for some samples, which are counted as lost; lower --frequency or --stack-bytes, or give the agent more CPU")
+		a.warn("some samples are counted as lost; unless a CPU went silent, the kernel had no room for them, so lower --frequency or --stack-bytes, or give the agent more CPU")
 	}
 	if _, dropped := a.spool.Counts(); dropped > a.dropped {
 		a.dropped = dropped

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/spool"
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 	"github.com/fleetprof/fleetprof/internal/publish"
 )
 
@@ -18,7 +19,12 @@ const (
 	refusedPause = 30 * time.Second
 	// budgetPause is the longest wait between looks at the budget, while binaries wait for it.
 	budgetPause = 30 * time.Second
+	// unreadablePause is the wait after a file of this host could not be read.
+	unreadablePause = time.Second
 )
+
+// errUnreadable marks trouble on this host that may pass. It says nothing of the fleet, nor of the file.
+var errUnreadable = errors.New("what is to be sent cannot be read for the moment")
 
 // sender empties the spool, one batch at a time, each after those of its binaries that the budget affords.
 type sender struct {
@@ -127,6 +133,9 @@ func (s *sender) run(ctx context.Context) error {
 			continue
 		case err == nil && finishing:
 			return nil
+		case errors.Is(err, errUnreadable):
+			s.warn(errUnreadable.Error() + ", and is tried again: " + transient.Cause(err))
+			pause = time.After(unreadablePause)
 		case err != nil && !s.accepted && time.Since(began) < spool.MaxDoubt:
 			return fmt.Errorf("%w; the samples so far stay in the spool", err)
 		case err != nil:
@@ -147,7 +156,10 @@ func (s *sender) run(ctx context.Context) error {
 // sendNext reports whether it has dealt with a batch.
 func (s *sender) sendNext(ctx context.Context, finishing bool) (more bool, err error) {
 	// The batch is taken first, so that all its binaries have been offered by the time that we look.
-	producer, data := s.spool.First()
+	producer, data, err := s.spool.First()
+	if err != nil {
+		return false, fmt.Errorf("%w: %w", errUnreadable, err)
+	}
 	if err := s.sendBinaries(ctx, finishing && data == nil); err != nil || data == nil {
 		return false, err
 	}
@@ -191,6 +203,19 @@ func (s *sender) sendBinaries(ctx context.Context, closing bool) (err error) {
 	return err
 }
 
+// putOff reports whether a binary failed for a reason that may pass. A shortage holds up batches just
+// the same, so it is waited out. Other faults may be the file's own, so they get a few tries.
+func (p *upload) putOff(err error) bool {
+	const tries = 5
+	if !errors.Is(err, publish.ErrRefused) || !transient.Is(err) {
+		return false
+	}
+	if !transient.Shortage(err) {
+		p.faults++
+	}
+	return p.faults < tries
+}
+
 // ask keeps a binary waiting only if the store lacks it.
 func (s *sender) ask(ctx context.Context, binary *upload) error {
 	missing, _, err := publish.Missing(ctx, s.publisher, s.uploads.files(binary))
@@ -210,6 +235,9 @@ func (s *sender) ask(ctx context.Context, binary *upload) error {
 func (s *sender) upload(ctx context.Context, binary *upload) error {
 	_, began := processClocks()
 	sent, err := s.publisher.Upload(ctx, binary.buildID, s.uploads.files(binary)...)
+	if binary.putOff(err) {
+		return fmt.Errorf("%w: %w", errUnreadable, err)
+	}
 	s.mutex.Lock()
 	stalled := s.stalled // Then the CPU time is mostly that of sampling through the outage.
 	s.mutex.Unlock()

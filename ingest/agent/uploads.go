@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/spool"
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 	"github.com/fleetprof/fleetprof/internal/publish"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -56,6 +57,8 @@ type upload struct {
 	sampled time.Time
 	// lacked says that the store has been asked, and promised that a batch waits for it.
 	lacked, promised bool
+	// faults counts the times that reading it failed. Only the sender uses it.
+	faults int
 }
 
 func newUpload(buildID, name, path string, file *os.File) *upload {
@@ -203,7 +206,7 @@ func (u *uploads) files(p *upload) []publish.SymbolFile {
 		return os.Open(p.path)
 	}}}
 	debug := p.debugPath()
-	if info, err := os.Stat(debug); err == nil && info.Mode().IsRegular() {
+	if info, err := os.Stat(debug); err == nil && info.Mode().IsRegular() || transient.Is(err) {
 		files = append(files, publish.SymbolFile{BuildID: p.buildID, Name: p.name + ".debug", Kind: "debug", Open: func() (io.ReadCloser, error) { return os.Open(debug) }})
 	}
 	return files

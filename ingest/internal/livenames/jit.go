@@ -29,7 +29,8 @@ type JIT struct {
 }
 
 type jitLine struct {
-	start    uint64
+	start uint64
+	// at is the lower half of the line's offset. The index never reaches back 4 GiB.
 	size, at uint32
 }
 
@@ -54,7 +55,7 @@ func (j *JIT) update() {
 	if !bytes.Equal(j.tail, j.readTail()) {
 		j.lines, j.read = nil, 0
 	}
-	in := bufio.NewReaderSize(io.NewSectionReader(j.file, j.read, math.MaxUint32-j.read), maxLineBytes)
+	in := bufio.NewReaderSize(io.NewSectionReader(j.file, j.read, math.MaxInt64-j.read), maxLineBytes)
 	for at := j.read; ; {
 		line, err := in.ReadSlice('\n')
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
@@ -96,7 +97,7 @@ func (j *JIT) Symbols(addresses []uint64) (symbols []Symbol) {
 	var table symtab.Table
 	text := make([]byte, maxLineBytes)
 	for _, line := range slices.Backward(chosen) {
-		n, _ := j.file.ReadAt(text, int64(line.at))
+		n, _ := j.file.ReadAt(text, j.read-int64(uint32(j.read)-line.at))
 		first, _, _ := bytes.Cut(text[:n], []byte{'\n'})
 		if start, size, name := symtab.PerfMapLine(first); start == line.start {
 			table.Add(start, size, name)

@@ -203,6 +203,14 @@ func (r Record) Lost() uint64 {
 	return c.U64()
 }
 
+// LostRecord returns a RecordLost for losses that the kernel has not told of. It has no time, and so is delivered at once.
+func LostRecord(count uint64) Record {
+	r := make(Record, HeaderBytes+16)
+	r[0], r[6] = RecordLost, byte(len(r))
+	le.PutUint64(r[len(r)-8:], count)
+	return r
+}
+
 // DeferredChain decodes a RecordDeferredChain: the user frames of the samples that hold its cookie.
 func (r Record) DeferredChain() (cookie uint64, chain Words, ok bool) {
 	c := r.Body()

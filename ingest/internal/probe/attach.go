@@ -13,12 +13,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 )
 
 // maxPasses bounds the search for threads that were born while we attached to their parents.
 const maxPasses = 4
 
 func (p *Probe) perThread() bool { return p.config.PID != 0 || p.config.NextExec }
+
+func (p *Probe) wholeHost() bool { return !p.perThread() && p.cgroup == nil }
 
 func (p *Probe) attach(cpus []int) error {
 	switch {
@@ -38,17 +41,21 @@ func (p *Probe) attachTree(cpus []int) error {
 	attached := map[int]bool{}
 	for range maxPasses {
 		before := len(attached)
-		for _, pid := range procfs.Family(p.config.PID) {
-			for _, tid := range procfs.Threads(pid) {
-				if attached[tid] {
-					continue
+		threads, err := p.threads()
+		if err != nil {
+			return err
+		}
+		for _, t := range threads {
+			if attached[t.tid] {
+				continue
+			}
+			attached[t.tid] = true
+			if err := p.attachTarget(t.tid, cpus); errors.Is(err, unix.EACCES) && t.pid != p.config.PID {
+				if !p.sampling {
+					p.config.Warn(fmt.Sprintf("process %d, a descendant, is left out: %v", t.pid, err))
 				}
-				attached[tid] = true
-				if err := p.attachTarget(tid, cpus); errors.Is(err, unix.EACCES) && pid != p.config.PID {
-					p.config.Warn(fmt.Sprintf("process %d, a descendant, is left out: %v", pid, err))
-				} else if err != nil && !errors.Is(err, unix.ESRCH) {
-					return err
-				}
+			} else if err != nil && !errors.Is(err, unix.ESRCH) {
+				return err
 			}
 		}
 		if len(attached) == before {
@@ -56,6 +63,28 @@ func (p *Probe) attachTree(cpus []int) error {
 		}
 	}
 	return nil
+}
+
+type thread struct{ pid, tid int }
+
+// threads lists those of the process and of its descendants, or none once its ID has passed to another.
+func (p *Probe) threads() (threads []thread, err error) {
+	if life, err := procfs.LifeOf(p.config.PID); transient.Is(err) {
+		return nil, err
+	} else if life.Started != p.started {
+		return nil, nil
+	}
+	family, err := procfs.Family(p.config.PID)
+	for _, pid := range family {
+		tids, err := procfs.Threads(pid)
+		if err != nil {
+			return nil, err
+		}
+		for _, tid := range tids {
+			threads = append(threads, thread{pid, tid})
+		}
+	}
+	return threads, err
 }
 
 // attachTarget opens every event for a thread, for a cgroup's descriptor, or with -1 for all.
@@ -90,10 +119,10 @@ func (p *Probe) attachTarget(target int, cpus []int) error {
 func (p *Probe) join(s *spec, fd, cpu int) (err error) {
 	r := p.rings[cpu]
 	if r == nil {
-		if r, err = newRing(fd, p.ringBytes, p.wake); err != nil {
+		if r, err = newRing(fd, p.ringBytes, p.clock(), p.wake); err != nil {
 			return err
 		}
-		p.rings[cpu] = r
+		p.rings[cpu], r.perThread = r, p.perThread()
 		if p.config.PID != 0 {
 			r.owners = map[owner]uint64{}
 		}
@@ -117,7 +146,7 @@ func (p *Probe) open(s *spec, tracking bool, target, cpu int) (int, error) {
 		attr := p.attr(s, tracking)
 		fd, err := unix.PerfEventOpen(&attr, target, cpu, -1, flags)
 		switch unsupported := errors.Is(err, unix.EINVAL); {
-		case err == nil || len(p.rings) > 0:
+		case err == nil || len(p.rings) > 0 || p.sampling:
 			return fd, err
 		case errors.Is(err, unix.EACCES) && !p.UserOnly:
 			p.UserOnly = true

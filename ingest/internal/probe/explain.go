@@ -28,7 +28,7 @@ func (p *Probe) explain(s *spec, err error) error {
 	case s.isHardware() && !hasPMU():
 		return fmt.Errorf("cannot sample %s: this host has no PMU, as is usual in a virtual machine; leave out --event and --branches, since CPU time needs none", s.name)
 	case branches:
-		return fmt.Errorf("cannot sample %s with branch stacks: %w; they take LBR, BRS or BRBE, so try without --branches", s.name, err)
+		return fmt.Errorf("cannot sample %s with branch stacks: %w; they take LBR, BRBE, or BRS with a kernel built with CONFIG_PERF_EVENTS_AMD_BRS, so try without --branches", s.name, err)
 	case s != p.specs[0]:
 		return fmt.Errorf("cannot sample %s: %w; this processor lacks the event, or can only count it, or not with these modifiers", s.name, err)
 	case p.cgroup != nil && (errors.Is(err, unix.EBADF) || errors.Is(err, unix.ENOENT)):

@@ -11,10 +11,12 @@ import (
 	"math/bits"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -70,17 +72,26 @@ type Probe struct {
 	wake      chan struct{}
 	// watched holds an event of each thread that was attached and may still run, or have descendants that do.
 	watched []int
-	// unreported counts losses that no ring told of before it was closed.
-	unreported uint64
-	scratch    []byte
+	// detached says that some CPUs could not be attached again, so that watched may lack threads.
+	detached bool
+	// started tells the process of Config.PID from a later one with its ID.
+	started time.Duration
+	// scopeQuiet measures the work of that process, or of the cgroup, since any ring was heard from.
+	scopeQuiet stopwatch
+	cpuTimes   func() (map[int]procfs.CPUTime, error)
 
+	bytesRead uint64
+	scratch   []byte
+
+	// sampling says that Open has returned, so the layout of records is settled.
+	sampling bool
 	// What this kernel has refused.
 	noVG, noKsymbols, noLostCount bool
 }
 
 // Open starts sampling. An error names what to change.
 func Open(config Config) (*Probe, error) {
-	p := &Probe{config: config, Arch: kernelArch(), rings: map[int]*ring{}, wake: make(chan struct{}, 1)}
+	p := &Probe{config: config, Arch: kernelArch(), cpuTimes: procfs.CPUTimes, rings: map[int]*ring{}, wake: make(chan struct{}, 1)}
 	if err := p.start(); err != nil {
 		p.Close()
 		return nil, err
@@ -89,12 +100,16 @@ func Open(config Config) (*Probe, error) {
 		s.describe(p.attr(s, false))
 		p.Events.Add(&s.event)
 	}
+	p.sampling = true
 	return p, nil
 }
 
 func (p *Probe) start() (err error) {
-	if p.specs, err = parseSpecs(p.config); err != nil {
+	if p.specs, err = parseSpecs(p.config, pmuFolder); err != nil {
 		return err
+	}
+	if p.config.PID != 0 {
+		p.Follow(p.config.PID)
 	}
 	if p.config.Cgroup != "" {
 		if p.cgroup, err = openCgroup(p.config.Cgroup); err != nil {
@@ -138,7 +153,7 @@ func (p *Probe) checkCoverage(cpus int) error {
 func (p *Probe) idealRing(cpus int) int {
 	rate := p.config.Frequency * len(p.specs)
 	size := p.ringFor(max(rate*3/2, ringSamples))
-	for size*cpus > ringBudget && size > p.ringFor(max(rate/5, ringSamples)) {
+	for size > ringBudget/cpus && size > p.ringFor(max(rate/5, ringSamples)) {
 		size /= 2
 	}
 	return size
@@ -151,45 +166,27 @@ func (p *Probe) ringFor(samples int) int {
 }
 
 // Capacity returns how many bytes the rings hold between them.
-func (p *Probe) Capacity() int { return p.ringBytes * len(p.rings) }
+func (p *Probe) Capacity() int64 { return int64(p.ringBytes) * int64(len(p.rings)) }
+
+// BytesRead returns how much has passed through the rings.
+func (p *Probe) BytesRead() uint64 { return p.bytesRead }
+
+func (p *Probe) clock() *perfevent.Event { return &p.specs[0].event }
 
 // Wake signals when a ring is filling.
 func (p *Probe) Wake() <-chan struct{} { return p.wake }
 
 // Follow names the process that the thread of Config.NextExec has started.
-func (p *Probe) Follow(pid int) { p.config.PID, p.config.NextExec = pid, false }
+func (p *Probe) Follow(pid int) {
+	life, _ := procfs.LifeOf(pid) // If it is gone, there is nothing to attach to.
+	p.config.PID, p.config.NextExec, p.started = pid, false, life.Started
+}
 
 // Read empties each ring once. A record is valid only during the call.
 func (p *Probe) Read(take func(*perfevent.Event, perfevent.Record)) {
 	for _, r := range p.rings {
-		r.read(&p.scratch, take)
+		p.bytesRead += r.read(&p.scratch, take)
 	}
-}
-
-// Refresh reads what is left of the events that have died, and opens new ones. Events die
-// when their CPU goes offline, as all but one do on suspend, and when their cgroup is made anew.
-func (p *Probe) Refresh(take func(*perfevent.Event, perfevent.Record)) error {
-	cpus, err := onlineCPUs()
-	if err != nil {
-		return err
-	}
-	replaced := p.reopenCgroup()
-	for cpu, r := range p.rings {
-		clear(r.owners)
-		if replaced || r.dead() {
-			r.read(&p.scratch, take)
-			p.unreported += r.unreported()
-			p.detach([]int{cpu})
-		}
-	}
-	cpus = slices.DeleteFunc(cpus, func(cpu int) bool { return p.rings[cpu] != nil })
-	if len(cpus) == 0 {
-		return nil
-	}
-	if err = p.attach(cpus); err != nil {
-		p.detach(cpus)
-	}
-	return err
 }
 
 // Ended reports whether the sampled process and all its descendants have exited.
@@ -200,7 +197,7 @@ func (p *Probe) Ended() bool {
 			return false
 		}
 	}
-	return p.config.PID != 0
+	return p.config.PID != 0 && !p.detached
 }
 
 // Stop ends sampling. What the rings hold can still be read.
@@ -214,8 +211,7 @@ func (p *Probe) Stop() {
 
 // Unreported returns, after Stop and a last Read, the losses that no record has
 // told of. The kernel reports a loss only when it next has something to write.
-func (p *Probe) Unreported() uint64 {
-	lost := p.unreported
+func (p *Probe) Unreported() (lost uint64) {
 	for _, r := range p.rings {
 		lost += r.unreported()
 	}

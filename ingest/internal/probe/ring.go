@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -26,10 +27,21 @@ type ring struct {
 
 	events []int
 	byID   map[uint64]*perfevent.Event
+	// perThread says that the events follow threads, and not the CPU.
+	perThread bool
 	// owners, if not nil, holds the one id that is heard for each thread, since a thread may have an event twice.
 	owners map[owner]uint64
 	// reported sums the losses that records have told of.
 	reported uint64
+	// garbled says that a record made no sense, and what followed it was skipped.
+	garbled bool
+
+	// clock is the event of CPU time, and clocks holds its descriptors.
+	clock  *perfevent.Event
+	clocks []int
+	// heard says that the ring has shown life since silence was last looked for.
+	heard bool
+	quiet quiet
 
 	// sentinel is an event whose clock stops for good when the CPU goes offline, or -1.
 	sentinel int
@@ -42,7 +54,7 @@ type owner struct {
 }
 
 // newRing maps the buffer of an event, which it closes on failure.
-func newRing(fd, size int, wake chan<- struct{}) (*ring, error) {
+func newRing(fd, size int, clock *perfevent.Event, wake chan<- struct{}) (*ring, error) {
 	page := os.Getpagesize()
 	mapped, err := unix.Mmap(fd, 0, page+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
@@ -56,7 +68,7 @@ func newRing(fd, size int, wake chan<- struct{}) (*ring, error) {
 	r := &ring{
 		file: os.NewFile(uintptr(fd), "perf event"), mapped: mapped, data: mapped[page:],
 		control: (*unix.PerfEventMmapPage)(unsafe.Pointer(&mapped[0])),
-		byID:    map[uint64]*perfevent.Event{}, sentinel: -1,
+		byID:    map[uint64]*perfevent.Event{}, clock: clock, sentinel: -1,
 	}
 	go r.signal(wake)
 	return r, nil
@@ -79,6 +91,9 @@ func (r *ring) signal(wake chan<- struct{}) {
 // add makes an event write here. The ring closes it, even after an error.
 func (r *ring) add(fd int, event *perfevent.Event) error {
 	r.events = append(r.events, fd)
+	if event == r.clock {
+		r.clocks = append(r.clocks, fd)
+	}
 	var id uint64
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id))); errno != 0 {
 		return fmt.Errorf("asking for a perf event's id: %w", errno)
@@ -89,15 +104,19 @@ func (r *ring) add(fd int, event *perfevent.Event) error {
 	return os.NewSyscallError("sharing a sample buffer", unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, r.events[0]))
 }
 
-// read takes all records. Only one that wraps around the end is copied, into scratch.
-func (r *ring) read(scratch *[]byte, take func(*perfevent.Event, perfevent.Record)) {
-	head, tail := atomic.LoadUint64(&r.control.Data_head), r.control.Data_tail
-	for tail < head {
+// read takes all records, and returns their size. Only one that wraps around the end is copied, into scratch.
+func (r *ring) read(scratch *[]byte, take func(*perfevent.Event, perfevent.Record)) uint64 {
+	// The kernel counts in an unsigned long, whose width need not be ours. The lower
+	// halves give the distance under either, since a ring is far smaller than 4 GiB.
+	head := atomic.LoadUint64(&r.control.Data_head)
+	filled := uint32(head) - uint32(r.control.Data_tail)
+	for left := filled; left > 0; {
 		// Records are aligned to 8 bytes, so a header never wraps.
-		record := perfevent.Record(r.data[tail&uint64(len(r.data)-1):])
+		record := perfevent.Record(r.data[(uint32(head)-left)&uint32(len(r.data)-1):])
 		size := record.Size()
-		if size < perfevent.HeaderBytes+8 || uint64(size) > head-tail {
-			tail = head
+		if size < perfevent.HeaderBytes+8 || size%8 != 0 || uint32(size) > left || left > uint32(len(r.data)) {
+			r.garbled = true
+			take(r.clock, perfevent.LostRecord(1))
 			break
 		}
 		if size > len(record) {
@@ -107,23 +126,28 @@ func (r *ring) read(scratch *[]byte, take func(*perfevent.Event, perfevent.Recor
 		if event := r.eventOf(record[:size]); event != nil {
 			take(event, record[:size])
 		}
-		tail += uint64(size)
-		atomic.StoreUint64(&r.control.Data_tail, tail)
+		left -= uint32(size)
+		atomic.StoreUint64(&r.control.Data_tail, head-uint64(left))
 	}
-	atomic.StoreUint64(&r.control.Data_tail, tail)
+	atomic.StoreUint64(&r.control.Data_tail, head)
+	return uint64(filled)
 }
 
 // eventOf returns nil for a sample that repeats another event's.
 func (r *ring) eventOf(record perfevent.Record) *perfevent.Event {
 	if record.Type() != perfevent.RecordSample {
-		if record.Type() == perfevent.RecordLost {
-			r.reported += record.Lost()
+		switch record.Type() {
+		case perfevent.RecordLost:
+			r.reported, r.heard = r.reported+record.Lost(), true
+		case perfevent.RecordExit: // Threads that each have a clock may all end before their first sample.
+			r.heard = r.heard || r.perThread
 		}
 		return r.byID[binary.LittleEndian.Uint64(record[len(record)-8:])]
 	}
 	fields := record.Body()
 	id, _, _, tid := fields.U64(), fields.U64(), fields.U32(), fields.U32()
 	event := r.byID[id]
+	r.heard = r.heard || event == r.clock
 	if r.owners != nil {
 		if heard, known := r.owners[owner{tid, event}]; !known {
 			r.owners[owner{tid, event}] = id
@@ -138,16 +162,26 @@ func (r *ring) eventOf(record perfevent.Record) *perfevent.Event {
 func (r *ring) unreported() uint64 {
 	var lost uint64
 	for _, fd := range r.events {
-		lost += secondValue(fd)
+		_, second := readEvent(fd)
+		lost += second
 	}
 	return lost - min(lost, r.reported)
 }
 
-// secondValue reads an event, and returns what its read format puts after the count, or 0.
-func secondValue(fd int) uint64 {
+// clockCount returns how long the events of CPU time have been running.
+func (r *ring) clockCount() (total time.Duration) {
+	for _, fd := range r.clocks {
+		count, _ := readEvent(fd)
+		total += time.Duration(count)
+	}
+	return total
+}
+
+// readEvent returns an event's count and what its read format puts after that, or zeros.
+func readEvent(fd int) (count, second uint64) {
 	var values [16]byte
 	_, _ = unix.Read(fd, values[:])
-	return binary.LittleEndian.Uint64(values[8:])
+	return binary.LittleEndian.Uint64(values[:]), binary.LittleEndian.Uint64(values[8:])
 }
 
 func (r *ring) watchCPU(cpu int) {
@@ -166,7 +200,7 @@ func (r *ring) dead() bool {
 		return false
 	}
 	before := r.lifetime
-	r.lifetime = secondValue(r.sentinel)
+	_, r.lifetime = readEvent(r.sentinel)
 	return r.lifetime == before
 }
 

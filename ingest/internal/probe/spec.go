@@ -69,48 +69,62 @@ func (s *spec) describe(a unix.PerfEventAttr) {
 }
 
 // parseSpecs returns CPU time, and then the other events.
-func parseSpecs(c Config) ([]*spec, error) {
+func parseSpecs(c Config, pmus string) ([]*spec, error) {
 	if limit, err := strconv.Atoi(procfs.Sysctl("perf_event_max_sample_rate")); err == nil && c.Frequency > limit {
 		return nil, fmt.Errorf("--frequency %d is over the sysctl kernel.perf_event_max_sample_rate, which is %d; lower the one or raise the other", c.Frequency, limit)
 	}
 	specs := []*spec{{name: "cpu-clock", attr: unix.PerfEventAttr{
 		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_CPU_CLOCK, Sample: uint64(1e9 / c.Frequency), Bits: unix.PerfBitExcludeIdle,
 	}}}
-	others, err := parseEvents(c.Events)
+	others, err := parseEvents(c.Events, pmus)
 	if err != nil {
 		return nil, err
 	}
 	specs = append(specs, others...)
-	if c.Branches && !slices.ContainsFunc(specs, (*spec).isHardware) {
-		specs = append(specs, &spec{name: "cycles", attr: unix.PerfEventAttr{Type: unix.PERF_TYPE_HARDWARE}})
+	switch {
+	case c.Branches && hasBRS(pmus):
+		if specs, err = withBRS(specs, c.Period); err != nil {
+			return nil, err
+		}
+	case c.Branches:
+		if !slices.ContainsFunc(specs, (*spec).isHardware) {
+			specs = append(specs, &spec{name: "cycles", attr: unix.PerfEventAttr{Type: unix.PERF_TYPE_HARDWARE}})
+		}
+		for _, s := range specs {
+			if s.isHardware() {
+				s.addBranches()
+			}
+		}
 	}
 	for _, s := range specs[1:] {
 		s.refusals = map[int]error{}
-		if s.attr.Sample = c.Period; c.Period == 0 {
-			s.attr.Sample, s.attr.Sample_type = uint64(c.Frequency), unix.PERF_SAMPLE_PERIOD
+		if s.attr.Sample = cmp.Or(s.attr.Sample, c.Period); s.attr.Sample == 0 {
+			s.attr.Sample = uint64(c.Frequency)
+			s.attr.Sample_type |= unix.PERF_SAMPLE_PERIOD
 			s.attr.Bits |= unix.PerfBitFreq
-		}
-		if c.Branches && s.isHardware() {
-			s.attr.Sample_type |= unix.PERF_SAMPLE_BRANCH_STACK
-			s.attr.Branch_sample_type = unix.PERF_SAMPLE_BRANCH_ANY | unix.PERF_SAMPLE_BRANCH_USER
 		}
 	}
 	return specs, nil
 }
 
+func (s *spec) addBranches() {
+	s.attr.Sample_type |= unix.PERF_SAMPLE_BRANCH_STACK
+	s.attr.Branch_sample_type = unix.PERF_SAMPLE_BRANCH_ANY | unix.PERF_SAMPLE_BRANCH_USER
+}
+
 // CheckEvents reports an event that cannot be understood.
 func CheckEvents(events []string) error {
-	_, err := parseEvents(events)
+	_, err := parseEvents(events, pmuFolder)
 	return err
 }
 
 // parseEvents leaves out CPU time, and what is named twice.
-func parseEvents(events []string) (specs []*spec, err error) {
+func parseEvents(events []string, pmus string) (specs []*spec, err error) {
 	for _, text := range splitEvents(strings.Join(events, ",")) {
 		if slices.Contains([]string{"", "cpu", "cpu-clock", "task-clock"}, strings.ToLower(text)) {
 			continue
 		}
-		s, err := parseSpec(text, pmuFolder)
+		s, err := parseSpec(text, pmus)
 		if err != nil {
 			return nil, fmt.Errorf("--event %.100q: %w", text, err)
 		}

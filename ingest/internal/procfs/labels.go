@@ -35,21 +35,22 @@ type Labeler struct {
 	since time.Time
 }
 
-// Labels returns the labels of a process, which must not be changed, or false if it is gone.
-func (l *Labeler) Labels(pid uint32) (map[string]string, bool) {
-	cgroups := Line(Folder(pid) + "cgroup")
-	if cgroups == "" {
-		return nil, false
+// Labels returns the labels of a process, which must not be changed. An error that is not transient means that it is gone.
+func (l *Labeler) Labels(pid uint32) (map[string]string, error) {
+	text, err := os.ReadFile(Folder(pid) + "cgroup")
+	if err != nil {
+		return nil, err
 	}
 	if time.Since(l.since) > labelsLast {
 		l.known, l.since = map[string]map[string]string{}, time.Now()
 	}
+	cgroups := strings.TrimSuffix(string(text), "\n")
 	labels := l.known[cgroups]
 	if labels == nil {
 		labels = l.parse(cgroups)
 		l.known[cgroups] = labels
 	}
-	return labels, true
+	return labels, nil
 }
 
 func (l *Labeler) parse(cgroups string) map[string]string {

@@ -1,5 +1,6 @@
 // Package procfs owns what /proc tells of this host's processes. A process may
 // exit at any moment, so most of its functions give nothing rather than an error.
+// Where nothing would be taken for an exit, they do return a transient one.
 package procfs
 
 import (
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 )
 
 // Folder returns the folder of a process or thread, with a final slash.
@@ -41,39 +43,47 @@ func Related(pid uint32, key string) uint32 {
 }
 
 // Processes lists all processes.
-func Processes() []int { return numbered("/proc") }
+func Processes() ([]int, error) { return numbered("/proc") }
 
-// Threads lists the threads of a process.
-func Threads(pid int) []int { return numbered(Folder(pid) + "task") }
+// Threads lists the threads of a process, or none if it is gone.
+func Threads(pid int) ([]int, error) { return numbered(Folder(pid) + "task") }
 
-func numbered(path string) (ids []int) {
+func numbered(path string) (ids []int, err error) {
 	folder, err := os.Open(path)
 	if err != nil {
-		return nil
+		return nil, transient.Only(err)
 	}
 	defer folder.Close()
-	names, _ := folder.Readdirnames(0)
+	names, err := folder.Readdirnames(0)
 	for _, name := range names {
 		if id, err := strconv.Atoi(name); err == nil {
 			ids = append(ids, id)
 		}
 	}
-	return ids
+	return ids, transient.Only(err)
 }
 
 // Family lists a process and then its descendants, without ourselves.
-func Family(root int) []int {
+func Family(root int) ([]int, error) {
+	all, err := Processes()
+	if err != nil {
+		return nil, err
+	}
 	children := map[int][]int{}
-	for _, pid := range Processes() {
-		if parent := int(Related(uint32(pid), "PPid")); pid != root && pid != os.Getpid() {
-			children[parent] = append(children[parent], pid)
+	for _, pid := range all {
+		life, err := LifeOf(pid)
+		if transient.Is(err) {
+			return nil, err
+		}
+		if pid != root && pid != os.Getpid() {
+			children[life.Parent] = append(children[life.Parent], pid)
 		}
 	}
 	family := []int{root}
 	for i := 0; i < len(family); i++ {
 		family = append(family, children[family[i]]...)
 	}
-	return family
+	return family, nil
 }
 
 // Code returns the executable mappings of a process, read through one of its

@@ -1,8 +1,10 @@
 package sampler
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -15,6 +17,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 	"github.com/fleetprof/fleetprof/internal/buildid"
 )
 
@@ -54,22 +57,25 @@ func newFiles(warn func(string)) *files {
 	return &files{warn: warn, known: map[fileKey]*knownFile{}, since: time.Now()}
 }
 
-// identify returns the build ID of what was mapped at some time, or "". It keeps no file open, which would pin its mount.
-func (f *files) identify(m perfevent.Mmap, at time.Time, roots func() []string) string {
+// identify returns the build ID of what was mapped at some time, or "". An error is transient.
+// It keeps no file open, which would pin its mount.
+func (f *files) identify(m perfevent.Mmap, at time.Time, roots func() []string) (string, error) {
 	if m.Path == "[vdso]" {
-		return f.vdsos.of(m).buildID
+		return f.vdsos.of(m).buildID, nil
 	}
 	if m.Inode == 0 || !strings.HasPrefix(m.Path, "/") {
-		return ""
+		return "", nil
 	}
 	key := fileKey{m.Device, m.Inode}
 	known := f.known[key]
 	if known != nil && known.round == f.round && known.path == m.Path {
-		return known.buildID
+		return known.buildID, nil
 	}
+	var trouble error
 	for _, path := range candidates(m, roots()) {
-		file, info := f.open(path)
+		file, info, err := f.open(path)
 		if file == nil {
+			trouble = cmp.Or(trouble, err)
 			continue
 		}
 		if isMapped(m, path, info, at) {
@@ -77,24 +83,28 @@ func (f *files) identify(m perfevent.Mmap, at time.Time, roots func() []string) 
 		}
 		file.Close()
 	}
-	if known != nil && known.path == m.Path {
-		return known.buildID
+	if trouble == nil && known != nil && known.path == m.Path {
+		return known.buildID, nil
 	}
-	return ""
+	return "", trouble
 }
 
-func (f *files) learn(key fileKey, m perfevent.Mmap, file *os.File, info fs.FileInfo) string {
+func (f *files) learn(key fileKey, m perfevent.Mmap, file *os.File, info fs.FileInfo) (string, error) {
 	defer file.Close()
 	known, changed := f.known[key], info.Sys().(*syscall.Stat_t).Ctim
 	if known == nil || known.size != info.Size() || known.changed != changed {
+		id, err := f.buildID(file)
+		if err != nil {
+			return "", err
+		}
 		if len(f.known) >= maxFiles {
 			maps.DeleteFunc(f.known, func(_ fileKey, k *knownFile) bool { return k.round != f.round })
 		}
-		known = &knownFile{buildID: f.buildID(file), size: info.Size(), changed: changed}
+		known = &knownFile{buildID: id, size: info.Size(), changed: changed}
 		f.known[key] = known
 	}
 	known.path, known.round = m.Path, f.round
-	return known.buildID
+	return known.buildID, nil
 }
 
 // fetch opens a binary's file for reading, or returns nil. It fills in a build ID that could not be found before.
@@ -118,17 +128,19 @@ func (f *files) find(b *track.Binary, m perfevent.Mmap, roots []string) *os.File
 		return nil
 	}
 	for _, path := range candidates(m, roots) {
-		file, info := f.open(path)
+		file, info, _ := f.open(path) // Whatever the cause, a file that is missed is looked for again.
 		if file == nil {
 			continue
 		}
 		// Without a build ID to compare, only the process's own word will do.
 		if b.BuildID == "" && isMapFile(path) && isMapped(m, path, info, time.Time{}) {
-			b.BuildID = f.buildID(file)
+			b.BuildID, _ = f.buildID(file)
 		}
 		var readable *os.File
-		if b.BuildID != "" && f.buildID(file) == b.BuildID {
-			readable, _ = os.Open(procfs.Path(file))
+		if b.BuildID != "" {
+			if id, _ := f.buildID(file); id == b.BuildID {
+				readable, _ = os.Open(procfs.Path(file))
+			}
 		}
 		if file.Close(); readable != nil {
 			return readable
@@ -179,36 +191,58 @@ func isMapped(m perfevent.Mmap, path string, info fs.FileInfo, at time.Time) boo
 }
 
 // open returns a handle on a regular file, or nil. It opens nothing yet, since a container may have put a pipe or a device there.
-func (f *files) open(path string) (*os.File, fs.FileInfo) {
+// An error is transient.
+func (f *files) open(path string) (*os.File, fs.FileInfo, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		if errors.Is(err, unix.EACCES) && !strings.HasPrefix(path, "/proc/") {
 			f.warnUnreadable()
 		}
-		return nil, nil
+		return nil, nil, transient.Only(err)
 	}
 	file := os.NewFile(uintptr(fd), path)
 	info, err := file.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		file.Close()
-		return nil, nil
+		return nil, nil, transient.Only(err)
 	}
-	return file, info
+	return file, info, nil
 }
 
 func (f *files) warnUnreadable() {
 	f.warn("some binaries cannot be read, so their code has no names; run as root, or grant CAP_DAC_READ_SEARCH and CAP_SYS_PTRACE")
 }
 
-// buildID returns "" for all but an ELF file, so nothing else ever leaves the host.
-func (f *files) buildID(handle *os.File) string {
+// buildID returns "" for all but an ELF file, so nothing else ever leaves the host. An error is transient.
+func (f *files) buildID(handle *os.File) (string, error) {
 	file, err := os.Open(procfs.Path(handle))
 	if err != nil {
 		if errors.Is(err, fs.ErrPermission) {
 			f.warnUnreadable()
 		}
-		return ""
+		return "", transient.Only(err)
 	}
 	defer file.Close()
-	return buildid.Of(file)
+	return wholeBuildID(file)
+}
+
+// wholeBuildID gives no ID if a read failed, since a note that could not be read would pass for one that is not there.
+func wholeBuildID(file io.ReaderAt) (string, error) {
+	watched := &watchedReader{ReaderAt: file}
+	if id := buildid.Of(watched); watched.trouble == nil {
+		return id, nil
+	}
+	return "", watched.trouble
+}
+
+// watchedReader remembers the first transient error.
+type watchedReader struct {
+	io.ReaderAt
+	trouble error
+}
+
+func (w *watchedReader) ReadAt(data []byte, offset int64) (int, error) {
+	n, err := w.ReaderAt.ReadAt(data, offset)
+	w.trouble = cmp.Or(w.trouble, transient.Only(err))
+	return n, err
 }

@@ -6,12 +6,16 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/livenames"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 )
+
+// fileTimeGrain is how far a file system may round a time down.
+const fileTimeGrain = 2 * time.Second
 
 // jits finds the perf-PID.map of each process whose anonymous code is sampled.
 type jits struct {
@@ -23,6 +27,8 @@ type jit struct {
 	index livenames.JIT
 	// name has the ID that the process knows itself by, which in a container is another than ours.
 	name string
+	// born is when the process began, if we saw that. An older map was left by another with its ID.
+	born time.Time
 	// user is the process's, if it lived long enough to be asked.
 	user string
 	// tmp is the process's /tmp. It is held for the length of a batch, since the container may end first.
@@ -31,10 +37,10 @@ type jit struct {
 }
 
 // sampled notes that the batch points into a process's anonymous code.
-func (js *jits) sampled(pid uint32, roots []string) {
+func (js *jits) sampled(pid uint32, born time.Time, roots []string) {
 	j := js.known[pid]
-	if j == nil {
-		j = &jit{name: "perf-" + strconv.Itoa(int(pid)) + ".map"}
+	if j == nil || !j.born.Equal(born) {
+		j = &jit{born: born, name: "perf-" + strconv.Itoa(int(pid)) + ".map"}
 		if js.known == nil {
 			js.known = map[uint32]*jit{}
 		}
@@ -67,7 +73,7 @@ func (j *jit) open() livenames.Source {
 	}
 	defer handle.Close()
 	info, err := handle.Stat()
-	if err != nil || !info.Mode().IsRegular() {
+	if err != nil || !info.Mode().IsRegular() || info.ModTime().Add(fileTimeGrain).Before(j.born) {
 		return nil
 	}
 	if owner := strconv.FormatUint(uint64(info.Sys().(*syscall.Stat_t).Uid), 10); !slices.Contains([]string{"0", j.user}, owner) && j.user != "" {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/livenames"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
-	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 	"github.com/fleetprof/fleetprof/internal/buildid"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -18,16 +18,26 @@ type kernel struct {
 	names *livenames.Kernel
 	// modules is what was loaded, and where, when the names were read.
 	modules string
+	// failed says that the last load met a transient error.
+	failed bool
 }
 
 // load gives the tracker the kernel's mappings. No batch may be under way.
+// After a transient error it keeps what it had, and stays outdated.
 func (k *kernel) load(tracker *track.Tracker, arch batch.Arch, warn func(string)) {
-	k.names, k.modules, tracker.Kernel.Code = nil, loadedModules(), nil
+	modules, err := loadedModules()
+	var names *livenames.Kernel
+	if err == nil {
+		names, err = readKallsyms()
+	}
+	if k.failed = err != nil; k.failed {
+		warn("the kernel's names cannot be read for the moment, and are tried again: " + transient.Cause(err))
+		return
+	}
+	k.names, k.modules, tracker.Kernel.Code = names, modules, nil
 	var regions []livenames.Region
-	if file, err := os.Open("/proc/kallsyms"); err == nil {
-		defer file.Close()
-		k.names, _ = livenames.ReadKernel(file) // What was read before an error is still right.
-		regions = k.names.Regions()
+	if names != nil {
+		regions = names.Regions()
 	}
 	if len(regions) == 0 {
 		warn("kernel frames have no names, since /proc/kallsyms hides its addresses; grant CAP_SYSLOG, and set the sysctl kernel.kptr_restrict below 2")
@@ -35,12 +45,12 @@ func (k *kernel) load(tracker *track.Tracker, arch batch.Arch, warn func(string)
 			regions = []livenames.Region{{Start: 1 << 30, Limit: 1 << 32}}
 		}
 	}
-	kernelID, placed := noteID("/sys/kernel/notes"), false
+	kernelID, placed := k.noteID("/sys/kernel/notes"), false
 	for _, region := range regions {
 		m := perfevent.Mmap{Kernel: true, Start: region.Start, Length: region.Limit - region.Start, Path: "[" + region.Module + "]"}
 		switch {
 		case region.Module != "":
-			m.BuildID = noteID("/sys/module/" + region.Module + "/notes/.note.gnu.build-id")
+			m.BuildID = k.noteID("/sys/module/" + region.Module + "/notes/.note.gnu.build-id")
 		case !placed: // Offsets count from the start of its code, so only one region can bear its ID.
 			m.Path, m.BuildID, placed = track.KernelPath, kernelID, true
 		default:
@@ -50,20 +60,36 @@ func (k *kernel) load(tracker *track.Tracker, arch batch.Arch, warn func(string)
 	}
 }
 
-func noteID(path string) string {
-	notes, _ := os.ReadFile(path)
+// readKallsyms returns nil if the file is hidden from us. An error is transient.
+func readKallsyms() (*livenames.Kernel, error) {
+	file, err := os.Open("/proc/kallsyms")
+	if err != nil {
+		return nil, transient.Only(err)
+	}
+	defer file.Close()
+	names, err := livenames.ReadKernel(file) // What was read before a lasting error is still right.
+	return names, transient.Only(err)
+}
+
+func (k *kernel) noteID(path string) string {
+	notes, err := os.ReadFile(path)
+	k.failed = k.failed || transient.Is(err)
 	return buildid.InNotes(notes, 4, binary.NativeEndian)
 }
 
-func (k *kernel) outdated() bool { return k.modules != loadedModules() }
+func (k *kernel) outdated() bool {
+	modules, err := loadedModules()
+	return k.failed || err == nil && modules != k.modules
+}
 
-// loadedModules leaves out the counts of users, which change all the time.
-func loadedModules() string {
+// loadedModules leaves out the counts of users, which change all the time. An error is transient.
+func loadedModules() (string, error) {
+	text, err := os.ReadFile("/proc/modules")
 	var list strings.Builder
-	for line := range strings.Lines(procfs.Line("/proc/modules")) {
+	for line := range strings.Lines(string(text)) {
 		if fields := strings.Fields(line); len(fields) >= 6 {
 			list.WriteString(fields[0] + fields[5])
 		}
 	}
-	return list.String()
+	return list.String(), transient.Only(err)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 )
 
 const (
@@ -39,6 +40,10 @@ type processes struct {
 
 type process struct {
 	parent uint32
+	// born is the time of its fork, if we saw that.
+	born time.Time
+	// partial says that a transient error kept some of its code from being read or identified.
+	partial bool
 	// losses is what processes.losses was when we last knew all of its code.
 	losses int
 	read   time.Time
@@ -81,14 +86,14 @@ func (ps *processes) follow(r perfevent.Record, at time.Time) (done bool) {
 	case perfevent.RecordFork:
 		task, _ := r.Task()
 		if task.PID == task.TID {
-			ps.forked(task)
+			ps.forked(task, at)
 		}
 		return ps.known[task.PID] == nil
 	}
 	return false
 }
 
-func (ps *processes) forked(task perfevent.Task) {
+func (ps *processes) forked(task perfevent.Task, at time.Time) {
 	delete(ps.known, task.PID)
 	if nameless(task.ParentPID) {
 		return
@@ -96,7 +101,15 @@ func (ps *processes) forked(task perfevent.Task) {
 	if ps.known[task.ParentPID] == nil {
 		ps.read(task.ParentPID, task.ParentPID)
 	}
-	ps.remember(task.PID, &process{parent: task.ParentPID, losses: ps.known[task.ParentPID].losses})
+	parent := ps.known[task.ParentPID]
+	ps.remember(task.PID, &process{parent: task.ParentPID, born: at, losses: parent.losses, partial: parent.partial})
+}
+
+func (ps *processes) born(pid uint32) time.Time {
+	if p := ps.known[pid]; p != nil {
+		return p.born
+	}
+	return time.Time{}
 }
 
 func (ps *processes) remember(pid uint32, p *process) {
@@ -107,10 +120,18 @@ func (ps *processes) remember(pid uint32, p *process) {
 }
 
 func (ps *processes) add(m perfevent.Mmap, at time.Time) {
-	if id := ps.files.identify(m, at, func() []string { return ps.roots(m.PID) }); id != "" {
+	id, err := ps.files.identify(m, at, func() []string { return ps.roots(m.PID) })
+	if id != "" {
 		m.BuildID, m.Device, m.Inode = id, 0, 0
+	} else if p := ps.known[m.PID]; err != nil && p != nil {
+		ps.readLater(p, err)
 	}
 	ps.tracker.Mmap(m)
+}
+
+func (ps *processes) readLater(p *process, err error) {
+	p.partial = true
+	ps.warn("some processes cannot be read for the moment, so their stacks are cut until they can: " + transient.Cause(err))
 }
 
 // beforeSample makes sure that the tracker knows the sampled process.
@@ -126,7 +147,7 @@ func (ps *processes) beforeSample(s *perfevent.Sample) {
 	}
 	// Code that mremap moved has no record. The tracker may also have let go of an ID that is in use again.
 	astray := !ps.tracker.Known(s.PID) || s.Mode == perfevent.ModeUser && ps.tracker.Process(s.PID).Space.Code.Find(s.IP) == nil
-	if (astray || p.losses != ps.losses) && time.Since(p.read) > rereadAfter {
+	if (astray || p.partial || p.losses != ps.losses) && time.Since(p.read) > rereadAfter {
 		ps.read(s.PID, s.TID)
 	}
 }
@@ -139,22 +160,29 @@ func (ps *processes) read(pid, tid uint32) {
 		p = &process{parent: procfs.Related(pid, "PPid")}
 		ps.remember(pid, p)
 	}
-	p.losses, p.read = ps.losses, time.Now()
+	p.losses, p.read, p.partial = ps.losses, time.Now(), false
 	code, err := procfs.Code(pid, tid)
 	if errors.Is(err, fs.ErrPermission) {
 		ps.warn("processes of other users that started before the agent have no code, since their maps cannot be read; run as root, or grant CAP_SYS_PTRACE")
 	} else if len(code) == 0 && tid != pid {
-		code, _ = procfs.Code(pid, pid)
+		code, err = procfs.Code(pid, pid)
+	}
+	if transient.Is(err) {
+		ps.readLater(p, err)
+		return
 	}
 	name := procfs.Line(procfs.Folder(pid) + "comm")
 	if name == "" {
+		p.partial = len(code) > 0
 		return
 	}
 	if strings.HasPrefix(name, "kworker/") { // /proc adds its work of the moment.
 		name = name[:strings.IndexAny(name+"-", "-+")]
 	}
 	ps.tracker.Comm(perfevent.Comm{PID: pid, TID: pid, Name: name, Exec: len(code) > 0})
-	for _, thread := range procfs.Threads(int(pid)) {
+	threads, err := procfs.Threads(int(pid))
+	p.partial = err != nil
+	for _, thread := range threads {
 		ps.tracker.Fork(perfevent.Task{PID: pid, ParentPID: pid, TID: uint32(thread), Existing: true})
 	}
 	for _, m := range code {
@@ -184,15 +212,15 @@ func (ps *processes) roots(pid uint32) (roots []string) {
 // labels is asked once in each batch, so it follows a process that moves to another cgroup.
 func (ps *processes) labels(tracked *track.Process) map[string]string {
 	for _, pid := range ps.lineage(tracked.PID) {
-		labels, alive := ps.labeler.Labels(pid)
-		p := ps.known[pid]
-		if alive && p != nil {
+		labels, err := ps.labeler.Labels(pid)
+		switch p := ps.known[pid]; {
+		case err == nil && p != nil:
 			p.labels = labels
-		}
-		if alive {
 			return labels
-		} else if p != nil && p.labels != nil {
+		case p != nil && p.labels != nil:
 			return p.labels
+		case err == nil || transient.Is(err): // An ancestor stands in only for a process that is gone.
+			return labels
 		}
 	}
 	return nil
@@ -213,8 +241,13 @@ func (ps *processes) mappingOf(pid uint32, b *track.Binary) perfevent.Mmap {
 // tidy forgets the processes that have been gone for longer than their records can wait.
 func (ps *processes) tidy() {
 	const grace = 2 * time.Second
+	listed, err := procfs.Processes()
+	if err != nil {
+		ps.tidyAt = len(ps.known) + maxRemembered
+		return
+	}
 	alive := map[uint32]bool{uint32(os.Getpid()): true}
-	for _, pid := range procfs.Processes() {
+	for _, pid := range listed {
 		alive[uint32(pid)] = true
 	}
 	maps.DeleteFunc(ps.known, func(pid uint32, p *process) bool {

@@ -2,6 +2,7 @@ package sampler
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -10,14 +11,14 @@ import (
 )
 
 const (
-	// refreshEvery is how soon a CPU that came online, or a cgroup that was made anew, is sampled.
+	// refreshEvery is how soon a CPU that came online, or a cgroup that was made anew, is sampled, and how often silence is looked for.
 	refreshEvery = 2 * time.Second
 	// miscBuildID may be left on a mapping's record by another profiler's event, though ours holds an inode.
 	miscBuildID = 1 << 14
 )
 
 // backlogBytes bounds the records that wait. Past it the rings fill, and the kernel counts what it loses.
-func backlogBytes(p *probe.Probe) int { return min(max(4*p.Capacity(), 2<<20), 64<<20) }
+func backlogBytes(p *probe.Probe) int { return int(min(max(4*p.Capacity(), 2<<20), 64<<20)) }
 
 // backlog is records end to end, each without the unfilled part of its stack copy.
 type backlog struct {
@@ -25,7 +26,7 @@ type backlog struct {
 	entries []entry
 	// lastPass is the index of the first entry of the latest pass over the rings.
 	lastPass int
-	trouble  error
+	warnings []string
 }
 
 type entry struct {
@@ -81,7 +82,7 @@ func (r *reader) run(ctx context.Context) {
 		}
 	}
 	r.probe.Stop()
-	r.limit += r.limit + 2*r.probe.Capacity()
+	r.limit = math.MaxInt
 	r.read(false)
 }
 
@@ -95,7 +96,7 @@ func (r *reader) read(refresh bool) {
 		return
 	}
 	if refresh {
-		b.trouble = r.probe.Refresh(b.add)
+		b.warnings = append(b.warnings, r.probe.Refresh(b.add)...)
 	}
 	r.probe.Read(b.add)
 	b.lastPass = len(b.entries)

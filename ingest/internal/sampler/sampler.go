@@ -7,7 +7,6 @@ package sampler
 
 import (
 	"context"
-	"encoding/binary"
 	"os"
 	"time"
 
@@ -46,7 +45,7 @@ type Config struct {
 
 // Sampler samples this host, or a part of it.
 type Sampler struct {
-	// Probe may be used only until Run.
+	// Probe may not be used during Run.
 	Probe *probe.Probe
 
 	config    Config
@@ -126,23 +125,16 @@ func (s *Sampler) Run(ctx context.Context) error {
 	if err := s.queue.Drain(); err != nil {
 		return err
 	}
-	if err := s.assembler.Record(nil, lostRecord(s.Probe.Unreported()), 0); err != nil {
+	if err := s.assembler.Record(nil, perfevent.LostRecord(s.Probe.Unreported()), 0); err != nil {
 		return err
 	}
 	return s.assembler.Flush()
 }
 
-func lostRecord(count uint64) perfevent.Record {
-	r := make(perfevent.Record, perfevent.HeaderBytes+16)
-	r[0] = perfevent.RecordLost
-	binary.LittleEndian.PutUint64(r[len(r)-8:], count)
-	return r
-}
-
 // take puts records in time order, and delivers those that nothing older can still precede.
 func (s *Sampler) take(b *backlog) error {
-	if b.trouble != nil {
-		s.warnOnce("a CPU that came online is not sampled: " + b.trouble.Error())
+	for _, text := range b.warnings {
+		s.config.Warn(text)
 	}
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)            // Every kernel has this clock.
@@ -208,7 +200,7 @@ func (s *Sampler) deliver(event *perfevent.Event, r perfevent.Record, at uint64)
 func (s *Sampler) describe(b *track.Binary, _ batch.Arch) {
 	switch {
 	case b.Origin == batch.Origin_ORIGIN_ANONYMOUS:
-		s.jits.sampled(b.Source.PID, s.processes.roots(b.Source.PID))
+		s.jits.sampled(b.Source.PID, s.processes.born(b.Source.PID), s.processes.roots(b.Source.PID))
 	case b.Origin == batch.Origin_ORIGIN_KERNEL:
 	case b.BuildID != "" && !s.config.Wants(b.BuildID):
 		s.files.settled = append(s.files.settled, b)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 	"github.com/fleetprof/fleetprof/internal/buildid"
 )
 
@@ -36,9 +37,9 @@ func (vs *vdsos) at(start uint64) *vdso {
 // width; the other must be read from a task that has it, before it exits.
 func (vs *vdsos) of(m perfevent.Mmap) *vdso {
 	if !vs.lookedAtOurs {
-		vs.lookedAtOurs = true
 		self := uint32(os.Getpid())
-		code, _ := procfs.Code(self, self)
+		code, err := procfs.Code(self, self)
+		vs.lookedAtOurs = !transient.Is(err)
 		for _, ours := range code {
 			if ours.Path == "[vdso]" {
 				vs.at(ours.Start).read(ours)

@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,13 +29,13 @@ const (
 )
 
 var (
-	entryPattern  = regexp.MustCompile(`^(\d{12})-(0|[1-9]\d{0,17})(\.batch|\.lost)(\.part)?$`)
+	entryPattern  = regexp.MustCompile(`^(\d{12}|[1-9]\d{12,18})-(0|[1-9]\d{0,17})(\.batch|\.lost)(\.part)?$`)
 	binaryPattern = regexp.MustCompile(`^([0-9a-f]+)-(.*)\.elf(\.part)?$`)
 )
 
 // Open takes a folder for this process alone, and makes it if need be. It never touches a file that it did not name.
 func Open(folder string, limit int64, warn func(string)) (*Spool, error) {
-	s := &Spool{folder: folder, limit: limit, warn: warn, binaries: map[string]Binary{}}
+	s := &Spool{folder: folder, limit: limit, warn: warn, readFile: os.ReadFile, binaries: map[string]Binary{}}
 	err := os.MkdirAll(folder, 0o700)
 	if err == nil {
 		s.lock, err = os.OpenFile(filepath.Join(folder, versionFile), os.O_RDWR|os.O_CREATE, 0o600)
@@ -82,11 +84,15 @@ func (s *Spool) scan() error {
 	if err != nil {
 		return err
 	}
-	for _, file := range files { // They come sorted by name, and so by number.
-		if info, err := file.Info(); err == nil && info.Mode().IsRegular() {
+	for _, file := range files {
+		// A batch that is passed over would be sent after later ones, and so be dropped as a repeat.
+		if info, err := file.Info(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		} else if err == nil && info.Mode().IsRegular() {
 			s.adopt(info)
 		}
 	}
+	slices.SortFunc(s.queue, func(a, b entry) int { return cmp.Compare(a.number, b.number) })
 	if len(s.queue) == 0 {
 		return nil
 	}

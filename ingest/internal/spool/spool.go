@@ -17,12 +17,15 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
+	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -36,6 +39,8 @@ const (
 	headerBytes = batch.ProducerBytes + 4
 	// maxMemoryBytes bounds the batches that wait in memory because they could not be written.
 	maxMemoryBytes = 1 << 20
+	// unreadableFor is how long one batch that cannot be read may hold up the others.
+	unreadableFor = 10 * time.Minute
 )
 
 // Spool is a bounded queue on disk. One goroutine may put while another takes.
@@ -44,6 +49,8 @@ type Spool struct {
 	limit  int64
 	lock   *os.File
 	warn   func(string)
+	// readFile is os.ReadFile, but for tests of a failing disk.
+	readFile func(path string) ([]byte, error)
 
 	mutex sync.Mutex
 	// queue is oldest first. Only its first entry can have been sent, so that one is never evicted.
@@ -63,6 +70,8 @@ type entry struct {
 	bytes   int64
 	// content is set for a batch that is only in memory.
 	content []byte
+	// unreadable is since when reading it has failed.
+	unreadable time.Time
 }
 
 func (s *Spool) path(e entry, suffix string) string {
@@ -183,25 +192,64 @@ func (s *Spool) forgetLost() {
 }
 
 // First returns the oldest batch, or nil. It stays until [Spool.Done].
-func (s *Spool) First() (producer, data []byte) {
+// An error says that it cannot be read for the moment; it is kept, so ask again later.
+func (s *Spool) First() (producer, data []byte, err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	for len(s.queue) > 0 {
-		e := s.queue[0]
+		e := &s.queue[0]
 		content, err := e.content, error(nil)
 		if content == nil {
-			content, err = os.ReadFile(s.path(e, batchSuffix))
+			content, err = s.readFile(s.path(*e, batchSuffix))
 		}
 		if err == nil && len(content) > headerBytes {
 			producer, data = content[:batch.ProducerBytes], content[headerBytes:]
 			if checksum(producer, data) == binary.LittleEndian.Uint32(content[batch.ProducerBytes:]) {
-				return producer, data
+				e.unreadable = time.Time{}
+				return producer, data, nil
 			}
 		}
-		s.warn(fmt.Sprintf("%s is damaged or gone; its samples are counted as lost", s.path(e, batchSuffix)))
+		switch {
+		case err == nil, errors.Is(err, fs.ErrNotExist) && s.inPlace():
+			s.warn(fmt.Sprintf("%s is damaged or gone; its samples are counted as lost", s.path(*e, batchSuffix)))
+		case s.beyondHope(e, err):
+			s.warn(fmt.Sprintf("a batch has been unreadable for %v, unlike others; its samples are counted as lost: %v", unreadableFor, err))
+		default:
+			return nil, nil, err
+		}
 		s.evict(0)
 	}
-	return nil, nil
+	return nil, nil, nil
+}
+
+// inPlace reports whether a missing file is really gone. A folder that is unmounted or moved may come back, but not one that was deleted.
+func (s *Spool) inPlace() bool {
+	ours, err := s.lock.Stat()
+	if err != nil {
+		return false
+	}
+	there, err := os.Stat(s.lock.Name())
+	return ours.Sys().(*syscall.Stat_t).Nlink == 0 || err == nil && os.SameFile(ours, there)
+}
+
+// beyondHope reports whether an error is the file's own, as with a bad sector: it has lasted, and the newest batch can be read.
+// Such a batch must not hold up the rest. A batch that is only in memory shows nothing of the disk, but cannot wait for it either.
+func (s *Spool) beyondHope(e *entry, err error) bool {
+	if transient.Shortage(err) {
+		return false
+	}
+	if e.unreadable.IsZero() {
+		e.unreadable = time.Now()
+	}
+	if time.Since(e.unreadable) < unreadableFor {
+		return false
+	}
+	newest := s.queue[len(s.queue)-1]
+	if newest.content != nil {
+		return true
+	}
+	_, err = s.readFile(s.path(newest, batchSuffix))
+	return err == nil
 }
 
 // Done removes the batch that First returned. Unless it was delivered, its samples are counted as lost.

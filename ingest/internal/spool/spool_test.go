@@ -48,7 +48,7 @@ func TestEverySampleIsDeliveredOrCountedAsLost(t *testing.T) {
 	s, total := open(t, folder), uint64(0)
 	defer s.Close()
 	drain := func() {
-		for _, data := s.First(); data != nil; _, data = s.First() {
+		for _, data, _ := s.First(); data != nil; _, data, _ = s.First() {
 			b, err := batch.Decode(data)
 			if err != nil {
 				t.Fatal(err)

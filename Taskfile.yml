@@ -50,6 +50,11 @@ tasks:
     cmds:
       - bench/agent/arm.sh "${TMPDIR:-/tmp}/fleetprof-agent-arm" {{.CLI_ARGS}}
 
+  bench:agent-wrap:
+    desc: Run the ARMv7 agent under QEMU past two wraps of the kernel's 32-bit ring counter (needs root)
+    cmds:
+      - bench/agent/wrap.sh "${TMPDIR:-/tmp}/fleetprof-agent-wrap" {{.CLI_ARGS}}
+
   lint:
     desc: Run the linters
     cmds:

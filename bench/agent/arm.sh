@@ -9,17 +9,12 @@
 # that already holds fleetprof, arm/fleetprof-agent and arm64/fleetprof-agent.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/../.." && pwd)
-shared=$repository/../shared
 mkdir -p "${1:?give a work folder}" && cd "$1" && shift
 [ $# -gt 0 ] || set -- armv7-thumb-gcc arm64-pac armv7-compat
 
-bin=${BIN:-$PWD/bin}
-if [ -z "${BIN:-}" ]; then
-  go -C "$repository" build -o "$bin/" ./cmd/fleetprof
-  for arch in arm arm64; do
-    CGO_ENABLED=0 GOARCH=$arch GOARM=7 go -C "$repository" build -o "$bin/$arch/" ./cmd/fleetprof-agent
-  done
-fi
+# shellcheck source=bench/agent/guest.sh
+. "$repository/bench/agent/guest.sh"
+build arm arm64
 
 # sample CASE leaves the guest's spool in CASE/spool.
 sample() {
@@ -47,28 +42,12 @@ JOB
   mv root-$kernel/out/* "$1/"
 }
 
-# deliver CASE fills CASE/store. The debug files go in first, as a build would add them.
-deliver() {
-  "$bin/fleetprof" symbols add "$1/usr/lib/debug" --store "$1/store" >/dev/null 2>&1
-  "$bin/fleetprof" serve --store "$1/store" --cache cache --listen 127.0.0.1:0 --flush 1s 2>"$1/serve.log" &
-  local serve=$! url
-  until url=$(grep -o 'http://[0-9.:]*' "$1/serve.log"); do
-    kill -0 $serve && sleep 0.2
-  done
-  sleep 600 &
-  local idle=$!
-  while compgen -G "$1/spool/*.batch" >/dev/null; do
-    "$bin/fleetprof" agent --server "$url" --spool "$1/spool" --pid $idle --duration 3s 2>>"$1/log"
-  done
-  "$bin/fleetprof" status --server "$url" --wait >/dev/null
-  kill $serve $idle
-  wait $serve
-}
-
 for name; do
   rm -rf "$name" && mkdir "$name"
   tar -C "$name" -xf "$shared/corpus/$name/symbols.tar.zst"
   sample "$name"
+  # The debug files go in first, as a build would add them.
+  "$bin/fleetprof" symbols add "$name/usr/lib/debug" --store "$name/store" >/dev/null 2>&1
   deliver "$name"
   echo "$name: $(grep -m1 -o 'samples=.* lost_by_kernel=[0-9]*' "$name/log"), $(tr -s '\t ' ' ' <"$name/memory")"
   duckdb -noheader -list -c "SELECT array_to_string(list_reverse([coalesce(nullif(system_names[i], ''), '[unknown]')

@@ -43,7 +43,7 @@ func Expand(inputs []string) (captures, symbolFiles []string, err error) {
 		}
 	}
 	if len(captures) == 0 && len(inputs) > 0 {
-		return nil, nil, fmt.Errorf("%s: no capture or profile is in this folder; record one with perf record -g", inputs[0])
+		return nil, nil, fmt.Errorf("%s: no capture or profile is in this folder; record one with perf record -e cpu-clock -g", inputs[0])
 	}
 	return captures, symbolFiles, nil
 }

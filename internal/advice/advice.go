@@ -7,13 +7,13 @@ import "github.com/fleetprof/fleetprof/unwind"
 const NoStack = "no stack"
 
 var forStop = map[string]string{
-	unwind.StackRanOut.String():   "Copy more of the stack, as with perf record --call-graph dwarf,32768, or --stack-bytes for record and agent.",
+	unwind.StackRanOut.String():   "Copy more of the stack, as with perf record -e cpu-clock --call-graph dwarf,32768, or --stack-bytes for record and agent.",
 	unwind.BinaryMissing.String(): "Supply the binary itself; a stripped one will do.",
-	unwind.NoRule.String():        "Record with --call-graph dwarf, and build it with -fasynchronous-unwind-tables or supply its debug file.",
+	unwind.NoRule.String():        "Record with -e cpu-clock --call-graph dwarf, and build it with -fasynchronous-unwind-tables or supply its debug file.",
 	unwind.WordScrubbed.String():  "The code switched stacks, as Go's runtime does, or a rule is wrong; see stacks --explain with --keep-stack-bytes.",
-	unwind.BadFrame.String():      "The chain or the tables led nowhere; record with --call-graph dwarf, and see stacks --explain.",
+	unwind.BadFrame.String():      "The chain or the tables led nowhere; record with -e cpu-clock --call-graph dwarf, and see stacks --explain.",
 	unwind.TooDeep.String():       "For recorded chains, raise the sysctl kernel.perf_event_max_stack.",
-	NoStack:                       "Record callers too, as with perf record --call-graph dwarf.",
+	NoStack:                       "Record callers too, as with perf record -e cpu-clock --call-graph dwarf.",
 }
 
 // ForStop returns the next step for a value of the unwind column, or "" for a whole stack.

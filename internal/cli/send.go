@@ -36,7 +36,7 @@ the same labels counts once, so it is safe to repeat.
 
 ` + inputHelp,
 		Example: `  fleetprof send perf.data --server http://localhost:4040 --label service=api
-  perf record -o - --call-graph dwarf ./program | fleetprof send - --nats nats://nats:4222`,
+  perf record -e cpu-clock -o - --call-graph dwarf ./program | fleetprof send - --nats nats://nats:4222`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: flags.run,
 	}

@@ -119,7 +119,7 @@ var foreignMagic = []struct {
 	{0, "SIMPLEPERF", "a report of simpleperf", "give the perf.data that it was made from"},
 	{0, "DTiJ", "a jitdump", "merge it into its capture with perf inject --jit"},
 	{0, "FLR\x00", "a Java Flight Recorder file", "convert it to pprof or collapsed text, as async-profiler's jfrconv does"},
-	{0, "gmon\x01", "gprof's gmon.out", "record with perf record -g instead"},
+	{0, "gmon\x01", "gprof's gmon.out", "record with perf record -e cpu-clock -g instead"},
 	{0, "adcg", "a GCC profile", "list an AutoFDO file with fleetprof afdo dump"},
 	{0, "PAR1", "a Parquet file", "read a store with fleetprof query or fleetprof sql"},
 	{0, "\x08\x01\x12\x10", "a fleetprof batch", "publish it instead of reading it as a file"},
@@ -135,7 +135,7 @@ var foreignMagic = []struct {
 
 var foreignText = []foreignFormat{
 	{regexp.MustCompile(`^go 1\.\d+ trace\x00`), "a Go execution trace", "give a profile from runtime/pprof instead"},
-	{regexp.MustCompile(`^(# callgrind format|version: 1\ncreator: |events: \w)`), "a Callgrind profile", "record with perf record -g instead"},
+	{regexp.MustCompile(`^(# callgrind format|version: 1\ncreator: |events: \w)`), "a Callgrind profile", "record with perf record -e cpu-clock -g instead"},
 	{regexp.MustCompile(`^(#.*\n)*(# Samples: |# Overhead )`), "the output of perf report", "give the perf.data itself"},
 	{regexp.MustCompile(`^(#.*\n)*.*\d+(/\d+)?\s+(\[\d+\]\s+)?\d+\.\d{6,9}: `), "the output of perf script", "give the perf.data itself, or fold this with stackcollapse-perf.pl"},
 	{regexp.MustCompile(`^[0-9a-f]{8,16} [A-Za-z] \S+\s`), "a list of kernel symbols", "give it with --kallsyms"},

@@ -65,7 +65,7 @@ func TestAnswersAndRefusals(t *testing.T) {
 		exchange{"/ui/api/flame?base-select=host=h1", 200, `"names":["main","a;b"],"nodes":{"name":[0,1],"depth":[0,1],"kind":"uu","self":[20,10],"total":[30,10],"base_self":[0,10],"base_total":[10,10]}`},
 		exchange{"/ui/api/function?name=a%3Bb", 200, `"callers":[{"name":"main","value":10}]`},
 		exchange{"/ui/api/breakdown?by=release", 200, `[{"value":"","total":20},{"value":"1","total":10}]`},
-		exchange{"/ui/api/health", 200, `{"service":"api","binary":"/bin/app","reason":"no rule","samples":2,"advice":"Record with --call-graph dwarf`},
+		exchange{"/ui/api/health", 200, `{"service":"api","binary":"/bin/app","reason":"no rule","samples":2,"advice":"Record with -e cpu-clock --call-graph dwarf`},
 		exchange{"/api/v1/query?format=folded", 200, "main 2\nmain;a\\x3bb 1\n"},
 		exchange{"/api/v1/query?focus=a;b", 400, "percent-encode"},
 		exchange{"/api/v1/query?selct=host=h1", 400, "no such parameter"},

@@ -18,7 +18,7 @@ export function welcome() {
     way("Try the example", "From a checkout of fleetprof: one program, recorded on ARMv7, arm64 and x86-64.", `fleetprof send --server ${server} examples/fleet`),
     way("Sample this host", "The agent keeps running, and uploads the binaries that it sees.", `sudo fleetprof agent --server ${server}`),
     way("Send a capture", "It takes perf.data, simpleperf, pprof and folded stacks. A label lets you compare releases later.",
-      "perf record --call-graph dwarf -- ./your-program", `fleetprof send --server ${server} --label release=1.0 perf.data`),
+      "perf record -e cpu-clock --call-graph dwarf -- ./your-program", `fleetprof send --server ${server} --label release=1.0 perf.data`),
     way("Keep your SDK", "Give a Pyroscope SDK, or an OTLP profile exporter, this server's address.", server),
     h("p", { class: "muted" }, "If the server has a write token, add ", h("code", {}, "--token"), " to these commands."));
   const check = async () => {

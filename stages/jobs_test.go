@@ -127,3 +127,35 @@ func TestNightsAreCaughtUpOnce(t *testing.T) {
 		t.Errorf("nights %q, want %q: %v", got, want, err)
 	}
 }
+
+func TestAFastWorkerClockDeletesNothing(t *testing.T) {
+	f := newFleet(t, soleWorker)
+	f.send(testfleet.Batch("a", 0, 10, daysAgo(2)))
+	f.runJob(Jobs{RetainFor: 7 * day}, "retention", func(w *Worker, ctx context.Context, done *progress) (bool, error) {
+		w.now = func() time.Time { return time.Now().AddDate(1, 0, 0) }
+		return w.retain(ctx, done)
+	})
+	f.want(map[string]int64{"a": 10})
+}
+
+func TestAnHourThatFailsHoldsUpNoOtherAndIsNamed(t *testing.T) {
+	f := newFleet(t, soleWorker)
+	f.send(testfleet.Batch("a", 0, 15, daysAgo(3)), testfleet.Batch("b", 0, 8, daysAgo(2)))
+	// A file where the hour's folder belongs makes writing there fail.
+	obstacle := strings.TrimSuffix(archive.PeriodPprof(daysAgo(3)), "/")
+	testfleet.Must(t, store.Put(t.Context(), f.bucket, obstacle, nil))
+	w, err := f.worker(f.bucket, WorkerOptions{Jobs: &Jobs{}, StopOnError: true})
+	testfleet.Must(t, err)
+	testfleet.Must(t, w.workOn(ended(), 0))
+	pprof := &job{name: "pprof", run: w.publishHours}
+
+	w.recordOutcome(t.Context(), pprof, w.runJob(t.Context(), pprof))
+	if incidents := f.status().Incidents; f.pprofSamples(archive.LatestPprof) != 8 || incidents.Counts[failingJobIncident] != 1 || !strings.Contains(incidents.Latest[0].Cause, obstacle) {
+		t.Errorf("%+v", incidents)
+	}
+	testfleet.Must(t, f.bucket.Delete(t.Context(), obstacle))
+	w.recordOutcome(t.Context(), pprof, w.runJob(t.Context(), pprof))
+	if incidents := f.status().Incidents; f.pprofSamples(archive.PeriodPprof(daysAgo(3))) != 15 || len(incidents.Counts) != 0 {
+		t.Errorf("%+v", incidents)
+	}
+}

@@ -70,6 +70,7 @@ type Worker struct {
 	symbols *arrivals
 	log     *slog.Logger
 	metrics *metrics
+	now     func() time.Time
 	process func(context.Context, *batch.Batch, int, *aggregate.Tally) (Stats, error)
 
 	// cores bounds the batches in hand over all shards.
@@ -108,7 +109,7 @@ func newWorker(ctx context.Context, bucket store.Bucket, options WorkerOptions) 
 		return nil, err
 	}
 	w := &Worker{
-		options: options, bucket: bucket, ledger: books,
+		options: options, bucket: bucket, ledger: books, now: time.Now,
 		log:     cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		process: NewProcessor(options.Symbolizer).Process,
 		// One more than the cores keeps them busy while a batch waits for its turn.

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -25,7 +28,7 @@ const remoteReadBytes = 1 << 20
 // file is an open Parquet file of one of the tables.
 type file struct {
 	*parquet.File
-	object        store.Object
+	object        *watchedObject
 	key, location string
 	// leaves maps the name of a column to its leaves' places in a row group.
 	leaves map[string][]int
@@ -33,58 +36,85 @@ type file struct {
 	rollUpOf time.Time
 }
 
+// watchedObject remembers a failure of the store, which the Parquet reader would pass on like damage.
+type watchedObject struct {
+	store.Object
+	failure atomic.Pointer[error]
+}
+
+func (o *watchedObject) ReadAt(into []byte, offset int64) (int, error) {
+	n, err := o.Object.ReadAt(into, offset)
+	if err != nil && !errors.Is(err, io.EOF) && offset >= 0 {
+		o.failure.Store(&err)
+	}
+	return n, err
+}
+
 func openFile(ctx context.Context, bucket store.Bucket, key string) (*file, error) {
 	object, err := bucket.Open(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	f := &file{object: object, key: key, location: bucket.Location(key), leaves: map[string][]int{}}
-	options := []parquet.FileOption{parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)}
-	if !bucket.Local() {
-		options = append(options, parquet.ReadBufferSize(remoteReadBytes), parquet.OptimisticRead(true))
-	}
-	err = f.guard(func() (err error) {
-		if f.File, err = parquet.OpenFile(object, object.Size(), options...); err != nil {
-			return err
-		}
-		for i, path := range f.Schema().Columns() {
-			f.leaves[path[0]] = append(f.leaves[path[0]], i)
-		}
-		return nil
-	})
-	if err == nil {
-		err = f.checkVersion()
-	}
-	if err == nil {
-		err = f.guard(func() error { return footersum.Check(object, object.Size()) })
-	}
+	f, err := readFooter(object, bucket, key)
 	if err != nil {
 		return nil, errors.Join(err, object.Close())
 	}
 	return f, nil
 }
 
-func (f *file) checkVersion() error {
-	text, _ := f.Lookup(tables.VersionKey)
-	switch version, err := strconv.Atoi(text); {
-	case err != nil:
-		return fmt.Errorf("%s was not written by fleetprof; move it out of the store", f.location)
-	case version > tables.Version:
-		return fmt.Errorf("%s has format version %d, and this release reads up to %d; upgrade fleetprof", f.location, version, tables.Version)
+func readFooter(object store.Object, bucket store.Bucket, key string) (*file, error) {
+	f := &file{object: &watchedObject{Object: object}, key: key, location: bucket.Location(key), leaves: map[string][]int{}}
+	options := []parquet.FileOption{parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)}
+	if !bucket.Local() {
+		options = append(options, parquet.ReadBufferSize(remoteReadBytes), parquet.OptimisticRead(true))
 	}
-	return nil
+	var version int
+	err := f.guard(func() (err error) {
+		if f.File, err = parquet.OpenFile(f.object, object.Size(), options...); err != nil {
+			return err
+		}
+		for i, path := range f.Schema().Columns() {
+			f.leaves[path[0]] = append(f.leaves[path[0]], i)
+		}
+		text, _ := f.Lookup(tables.VersionKey)
+		if version, err = strconv.Atoi(text); err != nil {
+			return errors.New("it was not written by fleetprof")
+		}
+		return footersum.Check(f.object, object.Size())
+	})
+	if err == nil && version > tables.Version {
+		err = fmt.Errorf("%s has format version %d, and this release reads up to %d; upgrade fleetprof", f.location, version, tables.Version)
+	}
+	return f, err
 }
 
 func (f *file) Close() error { return f.object.Close() }
 
-// guard names the file in an error, and in a panic that damaged data causes.
+// version is for replacing the file only if nobody else has. It may read the whole file.
+func (f *file) version() store.Version { return store.VersionOf(f.object.Object) }
+
+// verify reads every column.
+func (f *file) verify(ctx context.Context) error {
+	table := Samples
+	if strings.HasPrefix(f.key, string(Code)) {
+		table = Code
+	}
+	return f.scan(ctx, &Request{Table: table}, func(group *Group) error {
+		_, err := group.Record()
+		return err
+	})
+}
+
+// guard turns an error of reading, or a panic that damaged data causes, into a [DamageError] unless the store has failed.
 func (f *file) guard(read func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%v", cause)
 		}
-		if err != nil && !errors.Is(err, context.Canceled) {
-			err = fmt.Errorf("cannot read %s: %w; if the file is damaged, restore it from a backup or move it out of the store", f.location, err)
+		if failure := f.object.failure.Load(); err != nil && failure != nil {
+			err = fmt.Errorf("cannot read %s: %w", f.location, *failure)
+		} else if err != nil {
+			err = &DamageError{f.key, f.location, err}
 		}
 	}()
 	return read()

@@ -29,7 +29,7 @@ func regroup(ctx context.Context, bucket store.Bucket, date time.Time, batchRows
 	if err != nil || len(counts) < 2 {
 		return err
 	}
-	return bucket.Write(ctx, draft.key, func(w io.Writer) error {
+	return store.Replace(ctx, bucket, draft.key, draft.version(), func(w io.Writer) error {
 		merger, err := newMerger(w, time.Hour, func(*aggregate.Row) error { return nil })
 		if err != nil {
 			return err

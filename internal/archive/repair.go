@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -32,41 +33,49 @@ func Repair(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Symb
 		return total, err
 	}
 	names := newRenamer(ctx, symbolizer)
+	var failures error
 	for _, date := range dates {
 		// Minute files go first, so that a roll-up made meanwhile is either whole or repaired next.
-		minutes, err := repairDate(ctx, bucket, Samples, date, names)
-		if err != nil {
-			return total, err
-		}
-		hours, err := repairDate(ctx, bucket, Daily, date, names)
-		if err != nil {
-			return total, err
-		}
+		minutes, minutesErr := repairDate(ctx, bucket, Samples, date, names)
+		hours, hoursErr := repairDate(ctx, bucket, Daily, date, names)
 		// The two tables hold the same samples.
 		total.Files += minutes.Files + hours.Files
 		total.Samples += max(minutes.Samples, hours.Samples)
 		total.StillCut += max(minutes.StillCut, hours.StillCut)
+		if failures = cmp.Or(failures, minutesErr, hoursErr); ctx.Err() != nil {
+			break
+		}
 	}
-	return total, nil
+	return total, failures
 }
 
-func repairDate(ctx context.Context, bucket store.Bucket, table Table, date time.Time, names *renamer) (done Repaired, _ error) {
+// repairDate goes on past a file that fails, and returns the first failure.
+func repairDate(ctx context.Context, bucket store.Bucket, table Table, date time.Time, names *renamer) (done Repaired, failure error) {
 	files, err := Files(ctx, bucket, table, date)
 	if err != nil {
 		return done, err
 	}
 	for _, info := range files {
-		// A file that retention has just deleted needs no repair.
-		if err := repairFile(ctx, bucket, info.Key, names, &done); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return done, err
+		err := Recovering(ctx, bucket, func() error {
+			var gained Repaired
+			err := repairFile(ctx, bucket, info.Key, names, &gained)
+			if err == nil {
+				done = Repaired{done.Files + gained.Files, done.Samples + gained.Samples, done.StillCut + gained.StillCut}
+			}
+			return err
+		})
+		if failure = cmp.Or(failure, err); ctx.Err() != nil {
+			break
 		}
 	}
-	return done, nil
+	return done, failure
 }
 
 func repairFile(ctx context.Context, bucket store.Bucket, key string, names *renamer, done *Repaired) error {
 	f, err := openFile(ctx, bucket, key)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) { // Retention has just deleted it.
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer f.Close()
@@ -79,7 +88,8 @@ func repairFile(ctx context.Context, bucket store.Bucket, key string, names *ren
 		metadata[sourcesKey] = sources
 	}
 	done.Files++
-	return bucket.Write(ctx, key, func(w io.Writer) error {
+	// Meanwhile retention may delete the file, or a roll-up gain late data.
+	return store.Replace(ctx, bucket, key, f.version(), func(w io.Writer) error {
 		merger, err := newMerger(w, time.Minute, func(row *aggregate.Row) error {
 			changed, err := names.rename(row)
 			if changed {
@@ -96,11 +106,6 @@ func repairFile(ctx context.Context, bucket store.Bucket, key string, names *ren
 		if err := f.scan(ctx, everything, merger.add); err != nil {
 			return err
 		}
-		if err := merger.close(metadata); err != nil {
-			return err
-		}
-		// Do not bring back a file that retention deleted while we worked.
-		_, err = bucket.Stat(ctx, key)
-		return err
+		return merger.close(metadata)
 	})
 }

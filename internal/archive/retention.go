@@ -17,9 +17,6 @@ import (
 // a roll-up goes after its minute files, so that a query sees all of a date or none.
 var DatedFolders = []string{string(Samples) + "/", string(Daily) + "/", string(Code) + "/", "pprof/", "afdo/", DamagedFolder}
 
-// DamagedFolder holds the files that were set aside, each below the folder of its date.
-const DamagedFolder = "_damaged/"
-
 var dateInKey = regexp.MustCompile(`^[^/]+/(?:date=)?(\d{4}-\d\d-\d\d)/`)
 
 // Retention says how much of the archive is kept. Zero values keep everything.
@@ -195,16 +192,30 @@ func (d *deleter) deleteMinutes(ctx context.Context) (failures error) {
 		if date.Format(time.DateOnly) >= d.cutoff(d.MinutesFor) || ctx.Err() != nil {
 			break
 		}
-		files, err := Files(ctx, d.bucket, Samples, date)
-		if err == nil {
-			_, err = RollUp(ctx, d.bucket, date)
-		}
-		if err == nil {
-			_, err = d.delete(ctx, files)
-		}
-		failures = errors.Join(failures, err)
+		failures = errors.Join(failures, Recovering(ctx, d.bucket, func() error { return d.deleteMinutesOf(ctx, date) }))
 	}
 	return failures
+}
+
+// deleteMinutesOf reads all of the roll-up first, since it is about to be the only copy.
+func (d *deleter) deleteMinutesOf(ctx context.Context, date time.Time) error {
+	files, err := Files(ctx, d.bucket, Samples, date)
+	if err != nil || len(files) == 0 {
+		return err
+	}
+	if _, err := RollUp(ctx, d.bucket, date); err != nil {
+		return err
+	}
+	daily, err := openRollUp(ctx, d.bucket, date)
+	if daily == nil {
+		return err
+	}
+	defer daily.Close()
+	if err := daily.verify(ctx); err != nil {
+		return err
+	}
+	_, err = d.delete(ctx, slices.DeleteFunc(files, func(info store.Info) bool { return !daily.holds(info) }))
+	return err
 }
 
 func isTableFile(key string) bool { return strings.HasSuffix(key, fileSuffix) }

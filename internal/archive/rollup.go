@@ -46,17 +46,28 @@ func openRollUp(ctx context.Context, bucket store.Bucket, date time.Time) (*roll
 	return daily, nil
 }
 
-// lacks returns the minute files that came after the roll-up was made.
-func (r *rollUp) lacks(files []store.Info) []store.Info {
-	return slices.DeleteFunc(slices.Clone(files), func(info store.Info) bool {
-		_, held := slices.BinarySearch(r.sources, path.Base(info.Key))
-		return held
-	})
+// holds reports whether a minute file's rows are in the roll-up.
+func (r *rollUp) holds(minutes store.Info) bool {
+	_, held := slices.BinarySearch(r.sources, path.Base(minutes.Key))
+	return held
 }
 
-// RollUp brings a date's file in the daily table up to date with its minute
-// files, and reports whether it had to write. It is safe beside commits, queries and itself.
-func RollUp(ctx context.Context, bucket store.Bucket, date time.Time) (wrote bool, _ error) {
+// lacks returns the minute files that came after the roll-up was made.
+func (r *rollUp) lacks(files []store.Info) []store.Info {
+	return slices.DeleteFunc(slices.Clone(files), r.holds)
+}
+
+// RollUp brings a date's file in the daily table up to date with its minute files, and reports
+// whether it had to write. It is safe beside commits, queries, repair and itself, and sets damaged files aside.
+func RollUp(ctx context.Context, bucket store.Bucket, date time.Time) (wrote bool, err error) {
+	err = Recovering(ctx, bucket, func() (err error) {
+		wrote, err = extendRollUp(ctx, bucket, date)
+		return err
+	})
+	return wrote, err
+}
+
+func extendRollUp(ctx context.Context, bucket store.Bucket, date time.Time) (wrote bool, _ error) {
 	files, err := Files(ctx, bucket, Samples, date)
 	if err != nil {
 		return false, err
@@ -84,8 +95,12 @@ func RollUp(ctx context.Context, bucket store.Bucket, date time.Time) (wrote boo
 		return false, err
 	}
 
+	var unchanged store.Version
+	if previous != nil {
+		unchanged = previous.version()
+	}
 	inParts := false
-	err = bucket.Write(ctx, Daily.Key(date, rollUpName), func(w io.Writer) error {
+	err = store.Replace(ctx, bucket, Daily.Key(date, rollUpName), unchanged, func(w io.Writer) error {
 		merger, err := newMerger(w, time.Hour, func(*aggregate.Row) error { return nil })
 		if err != nil {
 			return err

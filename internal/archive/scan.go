@@ -54,11 +54,8 @@ func Keys(ctx context.Context, bucket store.Bucket, request Request) (keys []str
 }
 
 // Verify reads all of a file, and returns the error that a scan of it would.
-func Verify(ctx context.Context, bucket store.Bucket, table Table, key string) error {
-	return scanKey(ctx, bucket, key, &Request{Table: table}, func(group *Group) error {
-		_, err := group.Record()
-		return err
-	})
+func Verify(ctx context.Context, bucket store.Bucket, key string) error {
+	return withFile(ctx, bucket, key, func(f *file) error { return f.verify(ctx) })
 }
 
 // eachFile opens the files that together hold each row of the request's dates once.
@@ -72,7 +69,7 @@ func eachFile(ctx context.Context, bucket store.Bucket, request *Request, visit 
 		return err
 	}
 	for _, date := range dates {
-		if (request.From.IsZero() || date.Add(day).After(request.From)) && (request.To.IsZero() || date.Before(request.To)) {
+		if request.touches(date) {
 			if err := eachFileOfDate(ctx, bucket, request, date, visit); err != nil {
 				return err
 			}
@@ -108,6 +105,10 @@ func eachFileOfDate(ctx context.Context, bucket store.Bucket, request *Request, 
 		}
 	}
 	return nil
+}
+
+func (r *Request) touches(date time.Time) bool {
+	return (r.From.IsZero() || date.Add(day).After(r.From)) && (r.To.IsZero() || date.Before(r.To))
 }
 
 func (r *Request) coversWholeHours(date time.Time) bool {

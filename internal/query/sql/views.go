@@ -129,8 +129,8 @@ func (f *viewFiles) condition() string {
 // findDamage returns the error of the first file that cannot be read, since DuckDB's own may not name it.
 func (f *viewFiles) findDamage(ctx context.Context) error {
 	for _, key := range f.keys {
-		table, _, _ := strings.Cut(key, "/")
-		if err := archive.Verify(ctx, f.Store, archive.Table(table), key); err != nil {
+
+		if err := archive.Verify(ctx, f.Store, key); err != nil {
 			return err
 		}
 	}

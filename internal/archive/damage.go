@@ -1,0 +1,149 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/fleetprof/fleetprof/internal/incident"
+	"github.com/fleetprof/fleetprof/internal/store"
+)
+
+// DamagedFolder holds the files that were set aside, each below the folder of its date.
+const DamagedFolder = "_damaged/"
+
+// DamagedFileIncident is the kind of incident that names such a file.
+const DamagedFileIncident incident.Kind = "damaged-file"
+
+// maxFreshStarts bounds how often a piece of work starts again because other processes change its files.
+const maxFreshStarts = 5
+
+// DamageError means that the store delivered a file's bytes, and that they are not a table's.
+// A store that fails to deliver them gives another error.
+type DamageError struct {
+	Key, Location string
+	Cause         error
+}
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("cannot read %s: %v; restore the file from a backup, or move it out of the store", e.Location, e.Cause)
+}
+
+func (e *DamageError) Unwrap() error { return e.Cause }
+
+// Recovering runs work, which must be safe to repeat. It sets aside each damaged file that work
+// meets and starts again, as it does when a file is replaced or deleted under it.
+func Recovering(ctx context.Context, bucket store.Bucket, work func() error) error {
+	for starts := 1; ; {
+		err := work()
+		damage, damaged := errors.AsType[*DamageError](err)
+		moved := false
+		if damaged {
+			var failure error
+			if moved, failure = setAsideWithNeighbours(ctx, bucket, damage.Key); failure != nil {
+				return fmt.Errorf("%w (setting it aside failed: %w)", err, failure)
+			}
+		}
+		if !moved {
+			starts++
+		}
+		if overtaken := errors.Is(err, store.ErrChanged) || errors.Is(err, fs.ErrNotExist); !damaged && !overtaken || starts > maxFreshStarts {
+			return err
+		}
+	}
+}
+
+// setAsideWithNeighbours also looks at the footers in the same folder, since one accident tends to cut many files short.
+func setAsideWithNeighbours(ctx context.Context, bucket store.Bucket, key string) (moved bool, _ error) {
+	moved, err := setAside(ctx, bucket, key)
+	if !moved || err != nil {
+		return moved, err
+	}
+	neighbours, err := store.All(ctx, bucket, path.Dir(key)+"/")
+	for _, neighbour := range neighbours {
+		if !isTableFile(neighbour.Key) {
+			continue
+		}
+		if opening := withFile(ctx, bucket, neighbour.Key, func(*file) error { return nil }); errors.As(opening, new(*DamageError)) {
+			if _, err := setAside(ctx, bucket, neighbour.Key); err != nil {
+				return true, err
+			}
+		}
+	}
+	return true, err
+}
+
+// setAside reads a file once more, and if it is still damaged, moves it to where no query or glob finds it.
+func setAside(ctx context.Context, bucket store.Bucket, key string) (moved bool, _ error) {
+	object, err := bucket.Open(ctx, key)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer object.Close()
+	f, err := readFooter(object, bucket, key)
+	if err == nil {
+		err = f.verify(ctx)
+	}
+	damage, damaged := errors.AsType[*DamageError](err)
+	if !damaged {
+		return false, err
+	}
+
+	version := store.VersionOf(object)
+	table, inTable, _ := strings.Cut(key, "/")
+	kept := fmt.Sprintf("%s%s/%s-%s.%.8s.damaged", DamagedFolder, path.Dir(inTable), table, path.Base(key), store.EscapeName(strings.Trim(string(version), `"`)))
+	err = bucket.Write(ctx, kept, func(w io.Writer) error {
+		_, err := io.Copy(w, io.NewSectionReader(object, 0, object.Size()))
+		return err
+	})
+	if err != nil {
+		return false, err
+	}
+	err = incident.Report(ctx, bucket, incident.Incident{
+		Kind: DamagedFileIncident, Subject: kept, Cause: fmt.Sprintf("%s could not be read, and was moved here: %v", key, damage.Cause),
+		Remedy: "Answers lack the rows that no other file holds. Put a sound copy back under the old name if you have one, and delete this file.",
+	})
+	if err == nil {
+		err = store.DeleteIfUnchanged(ctx, bucket, key, version)
+	}
+	if errors.Is(err, store.ErrChanged) {
+		return false, errors.Join(bucket.Delete(ctx, kept), incident.Clear(ctx, bucket, DamagedFileIncident, kept))
+	}
+	return err == nil, err
+}
+
+// ReviewSetAside keeps the incident of a damaged file open for as long as the file is kept, and no longer.
+func ReviewSetAside(ctx context.Context, bucket store.Bucket) error {
+	incidents, err := incident.OfKind(ctx, bucket, DamagedFileIncident)
+	for _, open := range incidents {
+		_, failure := bucket.Stat(ctx, open.Subject)
+		if failure == nil {
+			failure = incident.Report(ctx, bucket, open)
+		} else if errors.Is(failure, fs.ErrNotExist) {
+			failure = incident.Clear(ctx, bucket, open.Kind, open.Subject)
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+// CountSetAside returns how many files of a table and its roll-ups were set aside, among the dates that a range touches.
+func CountSetAside(ctx context.Context, bucket store.Bucket, request Request) (count int, _ error) {
+	for object, err := range bucket.List(ctx, DamagedFolder) {
+		if err != nil {
+			return 0, err
+		}
+		date, err := time.Parse(datePrefix+time.DateOnly, path.Base(path.Dir(object.Key)))
+		if ofCode := strings.HasPrefix(path.Base(object.Key), string(Code)); err == nil && request.touches(date) && ofCode == (request.Table == Code) {
+			count++
+		}
+	}
+	return count, nil
+}

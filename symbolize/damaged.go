@@ -21,10 +21,11 @@ import (
 // for one write of it, so a mark that comes late cannot hide the sound file that took its place.
 const damageMarkPrefix = "damaged1_"
 
+const damagedSymbols incident.Kind = "damaged-symbol-file"
+
 const (
-	damagedSymbols incident.Kind = "damaged-symbol-file"
-	damageCause                  = "its bytes are not those that were stored"
-	damageRemedy                 = "add the file again with fleetprof symbols add, or wait for a host that has it to upload it"
+	damageCause  = "its bytes are not those that were stored"
+	damageRemedy = "add the file again with fleetprof symbols add, or wait for a host that has it to upload it"
 )
 
 var errDamaged = errors.New("is damaged")

@@ -70,6 +70,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Kernels or spools drop over 1% of the samples.
+      - alert: FleetprofIncidentOpen
+        expr: max by (kind) (fleetprof_incidents) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A fault of the kind {{ $labels.kind }} is being worked around; 'fleetprof status' gives the cause.
       - alert: FleetprofJobFailing
         expr: sum by (task) (increase(fleetprof_job_runs_total{result="error"}[1h])) > 0
         for: 2h

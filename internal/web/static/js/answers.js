@@ -32,7 +32,8 @@
  *
  * @typedef {Record<"acknowledged" | "counted" | "queued" | "queued_bytes" | "capacity_bytes" | "parked" | "rejected" | "lost", number>} Audit
  * @typedef {Audit & {shard: number, producers: number, last_commit?: string, waiting_since?: string}} Shard
- * @typedef {Audit & {balanced: boolean, shards: Shard[], notices: {time: string, text: string}[]}} Status
+ * @typedef {{kind: string, subject: string, cause: string, remedy?: string, since: string}} Incident
+ * @typedef {Audit & {balanced: boolean, shards: Shard[], notices: {time: string, text: string}[], incidents: {latest: Incident[]}}} Status
  *
  * @typedef {{key: string, format: string, bytes: number, sha256: string, url: string}} ProfileFile
  * @typedef {object} Manifest

@@ -6,7 +6,7 @@ import { section, table, tile } from "./report.js";
 
 /** @param {import("../answers.js").Status} status */
 export function queueReport(status) {
-  const { queued, queued_bytes: bytes, capacity_bytes: capacity, shards, notices } = status;
+  const { queued, queued_bytes: bytes, capacity_bytes: capacity, shards, notices, incidents } = status;
   const [oldest] = shards.flatMap((shard) => (shard.queued && shard.waiting_since) || []).sort();
   const fullness = capacity > 0 ? bytes / capacity : 0;
   const room = `${amount(bytes, "bytes")}${capacity > 0 ? ` of ${amount(capacity, "bytes")}` : ""} queued`;
@@ -18,6 +18,12 @@ export function queueReport(status) {
       tile("Rejected", batches(status.rejected), "Set aside as unreadable", status.rejected ? "warning" : "good"),
       tile("Audit", status.balanced ? "Balanced" : status.lost ? `${batches(status.lost)} lost` : "Not balanced",
         `${count(status.counted)} counted of ${count(status.acknowledged)} acknowledged`, status.balanced ? "good" : "bad")),
+    incidents.latest.length > 0 && section("Incidents", "Faults that are being worked around.", table([
+      { title: "Since (UTC)", kind: "word", cell: ({ since }) => moment(Date.parse(since)) },
+      { title: "Kind", kind: "word", cell: ({ kind }) => kind },
+      { title: "Cause", kind: "text", cell: ({ subject, cause }) => `${subject}: ${cause}` },
+      { title: "Next step", kind: "text", cell: ({ remedy }) => remedy ?? "" },
+    ], incidents.latest)),
     section("Shards", "An idle shard makes no commits.", table([
       { title: "Shard", cell: ({ shard }) => count(shard) },
       { title: "Producers", kind: "number", cell: ({ producers }) => count(producers) },

@@ -27,6 +27,9 @@ var (
 // Split returns "cycles" and "cpu_core" for "cpu_core/cycles/". Any other name comes back whole, with no PMU.
 // So does one with terms such as event=0xc4, whose meaning depends on the PMU.
 func Split(name string) (event, pmu string) {
+	if !strings.HasSuffix(name, "/") {
+		return name, ""
+	}
 	parts := qualified.FindStringSubmatch(name)
 	if parts == nil {
 		return name, ""

@@ -97,9 +97,7 @@ func (b *Build) Samples() (samples int64) {
 }
 
 func (b *Build) event(name string) *eventCounts {
-	if b.events[name] == nil {
-		name, _ = eventname.Split(name)
-	}
+	name, _ = eventname.Split(name)
 	if b.events[name] == nil {
 		b.events[name] = &eventCounts{
 			hosts: map[string]bool{}, services: map[string]bool{},

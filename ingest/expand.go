@@ -95,7 +95,7 @@ func (f *finds) examine(path string) {
 	case bytes.HasPrefix(head, []byte(perfdata.Magic)):
 		f.captures, f.recorded[filepath.Dir(path)] = append(f.captures, path), true
 	case format == convert.FormatFolded: // Much other text has lines that end in a number.
-		if bytes.Contains(head, []byte(";")) && convert.AllFolded(head) || hasEnding(path, ".folded", ".collapsed") {
+		if convert.SurelyFolded(head) || hasEnding(path, ".folded", ".collapsed") {
 			f.captures, f.folded[path] = append(f.captures, path), true
 		}
 	case format != "", hasEnding(path, "perf.data", ".pprof", ".pb.gz"): // A damaged one must fail aloud.

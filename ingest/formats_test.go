@@ -115,7 +115,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"output of perf script":   "app  1234 [001]  5.000001:  250000 cpu-clock:\n\t1234 main+0x1 (/app)\n",
 		"speedscope":              `{"$schema":"https://www.speedscope.app/file-format-schema.json"}`,
 		"--kallsyms":              "ffffffff81000000 T _stext\n",
-		"line 2 is no folded":     "a;b 1\na;c one\na 1\n",
+		"line 2 has the count":    "a;b 1\na;c 1,5\na 1\n",
 		"pprof profile that is":   string(valid[:len(valid)-30]),
 		"cut short; copy it":      string(gzipped(valid)[:60]),
 		"older than version 1.10": `{"resourceProfiles":[{"scopeProfiles":[{"profiles":[{"samples":[{"stackIndex":4}]}]}]}]}`,

@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/internal/selector"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 const gaugeKind = "gauge"
@@ -34,7 +36,11 @@ type gauges struct {
 }
 
 // gaugeSeries spells out a series, and the part of it that says who took the snapshots.
-type gaugeSeries struct{ source, whole string }
+type gaugeSeries struct {
+	source, whole string
+	// unmarked is the series without the marks on its samples' labels.
+	unmarked *aggregate.Series
+}
 
 type sourcePeriod struct {
 	source string
@@ -113,15 +119,32 @@ func (g *gauges) divert(group *Group) error {
 
 // levelColumns are enough to average a gauge without its stacks.
 func levelColumns() []string {
-	return []string{"time", "service", "host", "process", "arch", "labels", "event", "unit", "kind", "samples", "value", "snapshots"}
+	return []string{"time", "service", "host", "process", "arch", "labels", "numeric_labels", "event", "unit", "kind", "samples", "value", "snapshots"}
+}
+
+func newGaugeSeries(s *aggregate.Series) *gaugeSeries {
+	isMark := func(label *batch.NumericLabel) bool { return label.Unit == batch.SampleLabelUnit }
+	labels, unmarked := s.Labels, s
+	if slices.ContainsFunc(s.NumericLabels, isMark) {
+		labels = maps.Clone(labels)
+		for _, label := range s.NumericLabels {
+			if isMark(label) {
+				delete(labels, label.Key)
+			}
+		}
+		bare := proto.CloneOf(s.Series)
+		bare.NumericLabels = slices.DeleteFunc(bare.NumericLabels, isMark)
+		unmarked = aggregate.NewSeries(bare)
+	}
+	source := fmt.Sprintf("%q%q", []string{s.Event, s.Unit, s.Service, s.Host, s.Process, s.Arch.Name()}, labels)
+	return &gaugeSeries{source, fmt.Sprintf("%s%q%v%d%q", source, s.Labels, s.NumericLabels, s.Period, s.Comments), unmarked}
 }
 
 func (g *gauges) sourceOf(row *aggregate.Row) sourcePeriod {
 	known := g.sources[row.Series]
-	if s := row.Series; known == nil {
-		source := fmt.Sprintf("%q%q", []string{s.Event, s.Unit, s.Service, s.Host, s.Process, s.Arch.Name()}, s.Labels)
-		known = &gaugeSeries{source, fmt.Sprintf("%s%v%d%q", source, s.NumericLabels, s.Period, s.Comments)}
-		g.sources[s] = known
+	if known == nil {
+		known = newGaugeSeries(row.Series)
+		g.sources[row.Series] = known
 	}
 	if g.step == 0 {
 		return sourcePeriod{source: known.source}
@@ -129,11 +152,11 @@ func (g *gauges) sourceOf(row *aggregate.Row) sourcePeriod {
 	return sourcePeriod{known.source, (row.Time - g.start) / g.step}
 }
 
-// recount counts the snapshots again if the request chooses among a source's
-// stacks, since a snapshot is recorded on just one of its rows.
+// recount counts the snapshots again if the request may choose among a source's
+// stacks or its samples' labels, since a snapshot is recorded on just one of its rows.
 func (g *gauges) recount(ctx context.Context, bucket store.Bucket, request Request) error {
 	bySource := slices.DeleteFunc(slices.Clone(request.Select), func(m selector.Matcher) bool {
-		return IsSampleColumn(m.Name) && !slices.Contains(levelColumns(), m.Name)
+		return !IsSampleColumn(m.Name) || !slices.Contains(levelColumns(), m.Name)
 	})
 	if len(g.rows) == 0 || len(bySource) == len(request.Select) {
 		return nil
@@ -146,6 +169,13 @@ func (g *gauges) recount(ctx context.Context, bucket store.Bucket, request Reque
 		taken, err := takeGauges(group)
 		if taken == nil {
 			return err
+		}
+		snapshots, err := taken.whole("snapshots")
+		if err != nil {
+			return err
+		}
+		if taken.keep(func(row int) bool { return snapshots.Int64(row) != 0 }); taken.Len() == 0 {
+			return nil
 		}
 		record, err := taken.Record(levelColumns()...)
 		if err != nil {
@@ -178,7 +208,7 @@ func (g *gauges) averaged() iter.Seq[Rows] {
 		row := *g.rows[key]
 		snapshots := max(g.snapshots[g.sourceOf(&row)], 1)
 		row.Counts = aggregate.Counts{Samples: samples.divide(row.Samples, snapshots), Value: values.divide(row.Value, snapshots)}
-		if g.step == 0 {
+		if row.Series = g.sources[row.Series].unmarked; g.step == 0 {
 			row.Time = g.first
 		}
 		tally.Add([]aggregate.Row{row}, nil)

@@ -1,15 +1,10 @@
 package convert
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
-	"io"
 	"math"
-	"strconv"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/fleetprof/fleetprof/internal/folded"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -18,75 +13,84 @@ import (
 // maxKnownFrames bounds the names that are remembered from line to line.
 const maxKnownFrames = 1 << 18
 
-// Text decodes text as its byte order mark says. Without one it changes nothing.
-func Text(r io.Reader) io.Reader {
-	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
-}
-
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
-// lines returns text without a byte order mark, and with a line feed at each line's end.
-func lines(data []byte) string {
-	var text strings.Builder
-	text.Grow(len(data))
-	_, _ = io.Copy(&text, Text(bytes.NewReader(data))) // The decoders replace what they cannot read.
-	if !strings.Contains(text.String(), "\r") {
-		return text.String()
-	}
-	return lineEnds.Replace(text.String())
-}
-
-// splitFolded cuts a line into its stack and its count. A blank line or a comment has neither.
-func splitFolded(line string) (stack string, count int64, ok bool) {
-	line = strings.TrimSpace(line)
-	if line == "" || line == "#" || strings.HasPrefix(line, "# ") {
-		return "", 0, true
-	}
-	blank := strings.LastIndexAny(line, " \t")
-	stack, digits := strings.TrimSpace(line[:blank+1]), line[blank+1:]
-	if count, err := strconv.ParseUint(digits, 10, 63); err == nil {
-		return stack, int64(count), true
-	}
-	// Some tools write fractions.
-	fraction, err := strconv.ParseFloat(digits, 64)
-	return stack, int64(math.Round(fraction)), err == nil && digits[0] >= '0' && digits[0] <= '9' && fraction < 1<<62
-}
-
-// AllFolded reports whether every whole line at the start of a file is a folded stack.
-func AllFolded(head []byte) bool {
-	for line := range strings.Lines(lines(head)) {
-		if _, _, ok := splitFolded(line); !ok && strings.HasSuffix(line, "\n") {
-			return false
-		}
-	}
-	return true
-}
-
 // Folded converts lines of the form "root;...;leaf COUNT".
 func (t *Target) Folded(data []byte, m Measure) error {
-	text, number := lines(data), 0
-	for line := range strings.Lines(text) {
-		number++
-		switch _, _, ok := splitFolded(line); {
-		case ok:
-		case number > 1 && !strings.HasSuffix(line, "\n"):
-			t.warn("its last line is cut short, and was passed over")
-		default:
-			return fmt.Errorf("line %d is no folded stack: want frames joined by semicolons, a space and a count, but it is %.80q", number, strings.TrimSpace(line))
-		}
+	text := lines(data)
+	s := surveyFolded(text)
+	if bad := s.firstBadCount; bad.number > 0 {
+		_, count := cutLastWord(strings.TrimSpace(bad.text))
+		return fmt.Errorf("line %d has the count %.40q; write a number from 0 to 2^62, with a point for a fraction and no mark between thousands", bad.number, count)
 	}
-	return t.stacks(text, m, splitFolded)
+	if s.mostlyStray() || s.strays > 0 && !isText(data) {
+		return errors.New(s.firstStray.notFolded())
+	}
+	if s.strays > 0 {
+		t.warn("%d of its lines were passed over; %s", s.strays, s.firstStray.notFolded())
+	}
+	if s.cutShort {
+		t.warn("its last line is cut short, and was passed over")
+		text = text[:strings.LastIndexByte(text, '\n')]
+	}
+	if s.differential() {
+		t.warn("each line has two counts, as a differential profile does; the second was read, and the first left out")
+	}
+	samples, values := t.rounders(&s, m)
+	return t.stacks(text, m, func(line string) (string, int64, int64) {
+		stack, count, kind := splitFolded(line)
+		if kind != stackLine {
+			return "", 0, 0
+		}
+		if s.differential() {
+			stack, _ = cutLastWord(stack)
+		}
+		return stack, samples.round(count), values.round(count)
+	})
+}
+
+// rounders returns what turns the counts of a text into whole samples and values.
+func (t *Target) rounders(s *foldedSurvey, m Measure) (samples, values rounder) {
+	// Counts that add up to so little are shares or seconds, and rounding would leave one or two stacks.
+	const leastTotal, scaledTotal, maxFactor = 2, 1000, 1e15
+	factor := int64(1)
+	if s.fractions > 0 && s.total < leastTotal && m.Unit == "count" {
+		for s.total*float64(factor) < scaledTotal && factor < maxFactor {
+			factor *= 10
+		}
+		t.warn("its counts are fractions that add up to only %.3g, so they were multiplied by %d", s.total, factor)
+	} else if s.fractions > 0 {
+		t.warn("%d of its counts have fractions; what rounding takes from one line goes to the next, so the total stays right", s.fractions)
+	}
+	return rounder{scale: factor}, rounder{scale: Scaled(factor, m.Scale)}
+}
+
+// rounder scales counts to whole numbers, and carries what it rounds off to the next fraction.
+type rounder struct {
+	scale int64
+	carry float64
+}
+
+func (r *rounder) round(count foldedCount) int64 {
+	whole := Scaled(count.whole, r.scale)
+	if count.fraction == 0 {
+		return whole
+	}
+	exact := count.fraction*float64(r.scale) + r.carry
+	rounded := max(math.Round(exact), 0)
+	r.carry = exact - rounded
+	return whole + min(int64(rounded), math.MaxInt64-whole)
 }
 
 // Unfolded converts lines of the form "root;...;leaf", one for each sample.
 func (t *Target) Unfolded(data []byte, m Measure) error {
-	return t.stacks(lines(data), m, func(line string) (string, int64, bool) {
-		line = strings.TrimSpace(line)
-		return line, 1, line != ""
+	return t.stacks(lines(data), m, func(line string) (string, int64, int64) {
+		if line = strings.TrimSpace(line); line == "" {
+			return "", 0, 0
+		}
+		return line, 1, m.Scale
 	})
 }
 
-func (t *Target) stacks(text string, m Measure, split func(line string) (string, int64, bool)) error {
+func (t *Target) stacks(text string, m Measure, split func(line string) (stack string, count, value int64)) error {
 	series := &batch.Series{Event: m.Event, Unit: m.Unit, Kind: m.Kind}
 	if m.Kind == batch.Kind_KIND_SAMPLED && m.Scale > 1 {
 		series.Period, series.PeriodType, series.PeriodUnit = m.Scale, m.Event, m.Unit
@@ -94,11 +98,11 @@ func (t *Target) stacks(text string, m Measure, split func(line string) (string,
 	t.label(series, nil)
 	e, known := batch.Entry{Series: series, Time: t.Time, Count: 1, Snapshot: m.Kind == batch.Kind_KIND_GAUGE}, map[string]*batch.Frame{}
 	for line := range strings.Lines(text) {
-		stack, count, ok := split(line)
-		if !ok || count == 0 {
+		stack, count, value := split(line)
+		if count == 0 && value == 0 {
 			continue
 		}
-		if e.Value = scaled(count, m.Scale); m.Kind == batch.Kind_KIND_SAMPLED {
+		if e.Value = value; m.Kind == batch.Kind_KIND_SAMPLED {
 			e.Count = count
 		}
 		e.Stack = appendFrames(e.Stack[:0], stack, known)
@@ -106,6 +110,11 @@ func (t *Target) stacks(text string, m Measure, split func(line string) (string,
 			return err
 		}
 		e.Snapshot = false
+	}
+	if e.Snapshot {
+		if err := t.addEmptySnapshot(series, t.Time); err != nil {
+			return err
+		}
 	}
 	return t.flush()
 }
@@ -117,7 +126,7 @@ func appendFrames(frames []*batch.Frame, stack string, known map[string]*batch.F
 	}
 	for stack != "" && len(frames) <= batch.MaxDepth {
 		at := strings.LastIndexByte(stack, folded.Separator)
-		name := stack[at+1:]
+		name := strings.TrimSpace(stack[at+1:])
 		if stack = stack[:max(at, 0)]; name == "" {
 			continue
 		}

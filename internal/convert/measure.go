@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"math/bits"
+	"slices"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/clean"
@@ -26,18 +27,29 @@ var nanosPer = map[string]int64{
 	"milliseconds": 1e6, "millisecond": 1e6, "ms": 1e6, "seconds": 1e9, "second": 1e9, "s": 1e9,
 }
 
+// NanosPer returns the nanoseconds in a unit of time, and 0 for any other unit.
+func NanosPer(unit string) int64 { return nanosPer[strings.ToLower(unit)] }
+
 // cpuNanos returns the nanoseconds in one unit if v is CPU time, and else 0.
 func (v valueType) cpuNanos() int64 {
 	switch strings.ToLower(v.name) {
 	case "cpu", "cpu-time", "cpu_time", "cputime":
-		return nanosPer[strings.ToLower(v.unit)]
+		return NanosPer(v.unit)
 	}
 	return 0
 }
 
+// CountsSamples reports whether a sample type is the number of samples.
+func CountsSamples(name, unit string) bool { return valueType{name, unit}.countsSamples() }
+
 // countsSamples reports whether v is the number of samples.
 func (v valueType) countsSamples() bool {
-	return (v.name == "samples" || v.name == "sample" || v.name == "cpu-samples") && (v.unit == "count" || v.unit == "")
+	return slices.Contains([]string{"samples", "sample", "cpu-samples", "cpu"}, v.name) && (v.unit == "count" || v.unit == "samples" || v.unit == "")
+}
+
+// countsStacks reports whether v is a number of goroutines or threads, each of which is one sample.
+func (v valueType) countsStacks() bool {
+	return v.unit == "count" && (strings.HasPrefix(v.name, "goroutine") || v.name == "thread" || v.name == "threadcreate")
 }
 
 // sampling is how a profile was taken.
@@ -58,7 +70,7 @@ func (s sampling) measure(v valueType, counted bool) Measure {
 	case v.cpuNanos() != 0:
 		return Measure{"cpu", "nanoseconds", batch.Kind_KIND_SAMPLED, v.cpuNanos()}
 	case v.countsSamples() && s.cpuNanos() != 0 && s.period > 0:
-		return Measure{"cpu", "nanoseconds", batch.Kind_KIND_SAMPLED, scaled(s.period, s.cpuNanos())}
+		return Measure{"cpu", "nanoseconds", batch.Kind_KIND_SAMPLED, Scaled(s.period, s.cpuNanos())}
 	case counted, v.countsSamples():
 		m.Kind = batch.Kind_KIND_SAMPLED
 	case IsGauge(v.name), s.name == "space" && (v.name == "space" || v.name == "objects"): // A heap profile of C++ or Java.
@@ -67,17 +79,12 @@ func (s sampling) measure(v valueType, counted bool) Measure {
 	return m
 }
 
-// IsGauge reports whether the sample type of that name is a level rather than an amount.
-func IsGauge(name string) bool {
-	return strings.HasPrefix(name, "inuse_") || strings.HasPrefix(name, "goroutine") || name == "threadcreate" || name == "thread"
-}
-
 // count returns how many samples a number of type v stands for, where the profile does not say.
 func (s sampling) count(v valueType, number int64) int64 {
 	switch {
 	case number == 0:
 		return 0
-	case v.countsSamples():
+	case v.countsSamples(), v.countsStacks():
 		return max(number, 0)
 	case v.cpuNanos() != 0 && v == s.valueType && s.period > 1:
 		return max(number/s.period, 1)
@@ -89,32 +96,19 @@ func (s sampling) count(v valueType, number int64) int64 {
 func (s sampling) series(m Measure) *batch.Series {
 	series := &batch.Series{Event: m.Event, Unit: m.Unit, Kind: m.Kind, Period: s.period, PeriodType: clean.Text(s.name), PeriodUnit: clean.Text(s.unit)}
 	if nanos := s.cpuNanos(); nanos != 0 {
-		series.Period, series.PeriodType, series.PeriodUnit = scaled(s.period, nanos), "cpu", "nanoseconds"
+		series.Period, series.PeriodType, series.PeriodUnit = Scaled(s.period, nanos), "cpu", "nanoseconds"
 	}
 	return series
 }
 
-// scaled returns number times scale, which is positive, or the nearest that fits.
-func scaled(number, scale int64) int64 {
+// Scaled returns number times scale, which is not negative, or the nearest that fits.
+func Scaled(number, scale int64) int64 {
 	if number < 0 {
-		return -scaled(-max(number, -math.MaxInt64), scale)
+		return -Scaled(-max(number, -math.MaxInt64), scale)
 	}
 	high, low := bits.Mul64(uint64(number), uint64(scale))
 	if high != 0 || low > math.MaxInt64 {
 		return math.MaxInt64
 	}
 	return int64(low)
-}
-
-// snapshots marks the first entry of a gauge for each event and set of text labels.
-type snapshots map[string]bool
-
-func (s snapshots) first(series *batch.Series, textLabels string) bool {
-	if series.Kind != batch.Kind_KIND_GAUGE {
-		return false
-	}
-	key := series.Event + "\x00" + textLabels
-	seen := s[key]
-	s[key] = true
-	return !seen
 }

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	otlp "go.opentelemetry.io/proto/slim/otlp/profiles/v1development"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -108,6 +107,7 @@ func (t *Target) otlpScope(d *dictionary, resource attributes, scope *otlp.Scope
 		}
 		profiles[i] = o
 	}
+	d.fromEBPF = d.fromEBPF || strings.Contains(scope.GetScope().GetName(), "ebpf-profiler")
 	notes := d.keyValues(scope.GetScope().GetAttributes())
 	for _, p := range profiles {
 		at := moment{p.TimeUnixNano, len(p.Samples)}
@@ -118,6 +118,9 @@ func (t *Target) otlpScope(d *dictionary, resource attributes, scope *otlp.Scope
 			p.counts = counters[at]
 		}
 		p.measure, p.notes = p.how.measure(p.valueType, p.counts != nil), slices.Concat(notes, d.attributes(p.AttributeIndices))
+		if p.measure.Kind == batch.Kind_KIND_GAUGE && slices.ContainsFunc(p.Samples, hasNegativeValue) {
+			t.asDifference(&p.measure)
+		}
 		if err := t.otlpSamples(d, &p); err != nil {
 			return err
 		}
@@ -125,32 +128,35 @@ func (t *Target) otlpScope(d *dictionary, resource attributes, scope *otlp.Scope
 	return nil
 }
 
+func hasNegativeValue(sample *otlp.Sample) bool {
+	return len(sample.Values) > 0 && slices.Min(sample.Values) < 0
+}
+
 func (t *Target) otlpSamples(d *dictionary, p *otlpProfile) error {
-	type labelled struct {
-		series *batch.Series
-		text   string
+	when, isGauge := t.timeOf(int64(p.TimeUnixNano), t.Time), p.measure.Kind == batch.Kind_KIND_GAUGE
+	if isGauge && len(p.Samples) == 0 {
+		return t.addEmptySnapshot(t.otlpSeries(d, p, nil), when)
 	}
-	known, marks := map[string]labelled{}, snapshots{}
+	known, marks := map[string]*batch.Series{}, snapshots{}
 	var key []byte
 	var stack []*batch.Frame
 	for i, sample := range p.Samples {
 		key = fmt.Append(key[:0], sample.AttributeIndices)
-		l, ok := known[string(key)]
+		series, ok := known[string(key)]
 		if !ok {
-			l.series = t.otlpSeries(p, d.attributes(sample.AttributeIndices))
-			l.text = fmt.Sprintf("%q %q %q %q", l.series.Service, l.series.Host, l.series.Process, l.series.Labels)
-			known[string(key)] = l
+			series = t.otlpSeries(d, p, d.attributes(sample.AttributeIndices))
+			known[string(key)] = series
 		}
 		stack = d.appendStack(stack[:0], sample.StackIndex)
 		// Without values, each timestamp counts 1.
 		for n := range cmp.Or(len(sample.Values), len(sample.TimestampsUnixNano)) {
 			number := valueAt(sample, n)
 			e := batch.Entry{
-				Series: l.series, Time: t.Time, Stack: stack, Value: scaled(number, p.measure.Scale),
-				Count: p.how.count(p.valueType, number), Snapshot: marks.first(l.series, l.text),
+				Series: series, Time: when, Stack: stack, Value: Scaled(number, p.measure.Scale),
+				Count: p.how.count(p.valueType, number), Snapshot: isGauge && marks.first(series),
 			}
-			if nanos := cmp.Or(entry(sample.TimestampsUnixNano, n), p.TimeUnixNano); int64(nanos) > 0 {
-				e.Time = time.Unix(0, int64(nanos))
+			if !isGauge || p.TimeUnixNano == 0 { // A snapshot stays in one minute, whenever its objects were made.
+				e.Time = t.timeOf(int64(entry(sample.TimestampsUnixNano, n)), when)
 			}
 			if p.counts != nil && p.counts.Samples[i].StackIndex == sample.StackIndex {
 				e.Count = max(valueAt(p.counts.Samples[i], n), 0)
@@ -181,12 +187,8 @@ func entry[T any, I int | int32](table []T, i I) (value T) {
 	return value
 }
 
-var otlpArchs = map[string]batch.Arch{
-	"amd64": batch.Arch_ARCH_X86_64, "arm64": batch.Arch_ARCH_ARM64, "arm32": batch.Arch_ARCH_ARM, "x86": batch.Arch_ARCH_X86,
-}
-
-func (t *Target) otlpSeries(p *otlpProfile, sample attributes) *batch.Series {
-	s, labels := p.how.series(p.measure), map[string]string{}
+func (t *Target) otlpSeries(d *dictionary, p *otlpProfile, sample attributes) *batch.Series {
+	s, labels, ofSample := p.how.series(p.measure), map[string]string{}, map[string]string{}
 	for _, a := range p.resource {
 		labels[a.key] = a.text
 	}
@@ -194,21 +196,22 @@ func (t *Target) otlpSeries(p *otlpProfile, sample attributes) *batch.Series {
 		if a.numeric {
 			s.NumericLabels = append(s.NumericLabels, &batch.NumericLabel{Key: clean.Text(a.key), Value: a.number, Unit: clean.Text(a.unit)})
 		} else {
-			labels[a.key] = a.text
+			labels[a.key], ofSample[a.key] = a.text, a.text
 		}
 	}
 	take := func(key string) string {
 		defer delete(labels, key)
 		return labels[key]
 	}
-	s.Process, s.Arch = take("process.executable.name"), otlpArchs[labels["host.arch"]]
+	s.Process, s.Arch = take("process.executable.name"), cmp.Or(otlpArchs[strings.ToLower(labels["host.arch"])], d.arch)
 	// SDKs make up a name that begins so when none is set.
 	if service := take("service.name"); !strings.HasPrefix(service, "unknown_service") {
 		labels["service"] = cmp.Or(service, labels["service"])
 	} else if _, process, ok := strings.Cut(service, ":"); ok {
 		s.Process = cmp.Or(s.Process, process)
 	}
-	labels["host"] = cmp.Or(take("host.name"), labels["host"])
+	labels["host"] = t.otlpHost(d, labels)
+	delete(labels, "host.name")
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	s.DropFrames, s.KeepFrames = clean.Name(p.notes.text("pprof.profile.drop_frames")), clean.Name(p.notes.text("pprof.profile.keep_frames"))
 	s.DefaultSampleType = clean.Text(p.notes.text("pprof.scope.default_sample_type"))
@@ -216,5 +219,6 @@ func (t *Target) otlpSeries(p *otlpProfile, sample attributes) *batch.Series {
 		s.Comments = comments([]string{comment})
 	}
 	t.label(s, labels)
+	t.markSampleLabels(s, ofSample)
 	return s
 }

@@ -92,6 +92,10 @@ func (c *indexCheck) profile(d *otlp.ProfilesDictionary, p *otlp.Profile) {
 type dictionary struct {
 	*otlp.ProfilesDictionary
 	frames []*batch.Frame
+	// arch is for resources that state none.
+	arch batch.Arch
+	// fromEBPF says that OpenTelemetry's eBPF profiler made the message.
+	fromEBPF bool
 }
 
 func (t *Target) newDictionary(tables *otlp.ProfilesDictionary) *dictionary {
@@ -99,6 +103,7 @@ func (t *Target) newDictionary(tables *otlp.ProfilesDictionary) *dictionary {
 		tables = new(otlp.ProfilesDictionary)
 	}
 	d := &dictionary{ProfilesDictionary: tables}
+	d.arch = d.evidentArch()
 	binaries, linked := make([]*batch.Binary, len(d.MappingTable)), make([]bool, len(d.MappingTable))
 	for i, m := range d.MappingTable {
 		own := d.attributes(m.AttributeIndices)
@@ -106,7 +111,8 @@ func (t *Target) newDictionary(tables *otlp.ProfilesDictionary) *dictionary {
 			binaries[i] = newBinary(path, id)
 		}
 		// Only the eBPF profiler has this hash. It sends ELF addresses, where others send run-time ones.
-		linked[i] = own.text("process.executable.build_id.htlhash") != "" || m.MemoryStart|m.MemoryLimit|m.FileOffset == 0
+		hashed := own.text("process.executable.build_id.htlhash") != ""
+		linked[i], d.fromEBPF = hashed || m.MemoryStart|m.MemoryLimit|m.FileOffset == 0, d.fromEBPF || hashed
 	}
 	for _, l := range d.LocationTable {
 		frame := &batch.Frame{Binary: entry(binaries, l.MappingIndex), Address: l.Address}

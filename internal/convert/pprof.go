@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -28,9 +29,13 @@ func (t *Target) ParsePprof(data []byte) (p *profile.Profile, err error) {
 	if Sniff(data, true) != FormatPprof {
 		return nil, unrecognized(data)
 	}
-	entries := 0
+	entries, text := 0, ""
 	if isText(data) {
-		data = []byte(lines(data))
+		if text = lines(data); jemallocStart.MatchString(text) {
+			return t.parseJemalloc(text)
+		}
+		text = tidyLegacyText(text)
+		data = []byte(text)
 	} else {
 		protoscan.Each(data, func(protoscan.Field) { entries++ })
 	}
@@ -43,7 +48,12 @@ func (t *Target) ParsePprof(data []byte) (p *profile.Profile, err error) {
 		}
 	}()
 	if p, err = profile.ParseData(data); err != nil {
-		return nil, fmt.Errorf("a pprof profile that is cut short or damaged; copy it again (%w)", err)
+		if p = parseWithZeroIDs(data); p == nil {
+			return nil, fmt.Errorf("a pprof profile that is cut short or damaged; copy it again (%w)", err)
+		}
+	}
+	if err := t.nameFromGoComments(p, text); err != nil {
+		return nil, err
 	}
 	if len(p.SampleType) > maxSampleTypes {
 		return nil, fmt.Errorf("%w: it has %d sample types, and the limit is %d", ErrTooLarge, len(p.SampleType), maxSampleTypes)
@@ -57,23 +67,26 @@ type column struct {
 	Measure
 	// values and counts are indexes into a sample's values. counts may be -1.
 	values, counts int
+	// runningTotal is set for an amount that counts from the start of the process.
+	runningTotal bool
 }
 
-// Pprof converts a profile. gauges names sample types that are levels, beyond the well-known ones.
-func (t *Target) Pprof(p *profile.Profile, gauges []string) error {
+// Pprof converts a profile. stated may be nil.
+func (t *Target) Pprof(p *profile.Profile, stated *Stated) error {
+	stated = cmp.Or(stated, new(Stated))
 	how := sampling{period: p.Period}
 	if p.PeriodType != nil {
 		how.valueType = valueType{p.PeriodType.Type, p.PeriodType.Unit}
 	}
-	when := t.Time
-	if p.TimeNanos > 0 {
-		when = time.Unix(0, p.TimeNanos)
+	when, columns, frames := t.timeOf(p.TimeNanos, t.Time), pprofColumns(p, how, stated.Gauges), t.pprofFrames(p)
+	t.classify(p, columns, stated)
+	if len(p.Sample) == 0 {
+		return t.pprofWithoutSamples(p, how, columns, when)
 	}
-	columns, frames := pprofColumns(p, how, gauges), t.pprofFrames(p)
 	known, marks := map[string][]*batch.Series{}, snapshots{}
 	var stack []*batch.Frame
 	for _, sample := range p.Sample {
-		text, all := pprofLabelKeys(sample)
+		all := pprofLabelKey(sample)
 		if known[all] == nil {
 			known[all] = t.pprofSeries(p, sample, how, columns)
 		}
@@ -84,8 +97,8 @@ func (t *Target) Pprof(p *profile.Profile, gauges []string) error {
 		for i, c := range columns {
 			number, series := sample.Value[c.values], known[all][i]
 			e := batch.Entry{
-				Series: series, Time: when, Stack: stack, Value: scaled(number, c.Scale),
-				Count: how.count(c.valueType, number), Snapshot: marks.first(series, text),
+				Series: series, Time: when, Stack: stack, Value: Scaled(number, c.Scale),
+				Count: how.count(c.valueType, number), Snapshot: (c.Kind == batch.Kind_KIND_GAUGE || c.runningTotal) && marks.first(series),
 			}
 			if c.counts >= 0 {
 				e.Count = max(sample.Value[c.counts], 0)
@@ -96,6 +109,18 @@ func (t *Target) Pprof(p *profile.Profile, gauges []string) error {
 			if err := t.add(e); err != nil {
 				return err
 			}
+		}
+	}
+	return t.flush()
+}
+
+func (t *Target) pprofWithoutSamples(p *profile.Profile, how sampling, columns []column, when time.Time) error {
+	for _, series := range t.pprofSeries(p, new(profile.Sample), how, columns) {
+		if series.Kind != batch.Kind_KIND_GAUGE {
+			continue
+		}
+		if err := t.addEmptySnapshot(series, when); err != nil {
+			return err
 		}
 	}
 	return t.flush()
@@ -115,7 +140,7 @@ func pprofColumns(p *profile.Profile, how sampling, gauges []string) (columns []
 		if how.weighs(v) {
 			c.counts = counts
 		}
-		if c.Measure = how.measure(v, c.counts >= 0); slices.Contains(gauges, v.name) {
+		if c.Measure = how.measure(v, c.counts >= 0); slices.Contains(gauges, v.name) && c.Event != "cpu" {
 			c.Kind = batch.Kind_KIND_GAUGE
 		}
 		columns = append(columns, c)
@@ -123,15 +148,15 @@ func pprofColumns(p *profile.Profile, how sampling, gauges []string) (columns []
 	return columns
 }
 
-// pprofLabelKeys returns strings that are equal for samples of equal text labels, and of equal labels.
-func pprofLabelKeys(sample *profile.Sample) (text, all string) {
+// pprofLabelKey returns a string that is equal for samples of equal labels.
+func pprofLabelKey(sample *profile.Sample) (key string) {
 	if len(sample.Label) > 0 {
-		text = fmt.Sprintf("%q", sample.Label)
+		key = fmt.Sprintf("%q", sample.Label)
 	}
 	if len(sample.NumLabel) == 0 {
-		return text, text
+		return key
 	}
-	return text, fmt.Sprintf("%s %#v %q", text, sample.NumLabel, sample.NumUnit)
+	return fmt.Sprintf("%s %#v %q", key, sample.NumLabel, sample.NumUnit)
 }
 
 // pprofSeries returns the series of each column, for samples with the labels of this one.
@@ -159,6 +184,7 @@ func (t *Target) pprofSeries(p *profile.Profile, sample *profile.Sample, how sam
 		s.NumericLabels, s.Comments = numeric, comments(p.Comments)
 		s.DefaultSampleType, s.DropFrames, s.KeepFrames = clean.Text(p.DefaultSampleType), clean.Name(p.DropFrames), clean.Name(p.KeepFrames)
 		t.label(s, labels)
+		t.markSampleLabels(s, labels)
 		all[i] = s
 	}
 	return all

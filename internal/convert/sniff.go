@@ -20,6 +20,8 @@ const (
 	FormatPprof  Format = "pprof"
 	FormatFolded Format = "folded"
 	FormatOTLP   Format = "otlp"
+	// FormatJemalloc is read like a legacy pprof, and [Sniff] calls it one.
+	FormatJemalloc Format = "jemalloc"
 )
 
 // headBytes is how much of a text tells its format.
@@ -46,19 +48,16 @@ func Sniff(data []byte, whole bool) Format {
 	}
 	text := lines(head)
 	switch {
-	case legacyText.MatchString(text):
+	case legacyText.MatchString(text), jemallocStart.MatchString(text):
 		return FormatPprof
 	case otlpJSON.MatchString(text):
 		return FormatOTLP
 	}
-	for line := range strings.Lines(text) {
-		stack, _, ok := splitFolded(line)
-		// The first stack may be longer than the head.
-		if ok && stack != "" || !ok && len(line) > headBytes/2 && len(data) >= headBytes && strings.Count(line, ";") > 16 {
-			return FormatFolded
-		} else if !ok {
-			break
-		}
+	// The first stack may be longer than the head.
+	unended := text[strings.LastIndexByte(text, '\n')+1:]
+	s := surveyFolded(text)
+	if s.looksFolded() || len(data) >= headBytes && len(unended) > headBytes/2 && s.strays <= maxStrayLines && strings.Count(unended, ";") > 16 {
+		return FormatFolded
 	}
 	return ""
 }
@@ -167,5 +166,5 @@ func unrecognized(data []byte) error {
 	if err := Foreign(data); err != nil {
 		return err
 	}
-	return errors.New("this is no capture or profile that fleetprof reads; give a perf.data from perf or simpleperf, a pprof, OTLP profiles, or folded stacks")
+	return errors.New("this is no capture or profile that fleetprof reads; give a perf.data from perf or simpleperf, a pprof, OTLP profiles, a jemalloc heap dump, or folded stacks")
 }

@@ -1,5 +1,5 @@
 // Package convert owns the formats whose stacks are already unwound: pprof,
-// folded text and OTLP. It tells them apart, and turns them into batches.
+// jemalloc's dumps, folded text and OTLP. It tells them apart, and turns them into batches.
 //
 // Each input is checked whole before its first batch is emitted.
 package convert
@@ -33,6 +33,8 @@ type Target struct {
 	Labels map[string]string
 	// Time is for a profile that has none.
 	Time time.Time
+	// Sender is the address that an upload came from.
+	Sender string
 	// Identify, if set, gives the build ID of a binary that has unnamed frames and no ID.
 	Identify func(path string, arch batch.Arch) string
 	// MaxBytes is the limit that the input's size was held to. The limit on its entries follows from it.
@@ -56,6 +58,9 @@ func (t *Target) Any(data []byte) (Format, error) {
 	case FormatOTLP:
 		return format, t.OTLP(data, isText(data))
 	case FormatPprof:
+		if jemallocStart.MatchString(lines(data[:min(len(data), headBytes)])) {
+			format = FormatJemalloc
+		}
 		p, err := t.ParsePprof(data)
 		if err != nil {
 			return format, err
@@ -132,6 +137,10 @@ func (t *Target) label(series *batch.Series, own map[string]string) {
 	delete(labels, "service")
 	delete(labels, "host")
 	series.Labels = labels
+	t.cutNumericLabels(series)
+}
+
+func (t *Target) cutNumericLabels(series *batch.Series) {
 	if len(series.NumericLabels) > batch.MaxLabels {
 		series.NumericLabels = series.NumericLabels[:batch.MaxLabels]
 		t.warn("some samples have more than %d labels; the others were dropped", batch.MaxLabels)

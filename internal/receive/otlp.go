@@ -2,10 +2,13 @@ package receive
 
 import (
 	"context"
+	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 
 	collector "go.opentelemetry.io/proto/slim/otlp/collector/profiles/v1development"
+	"google.golang.org/grpc/peer"
 
 	"github.com/fleetprof/fleetprof/internal/convert"
 )
@@ -18,6 +21,9 @@ func (r *receiver) export(ctx context.Context, key string, body []byte, asJSON b
 		data, err := plain(body, maxProfileBytes)
 		if err != nil {
 			return err
+		}
+		if sender, ok := peer.FromContext(ctx); ok {
+			t.Sender, _, _ = net.SplitHostPort(sender.Addr.String()) // A Unix socket has no host.
 		}
 		return t.OTLP(data, asJSON)
 	})
@@ -33,7 +39,11 @@ func (r *receiver) takeOTLP(w http.ResponseWriter, request *http.Request) error 
 	if err != nil {
 		return err
 	}
-	response, err := r.export(request.Context(), request.Header.Get(keyHeader), body, isJSON(request))
+	ctx := request.Context()
+	if address, err := netip.ParseAddrPort(request.RemoteAddr); err == nil {
+		ctx = peer.NewContext(ctx, &peer.Peer{Addr: net.TCPAddrFromAddrPort(address)})
+	}
+	response, err := r.export(ctx, request.Header.Get(keyHeader), body, isJSON(request))
 	if err == nil {
 		writeMessage(w, request, http.StatusOK, response)
 	}

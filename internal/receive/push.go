@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -133,7 +134,7 @@ func (p *pusher) take(series pushSeries) error {
 		if len(sample.Profile) == 0 || p.skipKnown && p.pushed.has(id) {
 			continue
 		}
-		switch err := p.convert(sample.Profile); {
+		switch err := p.convert(sample.Profile, pairs); {
 		case errors.As(err, new(refusal)):
 			return err
 		case err != nil:
@@ -145,7 +146,7 @@ func (p *pusher) take(series pushSeries) error {
 	return nil
 }
 
-func (p *pusher) convert(data []byte) error {
+func (p *pusher) convert(data []byte, pairs map[string]string) error {
 	if err := convert.CheckLabels(p.target.Labels); err != nil {
 		return err
 	}
@@ -158,7 +159,9 @@ func (p *pusher) convert(data []byte) error {
 	if err != nil {
 		return err
 	}
-	return p.target.Pprof(profile, nil)
+	weighSamples(profile, strings.TrimPrefix(pairs["__name__"], "process_"), 0)
+	// By this label Alloy tells Pyroscope that no differences are left to take.
+	return p.target.Pprof(profile, &convert.Stated{Deltas: pairs["__delta__"] == "false"})
 }
 
 // takeConnectPush is Push as a unary call of the Connect protocol.

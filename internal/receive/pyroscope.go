@@ -17,7 +17,7 @@ import (
 )
 
 // takePyroscope is Pyroscope's /ingest. Its SDKs take any answer but 200 for a failure.
-func (r *receiver) takePyroscope(_ http.ResponseWriter, request *http.Request) error {
+func (r *receiver) takePyroscope(w http.ResponseWriter, request *http.Request) error {
 	q, err := parsePyroscopeQuery(request.URL.RawQuery)
 	if err != nil {
 		return refusal{http.StatusBadRequest, err}
@@ -36,20 +36,28 @@ func (r *receiver) takePyroscope(_ http.ResponseWriter, request *http.Request) e
 		}
 		q.format = "pprof"
 	}
-	_, err = r.upload(request.Context(), request.Header.Get(keyHeader), [][]byte{[]byte(request.URL.RawQuery), parts.profile}, func(t *convert.Target) error {
+	warnings, err := r.upload(request.Context(), request.Header.Get(keyHeader), [][]byte{[]byte(request.URL.RawQuery), parts.profile}, func(t *convert.Target) error {
 		data, err := plain(parts.profile, maxProfileBytes)
 		if err != nil || len(data) == 0 { // An idle SDK sends nothing.
 			return err
 		}
-		t.Labels, t.Time = q.labels, cmp.Or(q.time, t.Time)
-		switch {
-		case q.format == "lines":
-			return t.Unfolded(data, q.measure)
-		case q.format == "pprof", convert.Sniff(data, true) == convert.FormatPprof:
+		t.Labels, t.Time = q.labels, t.Believable(q.time, t.Time)
+		if q.format == "pprof" || q.format != "lines" && convert.Sniff(data, true) == convert.FormatPprof {
 			return parts.convert(t, data, q)
 		}
-		return t.Folded(data, q.measure)
+		measure, err := q.textMeasure()
+		if err != nil {
+			return refusal{http.StatusBadRequest, err}
+		}
+		if q.format == "lines" {
+			return t.Unfolded(data, measure)
+		}
+		return t.Folded(data, measure)
 	})
+	if err == nil && len(warnings) > 0 {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		fmt.Fprintf(w, "warning: %s\n", strings.Join(warnings, "\nwarning: "))
+	}
 	return err
 }
 
@@ -105,18 +113,26 @@ func (f *form) convert(t *convert.Target, data []byte, q pyroscopeQuery) error {
 			return fmt.Errorf("prev_profile: %w", err)
 		}
 	}
-	if !q.time.IsZero() {
+	if q.time.Equal(t.Time) {
 		p.TimeNanos = 0
 	}
-	var gauges []string
+	if q.units == "samples" {
+		weighSamples(p, cmp.Or(q.kind, "cpu"), q.period)
+	}
+	stated := &convert.Stated{Deltas: f.types != nil || len(f.previous) > 0 || q.fromSDK}
 	for _, v := range p.SampleType {
-		if cmp.Or(f.types[v.Type].Aggregation, q.aggregation) == "average" {
-			gauges = append(gauges, v.Type)
+		config := f.types[v.Type]
+		// The query has one aggregation, also for a heap profile that holds both amounts and levels.
+		if isAverage(config.Aggregation) || config.Aggregation == "" && q.average && !strings.HasPrefix(v.Type, "alloc") {
+			stated.Gauges = append(stated.Gauges, v.Type)
 		}
-		kind, _, _ := strings.Cut(f.types[v.Type].DisplayName, "_")
+		if config.Cumulative && len(f.previous) == 0 {
+			stated.RunningTotals = append(stated.RunningTotals, v.Type)
+		}
+		kind, _, _ := strings.Cut(config.DisplayName, "_")
 		labelContention(t.Labels, kind)
 	}
-	return t.Pprof(p, gauges)
+	return t.Pprof(p, stated)
 }
 
 // labelContention keeps Go's mutex and block profiles apart, whose sample types have the same names.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/url"
 	"slices"
 	"strconv"
@@ -11,7 +12,6 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/convert"
-	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 // profileTypes are the last dotted parts of an application's name that say what was measured.
@@ -24,10 +24,13 @@ var profileTypes = []string{
 type pyroscopeQuery struct {
 	labels map[string]string
 	// time is zero if none was given.
-	time                time.Time
-	format, aggregation string
-	// measure is for text, which does not describe itself.
-	measure convert.Measure
+	time   time.Time
+	format string
+	// kind is the type in the application's name, or empty.
+	kind, units string
+	// period is the nanoseconds between samples, or 0 if no rate was given.
+	period           int64
+	average, fromSDK bool
 }
 
 func parsePyroscopeQuery(raw string) (q pyroscopeQuery, err error) {
@@ -35,9 +38,9 @@ func parsePyroscopeQuery(raw string) (q pyroscopeQuery, err error) {
 	if err != nil {
 		return q, fmt.Errorf("the query is not well formed: %w", err)
 	}
-	q.format, q.aggregation = strings.ToLower(values.Get("format")), strings.ToLower(values.Get("aggregationType"))
-	var kind string
-	if q.labels, kind, err = parseApplication(values.Get("name")); err != nil {
+	q.format, q.units = strings.ToLower(values.Get("format")), cmp.Or(strings.ToLower(strings.TrimSpace(values.Get("units"))), "samples")
+	q.average, q.fromSDK = isAverage(values.Get("aggregationType")), values.Get("spyName") != ""
+	if q.labels, q.kind, err = parseApplication(values.Get("name"), q.units); err != nil {
 		return q, err
 	}
 	for _, name := range []string{"until", "from"} {
@@ -47,16 +50,21 @@ func parsePyroscopeQuery(raw string) (q pyroscopeQuery, err error) {
 		}
 		q.time = cmp.Or(when, q.time)
 	}
-	rate, err := strconv.ParseUint(cmp.Or(values.Get("sampleRate"), "0"), 10, 29)
-	if err != nil {
+	rate, err := strconv.ParseFloat(cmp.Or(values.Get("sampleRate"), "0"), 64)
+	if rate >= 1e-6 && rate <= 1e9 {
+		q.period = int64(math.Round(1e9 / rate))
+	} else if err != nil || rate != 0 {
 		return q, fmt.Errorf("sampleRate %.20q is not a number of samples a second", values.Get("sampleRate"))
 	}
-	q.measure = textMeasure(kind, strings.ToLower(values.Get("units")), q.aggregation, int64(cmp.Or(rate, 100)))
 	return q, nil
 }
 
+func isAverage(aggregation string) bool {
+	return strings.EqualFold(aggregation, "average") || strings.EqualFold(aggregation, "avg")
+}
+
 // parseApplication reads "app.type{key=value,...}". The type and the braces may be absent.
-func parseApplication(name string) (labels map[string]string, kind string, err error) {
+func parseApplication(name, units string) (labels map[string]string, kind string, err error) {
 	app, rest, braces := strings.Cut(strings.TrimSpace(name), "{")
 	rest, closed := strings.CutSuffix(rest, "}")
 	if braces && !closed {
@@ -70,8 +78,10 @@ func parseApplication(name string) (labels map[string]string, kind string, err e
 			return nil, "", fmt.Errorf("name: the label %.64q is not KEY=VALUE", pair)
 		}
 	}
-	app, kind = strings.TrimSpace(app), "cpu"
-	if dot := strings.LastIndexByte(app, '.'); dot > 0 && slices.Contains(profileTypes, app[dot+1:]) {
+	app = strings.TrimSpace(app)
+	// "live" also ends the names of applications, so it is a type only beside the units of a heap.
+	isLive := strings.HasSuffix(app, ".live") && (units == "objects" || units == "bytes")
+	if dot := strings.LastIndexByte(app, '.'); dot > 0 && (isLive || slices.Contains(profileTypes, app[dot+1:])) {
 		app, kind = app[:dot], app[dot+1:]
 	}
 	if pairs["service_name"] = cmp.Or(pairs["service_name"], app); pairs["service_name"] == "" {
@@ -97,15 +107,26 @@ func pyroscopeLabels(pairs map[string]string) map[string]string {
 	return labels
 }
 
+// goZeroTime is what a client in Go sends for a time that it never set.
+const goZeroTime = "-62135596800"
+
 // parseTime tells the unit of a time by its number of digits. It returns zero for none, and for "now".
 func parseTime(text string) (time.Time, error) {
-	if text = strings.TrimSpace(text); text == "" || text == "0" || strings.EqualFold(text, "now") {
+	if text = strings.TrimSpace(text); text == "" || text == "0" || text == goZeroTime || strings.EqualFold(text, "now") {
 		return time.Time{}, nil
 	}
 	for _, layout := range []string{"20060102", time.RFC3339Nano} {
 		if when, err := time.Parse(layout, text); err == nil {
 			return when, nil
 		}
+	}
+	if offset, ok := strings.CutPrefix(text, "now"); ok {
+		if ago, err := time.ParseDuration(offset); err == nil {
+			return time.Now().Add(ago), nil
+		}
+	}
+	if whole, fraction, _ := strings.Cut(text, "."); whole != "" && strings.Trim(fraction, "0123456789") == "" {
+		text = whole
 	}
 	n, err := strconv.ParseUint(text, 10, 63)
 	switch {
@@ -120,26 +141,4 @@ func parseTime(text string) (time.Time, error) {
 		return time.Unix(int64(n), 0), nil
 	}
 	return time.Time{}, fmt.Errorf("%.30q is not a time; give seconds, milliseconds, microseconds or nanoseconds since 1970", text)
-}
-
-func textMeasure(kind, units, aggregation string, rate int64) convert.Measure {
-	m := convert.Measure{Event: kind, Unit: "count", Kind: batch.Kind_KIND_TOTAL, Scale: 1}
-	switch {
-	case slices.Contains([]string{"cpu", "itimer", "samples", "wall"}, kind):
-		if m.Unit, m.Kind = "nanoseconds", batch.Kind_KIND_SAMPLED; kind != "wall" {
-			m.Event = "cpu"
-		}
-		if m.Scale = 1e9 / rate; units == "nanoseconds" {
-			m.Kind, m.Scale = batch.Kind_KIND_TOTAL, 1
-		}
-		return m
-	case units == "bytes", strings.HasSuffix(kind, "_space"), strings.HasSuffix(kind, "_bytes"):
-		m.Unit = "bytes"
-	case strings.HasSuffix(units, "nanoseconds"), strings.HasSuffix(kind, "_duration"):
-		m.Unit = "nanoseconds"
-	}
-	if aggregation == "average" || convert.IsGauge(kind) {
-		m.Kind = batch.Kind_KIND_GAUGE
-	}
-	return m
 }

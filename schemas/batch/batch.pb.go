@@ -367,8 +367,10 @@ type Samples struct {
 	// into Batch.locations, leaf first, all samples end to end.
 	LocationDepths []uint32 `protobuf:"varint,13,rep,packed,name=location_depths,json=locationDepths,proto3" json:"location_depths,omitempty"`
 	Locations      []uint32 `protobuf:"varint,14,rep,packed,name=locations,proto3" json:"locations,omitempty"`
-	// For gauges: 1 on one sample of each snapshot for each event and set of
-	// text labels, else 0. Queries divide by the sum.
+	// For gauges: 1 on one sample of each snapshot for each event and source,
+	// else 0. Queries divide by the sum. A text label is part of the source unless
+	// a numeric label has its key and the unit "sample_label". Running totals are
+	// marked likewise, so that a query can tell that it adds up several.
 	Snapshots []uint32 `protobuf:"varint,15,rep,packed,name=snapshots,proto3" json:"snapshots,omitempty"`
 	// Samples that the kernel or the producer lost near this one.
 	Lost []uint64 `protobuf:"varint,16,rep,packed,name=lost,proto3" json:"lost,omitempty"`

@@ -63,7 +63,7 @@ type Entry struct {
 	Stack []*Frame
 	// Count is how many samples the entry stands for, and Value their total in the series' unit.
 	Count, Value int64
-	// Snapshot is for gauges: set it on one entry of each snapshot, for each event and set of text labels.
+	// Snapshot is for gauges: set it on one entry of each snapshot, for each event and source. See [SampleLabelUnit].
 	Snapshot bool
 }
 

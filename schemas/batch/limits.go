@@ -30,3 +30,8 @@ const (
 
 // ProducerBytes is the length of a producer's identity.
 const ProducerBytes = 16
+
+// SampleLabelUnit is the unit of a numeric label that only marks the text label of the same key.
+// A gauge is averaged for each source: one service, host, process and set of labels. A marked
+// label, such as a request's ID, belongs to some samples of a snapshot, and is no part of the source.
+const SampleLabelUnit = "sample_label"

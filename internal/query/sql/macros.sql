@@ -9,10 +9,14 @@ END;
 
 -- One row for each stack of each event. Gauges are averaged over the snapshots of their source.
 CREATE MACRO stacks(source) AS TABLE
-WITH levels AS (
+WITH gauges AS (
+  SELECT event, unit, service, host, process, arch, folded, value, snapshots,
+    list_filter(map_entries(labels), lambda label: NOT list_contains(numeric_labels, {key: label.key, value: 0, unit: 'sample_label'})) AS labels
+  FROM query_table(source) WHERE kind = 'gauge'
+), levels AS (
   SELECT event, unit, folded,
     sum(value) / greatest(sum(sum(snapshots)) OVER (PARTITION BY event, unit, service, host, process, arch, labels), 1) AS level
-  FROM query_table(source) WHERE kind = 'gauge'
+  FROM gauges
   GROUP BY event, unit, service, host, process, arch, labels, folded
 )
 SELECT event, unit, frames(folded) AS frames, value FROM (

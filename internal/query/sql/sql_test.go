@@ -14,6 +14,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/query"
@@ -86,7 +88,11 @@ func fleet(t *testing.T, lastWeek, thisWeek time.Time) store.Bucket {
 	add(thisWeek, db, "flush crc32", "no rule", seconds(4))
 	add(thisWeek, db, "main flush write", "complete", seconds(16))
 	add(lastWeek, heap, "main parse", "complete", aggregate.Counts{Value: 1000, Snapshots: 1})
-	add(thisWeek, heap, "main parse", "complete", aggregate.Counts{Value: 8000, Snapshots: 2})
+	for request, snapshots := range map[string]int64{"1": 2, "2": 0} {
+		labelled := proto.CloneOf(heap)
+		labelled.Labels, labelled.NumericLabels = map[string]string{"request": request}, []*batch.NumericLabel{{Key: "request", Unit: batch.SampleLabelUnit}}
+		add(thisWeek, labelled, "main parse", "complete", aggregate.Counts{Value: 4000, Snapshots: snapshots})
+	}
 
 	bucket := store.Folder(filepath.Join(t.TempDir(), "it's [a] st*re?", "date=x"))
 	rows.Commit(t, bucket, "a", all)

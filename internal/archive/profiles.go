@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/selector"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/sinks"
 )
@@ -37,16 +38,43 @@ func PublishPprof(ctx context.Context, bucket store.Bucket, from, to time.Time, 
 		return nil, err
 	}
 	events := profiles.Events()
-	for i, event := range events {
-		name := store.EscapeName(event.Name)
-		if i > 0 && events[i-1].Name == event.Name {
-			name += "@" + store.EscapeName(event.Unit)
+	plainUnits, err := contestedUnits(ctx, bucket, merge.Request, events)
+	if err != nil {
+		return nil, err
+	}
+	for _, event := range events {
+		key := folder + store.EscapeName(event.Name) + "@" + store.EscapeName(event.Unit) + ".pb.gz"
+		if unit, several := plainUnits[event.Name]; !several || unit == event.Unit {
+			if several { // From a time when another unit had the plain name.
+				if err := bucket.Delete(ctx, key); err != nil {
+					return keys, err
+				}
+			}
+			key = folder + store.EscapeName(event.Name) + ".pb.gz"
 		}
-		key := folder + name + ".pb.gz"
 		if err := bucket.Write(ctx, key, func(w io.Writer) error { return sinks.WritePprof(w, profiles.Profile(event)) }); err != nil {
 			return keys, err
 		}
 		keys = append(keys, key)
 	}
 	return keys, nil
+}
+
+// contestedUnits returns the unit whose file gets the plain name, for each event where that is in doubt.
+func contestedUnits(ctx context.Context, bucket store.Bucket, request Request, events []sinks.Event) (map[string]string, error) {
+	plain := map[string]string{}
+	for i, event := range events {
+		if event.Name == "cpu" && event.Unit != "nanoseconds" {
+			// Even alone in its period, this is not what readers of cpu.pb.gz expect.
+			plain[event.Name] = "nanoseconds"
+		} else if _, done := plain[event.Name]; !done && i > 0 && events[i-1].Name == event.Name {
+			request.Select = selector.Selector{selector.Equal("event", event.Name)}
+			units, err := Units(ctx, bucket, request, event.Name)
+			if err != nil {
+				return nil, err
+			}
+			plain[event.Name] = append(units, event.Unit)[0] // Retention may have taken the rows meanwhile.
+		}
+	}
+	return plain, nil
 }

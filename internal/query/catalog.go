@@ -83,6 +83,9 @@ func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
 	slices.SortFunc(c.Events, func(a, b Event) int {
 		return cmp.Or(a.rank()-b.rank(), cmp.Compare(b.Samples, a.Samples), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Unit, b.Unit))
 	})
+	if err == nil {
+		err = e.putMainUnitFirst(ctx, of, &c.Catalog)
+	}
 	for name, values := range c.labels {
 		c.Labels[name] = slices.AppendSeq([]string{}, maps.Keys(values))
 		slices.Sort(c.Labels[name])
@@ -90,10 +93,34 @@ func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
 	return &c.Catalog, err
 }
 
+// putMainUnitFirst sees to it that the default event is in its main unit, if it has several.
+func (e *Engine) putMainUnitFirst(ctx context.Context, of Selection, c *Catalog) error {
+	if len(c.Events) == 0 || c.Events[0].isCPUTime() || !c.hasSeveralUnits(c.Events[0].Name) {
+		return nil
+	}
+	units, err := archive.Units(ctx, e.Store, newScope(c.Events[0].Name).request(of), c.Events[0].Name)
+	if err != nil || len(units) == 0 {
+		return err
+	}
+	if i := slices.IndexFunc(c.Events, func(event Event) bool { return event.Name == c.Events[0].Name && event.Unit == units[0] }); i > 0 {
+		c.Events[0], c.Events[i] = c.Events[i], c.Events[0]
+	}
+	return nil
+}
+
+func (c *Catalog) hasSeveralUnits(name string) bool {
+	first := slices.IndexFunc(c.Events, func(event Event) bool { return event.Name == name })
+	return slices.ContainsFunc(c.Events, func(event Event) bool { return event.Name == name && event.Unit != c.Events[first].Unit })
+}
+
+func (e Event) isCPUTime() bool { return e.Name == defaultEvent && e.Unit == "nanoseconds" }
+
 func (e Event) rank() int {
 	switch {
-	case e.Name == defaultEvent:
+	case e.isCPUTime():
 		return 0
+	case e.Name == defaultEvent: // In another unit it is a stray upload.
+		return 3
 	case e.Kind == sampledKind:
 		return 1
 	default:

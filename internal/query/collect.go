@@ -36,10 +36,16 @@ func newCollector(groupBy []string, stackless bool) *collector {
 }
 
 func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (*collector, *scope, error) {
-	c := newCollector(q.GroupBy, stackless)
-	s, err := e.withEvent(ctx, q, func(s *scope) error { return e.merge(ctx, q, s, c.bytes, c.add) })
+	var c *collector
+	s, err := e.withEvent(ctx, q, func(s *scope) error {
+		c = newCollector(q.GroupBy, stackless)
+		return e.merge(ctx, q, s, c.bytes, c.add)
+	})
 	if err == nil {
 		err = e.needBase(ctx, q, s)
+	}
+	if err == nil {
+		err = e.checkGroups(ctx, q, s, c.groups.met)
 	}
 	return c, s, err
 }

@@ -48,6 +48,35 @@ func (e *Engine) explainEmpty(ctx context.Context, selection Selection, event st
 	return &EmptyError{reason}
 }
 
+// checkGroups notes each label to group by that no row had. If none of them is anywhere in the store, it returns an [*EmptyError].
+func (e *Engine) checkGroups(ctx context.Context, q *Query, s *scope, met func(label string) bool) error {
+	absent := slices.DeleteFunc(slices.Clone(q.GroupBy), func(label string) bool { return archive.IsSampleColumn(label) || met(label) })
+	if len(absent) == 0 {
+		return nil
+	}
+	all, err := e.Catalog(ctx, Selection{})
+	if err != nil {
+		return err
+	}
+	var unknown []string
+	for _, label := range absent {
+		if _, exists := all.Labels[label]; exists || len(all.Labels) >= maxCatalogLabels {
+			s.remarks = append(s.remarks, fmt.Sprintf("None of these samples has the label %.200q.", label))
+		} else {
+			unknown = append(unknown, label)
+		}
+	}
+	if len(unknown) == 0 {
+		return nil
+	}
+	reason := fmt.Sprintf("there is no label %s to group by, only %s", some(unknown), some(slices.Sorted(maps.Keys(all.Labels))))
+	if len(unknown) == len(q.GroupBy) {
+		return &EmptyError{reason}
+	}
+	s.remarks = append(s.remarks, "Warning: "+reason+".")
+	return nil
+}
+
 // explainFocus says that no stack is in focus, and offers names that hold the one asked for.
 func explainFocus(q *Query, functions []string) error {
 	wanted := q.focus

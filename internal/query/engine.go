@@ -65,6 +65,17 @@ type scope struct {
 	found [2]bool
 	// rounded is set if a bound fell inside an hour of which only the roll-up is left.
 	rounded bool
+	// snapshots finds running totals that were added up.
+	snapshots runningTotals
+	// remarks are further notes for the reader.
+	remarks []string
+}
+
+// errMixedUnits ends a read that met its event in a second unit.
+var errMixedUnits = errors.New("the event comes in two units, which cannot be added")
+
+func newScope(event string, matchers ...selector.Matcher) *scope {
+	return &scope{Event: Event{Name: event}, matchers: append(matchers, selector.Equal("event", event))}
 }
 
 func (s *scope) request(of Selection) archive.Request {
@@ -83,10 +94,15 @@ func (s *scope) admit(side int, of Selection, rows archive.Rows) error {
 	}
 	s.found[side] = true
 	s.rounded = s.rounded || rows.Splits(of.From, of.To)
-	for _, unit := range usedTexts(read[0].Leaves[0]) {
-		if unit != s.Unit {
-			return &ParameterError{"event", fmt.Errorf("%q comes in two units, which cannot be added; ask for %q or %q", s.Name, s.Name+"@"+s.Unit, s.Name+"@"+unit)}
-		}
+	if slices.ContainsFunc(usedTexts(read[0].Leaves[0]), func(unit string) bool { return unit != s.Unit }) {
+		return errMixedUnits
+	}
+	kinds := usedTexts(read[1].Leaves[0])
+	if slices.Contains(kinds, sampledKind) { // As in a pprof, whichever came first.
+		s.Kind = sampledKind
+	}
+	if slices.Contains(kinds, totalKind) {
+		return s.snapshots.add(side, rows)
 	}
 	return nil
 }
@@ -105,12 +121,15 @@ func usedTexts(leaf columns.Leaf) (texts []string) {
 	return texts
 }
 
-// withEvent runs read for the query's event. Finding out which events exist
-// costs a scan, so the likely one is tried first. If no row matches, the error is an [*EmptyError].
+// withEvent runs read for the query's event. Finding out which events and units exist costs a scan, so the
+// likely one is tried first, and read must start afresh each time. If no row matches, the error is an [*EmptyError].
 func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) error) (*scope, error) {
-	s := &scope{Event: Event{Name: cmp.Or(q.Event, defaultEvent)}}
-	s.matchers = []selector.Matcher{selector.Equal("event", s.Name)}
-	if err := read(s); err != nil || s.found[0] {
+	s := newScope(cmp.Or(q.Event, defaultEvent))
+	err := read(s)
+	if errors.Is(err, errMixedUnits) {
+		s, err = e.inMainUnit(ctx, q, s.Name, read)
+	}
+	if err != nil || s.found[0] && (q.Event != "" || s.isCPUTime()) {
 		return s, err
 	}
 	catalog, err := e.Catalog(ctx, q.Selection)
@@ -124,12 +143,34 @@ func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) erro
 	if i < 0 {
 		return s, e.explainEmpty(ctx, q.Selection, q.Event)
 	}
-	s = &scope{Event: Event{Name: cmp.Or(strings.TrimSuffix(q.Event, "@"+catalog.Events[i].Unit), catalog.Events[i].Name)}}
-	s.matchers = []selector.Matcher{selector.Equal("event", s.Name), selector.Equal("unit", catalog.Events[i].Unit)}
+	event := catalog.Events[i]
+	if q.Event == "" && catalog.hasSeveralUnits(event.Name) {
+		return e.inMainUnit(ctx, q, event.Name, read)
+	}
+	s = newScope(cmp.Or(strings.TrimSuffix(q.Event, "@"+event.Unit), event.Name), selector.Equal("unit", event.Unit))
 	if err := read(s); err != nil || s.found[0] {
 		return s, err
 	}
 	return s, e.explainEmpty(ctx, q.Selection, q.Event)
+}
+
+// inMainUnit runs read for an event that comes in several units, and notes those that it leaves out.
+func (e *Engine) inMainUnit(ctx context.Context, q *Query, event string, read func(*scope) error) (*scope, error) {
+	units, err := archive.Units(ctx, e.Store, newScope(event).request(q.Selection), event)
+	if err != nil || len(units) == 0 {
+		return newScope(event), err
+	}
+	s := newScope(event, selector.Equal("unit", units[0]))
+	var others []string
+	for _, unit := range units[1:] {
+		others = append(others, event+"@"+unit)
+	}
+	note := fmt.Sprintf("%.200q comes in units that cannot be added, and only its rows in %.200q are shown.", event, units[0])
+	if len(others) > 0 { // Otherwise they are in the base.
+		note += " For the others, ask for the event " + some(others) + "."
+	}
+	s.remarks = []string{note}
+	return s, read(s)
 }
 
 // merge hands visit the rows of each side, with gauges averaged. held says how much memory the visitor holds.
@@ -163,8 +204,13 @@ func (e *Engine) needBase(ctx context.Context, q *Query, s *scope) error {
 
 // notes returns what a reader should know about the answer.
 func (s *scope) notes() []string {
+	notes := slices.Clone(s.remarks)
 	if s.rounded {
-		return []string{"Only hourly rows are left for part of this range, so an hour there counts whole if it begins within the range."}
+		notes = append(notes, "Only hourly rows are left for part of this range, so an hour there counts whole if it begins within the range.")
 	}
-	return nil
+	if s.snapshots.repeatedBy != "" {
+		notes = append(notes, fmt.Sprintf("Warning: the service %.200q sent %.200q repeatedly as running totals since its process started. "+
+			"They are added up here, so the result may be too large; send differences instead (in Go, fetch with ?seconds=N).", s.snapshots.repeatedBy, s.Name))
+	}
+	return notes
 }

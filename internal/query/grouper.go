@@ -1,6 +1,7 @@
 package query
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
@@ -64,6 +65,20 @@ func (g *grouper) id(key group) int32 {
 		g.bytes += bytesPerGroup + int64(len(key.value))
 	}
 	return id
+}
+
+// met reports whether any row had a value for a label.
+func (g *grouper) met(label string) bool {
+	depth, depths := slices.Index(g.labels, label), make([]int, len(g.groups))
+	for id, group := range g.groups {
+		if group.parent >= 0 {
+			depths[id] = depths[group.parent] + 1
+		}
+		if depths[id] == depth && group.value != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // values returns a group's value of each label.

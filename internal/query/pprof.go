@@ -27,6 +27,7 @@ func (e *Engine) preparePprof(ctx context.Context, q *Query) (func(*bufio.Writer
 	var sides [2]sinks.Pprof
 	held := func() int64 { return sides[0].Bytes() + sides[1].Bytes() }
 	s, err := e.withEvent(ctx, q, func(s *scope) error {
+		sides = [2]sinks.Pprof{}
 		return e.merge(ctx, q, s, held, func(side int, rows archive.Rows) error {
 			record, err := rows.RecordFor(&sides[side], wanted...)
 			if err == nil {
@@ -45,6 +46,11 @@ func (e *Engine) preparePprof(ctx context.Context, q *Query) (func(*bufio.Writer
 	result := sides[0].Profile(event)
 	if q.Base != nil {
 		result, err = subtract(result, sides[1].Profile(event))
+	}
+	if err == nil {
+		err = e.checkGroups(ctx, q, s, func(label string) bool {
+			return slices.ContainsFunc(result.Sample, func(sample *profile.Sample) bool { return len(sample.Label[label])+len(sample.NumLabel[label]) > 0 })
+		})
 	}
 	if err == nil && q.focuses() {
 		result, err = focusPprof(q, result)

@@ -66,6 +66,16 @@ func wantRefusal(t *testing.T, e *Engine, parameters string, parts ...string) {
 	}
 }
 
+// wantNote checks that an answer has a note with a part in it, or with "" that it has none.
+func wantNote(t *testing.T, e *Engine, parameters, part string) {
+	t.Helper()
+	answer, err := e.Run(t.Context(), parse(t, parameters))
+	must(t, err)
+	if notes := strings.Join(answer.Notes, "\n"); !strings.Contains(notes, part) || part == "" && notes != "" {
+		t.Errorf("%s gave the notes %q, want %q", parameters, notes, part)
+	}
+}
+
 func engineOf(t *testing.T, all ...aggregate.Row) *Engine {
 	e := &Engine{Store: store.Folder(t.TempDir())}
 	rows.Commit(t, e.Store, "a", all)
@@ -186,7 +196,8 @@ func TestUnitsAreNeverMixed(t *testing.T) {
 		return aggregate.NewSeries(&batch.Series{Service: "api", Event: "wait", Unit: unit, Kind: batch.Kind_KIND_TOTAL})
 	}
 	e := engineOf(t, row(0, in("seconds"), "a", 1), row(0, in("count"), "b", 2))
-	wantRefusal(t, e, "event=wait", "two units", "wait@seconds", "wait@count")
+	same(t, ask(t, e, "event=wait&format=folded"), "b 20000000\n")
+	wantNote(t, e, "event=wait", "wait@seconds")
 	same(t, ask(t, e, "event=wait@seconds&format=folded"), "a 10000000\n")
 	same(t, ask(t, e, "format=folded"), "b 20000000\n")
 }
@@ -326,4 +337,14 @@ func TestTheTimelineHonoursFocus(t *testing.T) {
 	if unit == 0 || !strings.Contains(none.Empty, `there is "serve"`) {
 		t.Errorf("a function that is not there gives %+v", none)
 	}
+}
+
+func TestGroupingByALabelThatNothingHas(t *testing.T) {
+	e := engineOf(t, row(0, rows.CPU("api", "h1", "release", "1.0"), "main", 1), row(0, rows.CPU("db", "h1"), "main", 1))
+	for _, format := range []string{"top", "folded", "pprof", "svg", "arrow"} {
+		wantRefusal(t, e, "group-by=relase&format="+format, `no label "relase"`, `"release"`)
+		wantNote(t, e, "group-by=host,release&format="+format, "")
+	}
+	wantNote(t, e, "group-by=host,relase", `no label "relase"`)
+	wantNote(t, e, "group-by=release&select=service=db", `None of these samples has the label "release"`)
 }

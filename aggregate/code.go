@@ -30,7 +30,7 @@ type binaryKey struct {
 }
 
 func placeBinary(binaries *dense.Table[binaryKey, struct{}], binary binaryKey) int32 {
-	place, _ := binaries.Place(xxh3.HashStringSeed(binary.buildID, uint64(len(binary.path))), binary)
+	place, _ := binaries.Place(xxh3.HashStringSeed(binary.buildID, xxh3.HashString(binary.path)), binary)
 	return place
 }
 
@@ -64,8 +64,12 @@ func (t *Tally) Code(date time.Time) iter.Seq[arrow.Record] {
 		counts := new(codeCounts)
 		series := seriesColumns(t.series.Values)
 		seriesRanks, _ := rankSeries(t.series.Values)
+		recordRows := maxRecordRows
+		for _, s := range t.series.Values {
+			recordRows = min(recordRows, max(maxRecordEntries/max(len(s.Labels), 1), 1))
+		}
 		t.countCode(date.UnixMicro(), seriesRanks, counts, func() bool {
-			for rows := range slices.Chunk(counts.sorted(seriesRanks), maxRecordRows) {
+			for rows := range slices.Chunk(counts.sorted(seriesRanks), recordRows) {
 				record := columns.Record(tables.Code(), len(rows), func(field arrow.Field) columns.Column {
 					return counts.column(field.Name, rows, series)
 				})

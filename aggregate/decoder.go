@@ -1,17 +1,21 @@
 package aggregate
 
 import (
+	"cmp"
 	"encoding/binary"
 	"iter"
 	"strings"
+	"sync"
 
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 
-// Decoder turns records back into rows. A column that a record lacks reads as empty.
+// Decoder turns records back into rows. A column that a record lacks reads as empty, and so does a null.
+// A record whose columns cannot be read yields no rows, and sets [Decoder.Err].
 //
 // Equal series and equal locations come out as the same pointer, across
 // records, and none refers to a record's memory. So a Decoder grows with the
@@ -23,12 +27,30 @@ type Decoder struct {
 	// stacks is keyed by the stack_id column.
 	stacks map[int64]Stack
 	bytes  int64
+	err    error
 }
 
 func (d *Decoder) init() {
 	if d.texts == nil {
-		*d = Decoder{texts: map[string]string{}, series: map[uint64]*Series{}, locations: map[uint64]*Location{}, stacks: map[int64]Stack{}}
+		*d = Decoder{err: d.err, texts: map[string]string{}, series: map[uint64]*Series{}, locations: map[uint64]*Location{}, stacks: map[int64]Stack{}}
 	}
+}
+
+// Err says why a record could not be read, or is nil.
+func (d *Decoder) Err() error { return d.err }
+
+// The schemas are built once, since a query reads many records.
+var samplesSchema, codeSchema = sync.OnceValue(tables.Samples), sync.OnceValue(tables.Code)
+
+// open returns the columns of a record by name, or nil if they cannot be read.
+func (d *Decoder) open(record arrow.Record, schema *arrow.Schema) func(string) columns.Column {
+	d.init()
+	record, err := columns.Conform(record, schema)
+	if err != nil {
+		d.err = cmp.Or(d.err, err)
+		return nil
+	}
+	return func(name string) columns.Column { return columns.Named(record, name) }
 }
 
 // Bytes estimates the memory that the decoder holds.
@@ -43,7 +65,7 @@ func (d *Decoder) Knows(stackID uint64) bool {
 
 // Retain forgets all but the given stacks. Their locations go on coming out as the same pointers.
 func (d *Decoder) Retain(stacks []Stack) {
-	*d = Decoder{}
+	*d = Decoder{err: d.err}
 	d.init()
 	for _, stack := range stacks {
 		if d.Knows(stack.ID) {
@@ -78,8 +100,10 @@ func (d *Decoder) keep(text string) string {
 // Samples yields the rows of a record of the samples table. The Row is reused.
 func (d *Decoder) Samples(record arrow.Record) iter.Seq[*Row] {
 	return func(yield func(*Row) bool) {
-		d.init()
-		named := func(name string) columns.Column { return columns.Named(record, name) }
+		named := d.open(record, samplesSchema())
+		if named == nil {
+			return
+		}
 		time, samples, value, snapshots, unwind := named("time"), named("samples"), named("value"), named("snapshots"), named("unwind")
 		series, stacks := newSeriesReader(d, named), newStackReader(d, named)
 		var row Row
@@ -99,8 +123,10 @@ func (d *Decoder) Samples(record arrow.Record) iter.Seq[*Row] {
 // Code yields the rows of a record of the code table. The CodeRow is reused.
 func (d *Decoder) Code(record arrow.Record) iter.Seq[*CodeRow] {
 	return func(yield func(*CodeRow) bool) {
-		d.init()
-		named := func(name string) columns.Column { return columns.Named(record, name) }
+		named := d.open(record, codeSchema())
+		if named == nil {
+			return
+		}
 		first, samples, value := named("first_seen"), named("samples"), named("value")
 		path, buildID, kind := named("binary"), named("build_id"), named("kind")
 		address, target, fileOffset := named("address"), named("target"), named("file_offset")

@@ -3,11 +3,11 @@ package aggregate
 import (
 	"encoding/binary"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/fleetprof/fleetprof/internal/saturate"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -34,6 +34,9 @@ func NewSeries(s *batch.Series) *Series {
 	return &Series{s, xxh3.Hash(key), len(key)}
 }
 
+// entries counts what each of the series' rows repeats in its lists.
+func (s *Series) entries() int { return len(s.Labels) + len(s.NumericLabels) + len(s.Comments) }
+
 // kindNames spells each kind of event as the samples table does.
 var kindNames = map[batch.Kind]string{
 	batch.Kind_KIND_SAMPLED: "sampled",
@@ -52,17 +55,9 @@ type Counts struct {
 
 // Add adds other to c. A sum that does not fit stays at the largest or smallest number.
 func (c *Counts) Add(other Counts) {
-	c.Samples = saturatingSum(c.Samples, other.Samples)
-	c.Value = saturatingSum(c.Value, other.Value)
-	c.Snapshots = saturatingSum(c.Snapshots, other.Snapshots)
-}
-
-func saturatingSum(a, b int64) int64 {
-	sum := a + b
-	if (sum > a) != (b > 0) {
-		return math.MaxInt64 ^ (b >> 63)
-	}
-	return sum
+	c.Samples = saturate.Add(c.Samples, other.Samples)
+	c.Value = saturate.Add(c.Value, other.Value)
+	c.Snapshots = saturate.Add(c.Snapshots, other.Snapshots)
 }
 
 // Row is a row of the samples table.

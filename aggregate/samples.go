@@ -22,6 +22,8 @@ const (
 	maxRecordRows        = 1 << 16
 	maxRecordFrames      = 1 << 19
 	maxRecordFoldedBytes = 32 << 20
+	// maxRecordEntries bounds the labels and comments, which each row repeats.
+	maxRecordEntries = 1 << 20
 	// Roll-ups are kept longest and are made one at a time, so they get larger records, which compress better.
 	maxRollUpFrames = 1 << 20
 )
@@ -142,9 +144,11 @@ func (c *samplesChunk) fill(rows []int32) (rest []int32) {
 		maxFrames = maxRollUpFrames
 	}
 	c.offsets, c.rowFrames, c.foldedBytes = []int32{0}, slices.Grow(c.rowFrames[:0], min(len(c.tally.stackLocations), maxFrames+batch.MaxDepth)), 0
-	n, previous := 0, int32(-1)
-	for ; n < min(len(rows), maxRecordRows) && len(c.rowFrames) < maxFrames && c.foldedBytes < maxRecordFoldedBytes; n++ {
-		stack := c.tally.rows.Keys[rows[n]].stack
+	n, entries, previous := 0, 0, int32(-1)
+	for ; n < min(len(rows), maxRecordRows) && len(c.rowFrames) < maxFrames && c.foldedBytes < maxRecordFoldedBytes && entries < maxRecordEntries; n++ {
+		key := c.tally.rows.Keys[rows[n]]
+		stack := key.stack
+		entries += c.tally.series.Values[key.series].entries()
 		for _, location := range c.tally.stack(stack) {
 			for frame := c.frames.starts[location]; frame < c.frames.starts[location+1]; frame++ {
 				c.rowFrames = append(c.rowFrames, frame)

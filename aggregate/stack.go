@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/fleetprof/fleetprof/internal/expansion"
 )
 
 // Frame is one function at a location, physical or inlined.
@@ -23,6 +25,8 @@ type Location struct {
 	// These come first, since the loops over stacks read nothing else.
 	id    uint64
 	named bool
+	// textBytes is the length of the frames as folded text.
+	textBytes int64
 
 	// Binary is the path on the host, and is empty where nothing was mapped.
 	Binary  string
@@ -44,7 +48,9 @@ func NewLocation(l Location) *Location {
 	}
 	key := appendTexts(make([]byte, 0, 1024), l.Binary, l.BuildID)
 	key = append(binary.AppendUvarint(key, l.Address), flagByte(l.FileOffset), flagByte(l.Kernel))
+	l.textBytes = 0
 	for _, frame := range l.Frames {
+		l.textBytes += expansion.NameBytes(frame.Function)
 		key = appendTexts(key, frame.Function, frame.SystemName, frame.File)
 		key = binary.AppendUvarint(key, uint64(frame.Line)<<32|uint64(frame.StartLine))
 	}
@@ -54,6 +60,9 @@ func NewLocation(l Location) *Location {
 
 // Named reports whether the location's function is known.
 func (l *Location) Named() bool { return l.named }
+
+// FoldedBytes returns what the location's frames add to a folded stack.
+func (l *Location) FoldedBytes() int64 { return l.textBytes }
 
 func placeholder(binary string) string {
 	switch {

@@ -49,7 +49,7 @@ func (r *stackReader) at(row int) Stack {
 		}
 	}
 	stack := NewStack(locations)
-	if r.ids.Present() && r.functions.Present() {
+	if r.ids.Int64(row) != 0 && r.functions.Present() { // A record that others built may leave its IDs at 0.
 		r.decoder.remember(r.ids.Int64(row), stack)
 	}
 	return stack

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/internal/dense"
+	"github.com/fleetprof/fleetprof/internal/expansion"
 )
 
 const (
@@ -24,6 +25,9 @@ const (
 	bytesPerLocation = 512
 	bytesPerName     = 160
 	bytesPerSeries   = 1024
+	bytesPerLabel    = 96
+	// While it is written, a text lies in a column and in a page, and the page is compressed.
+	writtenCopies = 3
 )
 
 // Tally adds up equal rows. Any number of goroutines may add to it. Its
@@ -33,7 +37,9 @@ type Tally struct {
 	// period is the span of one row, in microseconds.
 	period int64
 	bytes  int64
-	days   map[int64]struct{}
+	// largestRow is the size of the largest stack as a row, and widestSeries that of the most labels.
+	largestRow, widestSeries int64
+	days                     map[int64]struct{}
 
 	series    dense.Table[uint64, *Series]
 	locations dense.Table[uint64, *Location]
@@ -109,7 +115,8 @@ func (t *Tally) placeSeries(series *Series) int32 {
 	place, isNew := t.series.Place(series.id, series.id)
 	if isNew {
 		t.series.Values[place] = series
-		t.bytes += bytesPerSeries + 2*int64(series.bytes)
+		t.bytes += bytesPerSeries + writtenCopies*int64(series.bytes) + bytesPerLabel*int64(series.entries())
+		t.widestSeries = max(t.widestSeries, expansion.Stack{}.RowBytes(series.entries()))
 	}
 	return place
 }
@@ -121,9 +128,12 @@ func (t *Tally) placeStack(stack Stack) int32 {
 		if cap(t.stackLocations) < start+len(stack.Locations) { // Doubling copies less than append would.
 			t.stackLocations = slices.Grow(t.stackLocations, start+len(stack.Locations))
 		}
+		var size expansion.Stack
 		for _, location := range stack.Locations {
+			size.Add(expansion.Stack{Frames: int64(len(location.Frames)), TextBytes: location.textBytes})
 			t.stackLocations = append(t.stackLocations, t.placeLocation(location))
 		}
+		t.largestRow = max(t.largestRow, size.RowBytes(0))
 		t.stacks.Values[place] = span{int32(start), int32(len(t.stackLocations))}
 		t.bytes += bytesPerStack + bytesPerFrame*int64(len(stack.Locations))
 	}
@@ -134,7 +144,7 @@ func (t *Tally) placeLocation(location *Location) int32 {
 	place, isNew := t.locations.Place(location.id, location.id)
 	if isNew {
 		t.locations.Values[place] = location
-		t.bytes += bytesPerLocation
+		t.bytes += bytesPerLocation + location.textBytes
 		for _, frame := range location.Frames {
 			t.bytes += bytesPerName + int64(len(frame.Function)+len(frame.SystemName)+len(frame.File))
 		}
@@ -148,11 +158,12 @@ func (t *Tally) stack(place int32) []int32 {
 	return t.stackLocations[s.start:s.end]
 }
 
-// Bytes estimates the memory that the tally holds.
+// Bytes estimates the memory that the tally holds, and what writing it adds to that of an ordinary
+// record. Records are cut to a bounded size, but only between rows, so the largest row counts whole.
 func (t *Tally) Bytes() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.bytes
+	return t.bytes + writtenCopies*(t.largestRow+t.widestSeries)
 }
 
 // Dates returns the UTC midnight of each day that has rows, in order.

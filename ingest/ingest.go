@@ -38,6 +38,9 @@ type Options struct {
 	// Anonymous gives the batches a fresh identity instead of the input's hash,
 	// and lets their times be rough. That saves passes over the input.
 	Anonymous bool
+	// Saved says that a reader holds a finished recording. One in perf's pipe mode is
+	// then read to its end first, and is known by its hash, as any file is.
+	Saved bool
 	// MaxCaptureBytes, if set, bounds the temporary copy of a perf.data that is compressed or cannot seek.
 	MaxCaptureBytes int64
 	// MaxProfileBytes bounds the other formats after decompression, since they are read whole. The default is 512 MiB.

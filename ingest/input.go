@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfdata"
+	"github.com/fleetprof/fleetprof/internal/scratch"
 	"github.com/fleetprof/fleetprof/internal/unpack"
 )
 
@@ -64,7 +65,7 @@ func (j *job) readPath(path string) error {
 func (j *job) read(r io.Reader) error {
 	file, size := j.regular(r)
 	counted := &watched{ctx: j.ctx, from: r, check: func(int64) error { return nil }}
-	in, err := unpack.Open(counted)
+	in, err := unpack.OpenCharged(j.ctx, counted)
 	if err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func (j *job) read(r io.Reader) error {
 		in.Close()
 		return unpack.Explain(err)
 	}
-	if perfdata.IsPipe(head) && file == nil {
+	if perfdata.IsPipe(head) && file == nil && !j.Saved {
 		// The decompressors are left open, since a read may be under way when this returns.
 		return j.readPipe(in)
 	}
@@ -90,6 +91,7 @@ func (j *job) read(r io.Reader) error {
 		return err
 	}
 	defer spool.Close()
+	in.Close() // The capture may need the decompressors' memory.
 	return j.readCapture([]*os.File{spool})
 }
 
@@ -112,10 +114,7 @@ func (j *job) regular(r io.Reader) (*os.File, int64) {
 
 // spool copies a capture to a temporary file that has no name.
 func (j *job) spool(in *unpack.Reader) (*os.File, error) {
-	file, err := os.CreateTemp("", "fleetprof-spool")
-	if err == nil {
-		err = os.Remove(file.Name())
-	}
+	file, err := scratch.Create()
 	if err == nil {
 		_, err = io.CopyBuffer(struct{ io.Writer }{file}, j.bounded(in, j.MaxCaptureBytes), make([]byte, 256<<10))
 	}

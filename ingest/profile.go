@@ -7,6 +7,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/convert"
 	"github.com/fleetprof/fleetprof/internal/unpack"
 )
@@ -29,18 +30,19 @@ func (j *job) readProfile(in *unpack.Reader) error {
 		return err
 	}
 	limit := cmp.Or(j.MaxProfileBytes, defaultMaxProfileBytes)
-	data, err := io.ReadAll(j.bounded(in, limit))
+	data, err := budget.ReadAll(j.ctx, j.bounded(in, limit))
 	if errors.Is(err, ErrTooLarge) {
 		return err
 	} else if err != nil {
 		return unpack.Explain(err)
 	}
+	in.Close() // Parsing may need the decompressors' memory.
 	if !j.Anonymous {
 		hash := xxh3.New()
 		_, _ = hash.Write(data) // A hash takes anything.
 		j.identify(hash)
 	}
-	target := &convert.Target{Labels: j.Labels, Time: j.modified, Identify: j.Identify, MaxBytes: limit, Emit: j.add}
+	target := &convert.Target{Context: j.ctx, Labels: j.Labels, Time: j.modified, Identify: j.Identify, MaxBytes: limit, Emit: j.add}
 	format, err := target.Any(data)
 	j.report.Format, j.report.Samples = string(format), target.Samples
 	j.report.Warnings = append(j.report.Warnings, target.Warnings...)

@@ -1,6 +1,7 @@
 package sinks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/afdo"
 	"github.com/fleetprof/fleetprof/internal/afdo/derive"
+	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/schemas/tables"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -17,18 +20,30 @@ import (
 type AutoFDO struct {
 	wanted derive.Wanted
 	counts derive.Counts
+	err    error
 }
 
 // NewAutoFDO returns a sink for the binary with a file name, a path on the hosts or a build ID.
 // A name or a path takes in all releases of the program.
 func NewAutoFDO(binary string) *AutoFDO { return &AutoFDO{wanted: derive.Wanted{Name: binary}} }
 
-// Add counts the binary's rows in a record.
-func (a *AutoFDO) Add(record arrow.Record) { a.counts.AddWanted(record, a.wanted) }
+// Add counts the binary's rows in a record. If it cannot be read, [AutoFDO.Write] says why.
+func (a *AutoFDO) Add(record arrow.Record) {
+	err := columns.Require(record, "binary", "build_id", "kind", "address", "samples")
+	if err == nil {
+		record, err = columns.Conform(record, tables.Code())
+	}
+	if a.err = cmp.Or(a.err, err); err == nil {
+		a.counts.AddWanted(record, a.wanted)
+	}
+}
 
 // Write writes the profile as "gcov3" (GCC 16 and later), "gcov2" (GCC 12 to 15) or "llvm".
 // The symbolizer must find the binary's code and DWARF. If the profile would be empty, nothing is written and the error says why.
 func (a *AutoFDO) Write(ctx context.Context, w io.Writer, symbolizer *symbolize.Symbolizer, format string) error {
+	if a.err != nil {
+		return a.err
+	}
 	var parsed afdo.Format
 	if err := parsed.Set(format); err != nil {
 		return fmt.Errorf("format %q: %w", format, err)

@@ -12,25 +12,34 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/internal/dense"
+	"github.com/fleetprof/fleetprof/internal/saturate"
 )
 
 // Folded merges records of the samples table into folded text: "root;...;leaf COUNT".
 type Folded struct {
 	count  string
 	counts dense.Table[string, int64]
+	err    error
 }
 
 // NewFolded returns a sink whose counts come from the named column, "samples" or "value".
 // Records need only that column and "folded".
 func NewFolded(count string) *Folded { return &Folded{count: count} }
 
-// Add counts the rows of a record.
+// Add counts the rows of a record. If it cannot be read, [Folded.Write] says why.
 func (f *Folded) Add(record arrow.Record) {
+	err := columns.Require(record, "folded", f.count)
+	if err == nil {
+		record, err = columns.Conform(record, arrow.NewSchema([]arrow.Field{{Name: "folded", Type: columns.Text}, {Name: f.count, Type: arrow.PrimitiveTypes.Int64}}, nil))
+	}
+	if f.err = cmp.Or(f.err, err); err != nil {
+		return
+	}
 	stacks, counts := columns.Named(record, "folded"), columns.Named(record, f.count)
 	texts := stacks.Leaves[0].Dictionary
 	totals := make([]int64, texts.Len())
 	for row, code := range stacks.Leaves[0].Int32s {
-		totals[code] += counts.Int64(row)
+		totals[code] = saturate.Add(totals[code], counts.Int64(row))
 	}
 	for code, total := range totals {
 		if total == 0 {
@@ -38,7 +47,7 @@ func (f *Folded) Add(record arrow.Record) {
 		}
 		stack := texts.Text(int32(code))
 		place, isNew := f.counts.Place(xxh3.HashString(stack), stack)
-		if f.counts.Values[place] += total; isNew {
+		if f.counts.Values[place] = saturate.Add(f.counts.Values[place], total); isNew {
 			f.counts.Keys[place] = strings.Clone(stack)
 		}
 	}
@@ -46,6 +55,9 @@ func (f *Folded) Add(record arrow.Record) {
 
 // Write writes one line for each stack, in the order of their text.
 func (f *Folded) Write(w io.Writer) error {
+	if f.err != nil {
+		return f.err
+	}
 	out := bufio.NewWriterSize(w, 64<<10)
 	stacks := f.counts.Keys
 	for _, place := range dense.Order(len(stacks), func(a, b int32) int { return strings.Compare(stacks[a], stacks[b]) }) {

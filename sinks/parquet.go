@@ -63,6 +63,9 @@ func NewParquet(w io.Writer, schema *arrow.Schema) (*Parquet, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := columns.CheckSchema(schema); err != nil {
+		return nil, err
+	}
 	// The footer starts as that of an empty file.
 	empty := parquet.NewWriter(io.Discard, fileSchema)
 	if err := empty.Close(); err != nil {
@@ -83,10 +86,12 @@ func (p *Parquet) write(data []byte) error {
 	return err
 }
 
-// Add writes a whole record, not a slice of one. It must have all the columns of the file.
+// Add writes a record, which must have the columns of the file and no others, in any order. It may
+// be a slice, and its texts may be plain or in any dictionary. A null is written as empty or 0.
 func (p *Parquet) Add(record arrow.Record) error {
-	if !record.Schema().Equal(p.schema) {
-		return fmt.Errorf("a record has other columns than its Parquet file: %s", record.Schema())
+	record, err := columns.Exactly(record, p.schema)
+	if err != nil {
+		return fmt.Errorf("a record does not fit its Parquet file: %w", err)
 	}
 	if record.NumRows() == 0 {
 		return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -33,6 +34,7 @@ type Pprof struct {
 	events  map[Event]*mergedEvent
 	series  map[*aggregate.Series]*labelSet
 	samples int64
+	err     error
 }
 
 type mergedEvent struct {
@@ -55,8 +57,15 @@ type mergedStack struct {
 	aggregate.Counts
 }
 
-// Add merges the rows of a record.
+// Err says why a record could not be read, or is nil. The profiles then lack its rows.
+func (p *Pprof) Err() error { return cmp.Or(p.err, p.decoder.Err()) }
+
+// Add merges the rows of a record. Check [Pprof.Err] after the last.
 func (p *Pprof) Add(record arrow.Record) {
+	if err := columns.Require(record, "stack"); err != nil && !record.Schema().HasField("stack_id") {
+		p.err = cmp.Or(p.err, err)
+		return
+	}
 	for row := range p.decoder.Samples(record) {
 		set := p.series[row.Series]
 		if set == nil {

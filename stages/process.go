@@ -37,8 +37,10 @@ func NewProcessor(symbolizer *symbolize.Symbolizer) *Processor {
 func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into *aggregate.Tally) (stats Stats, err error) {
 	err = p.withSoundFiles(ctx, b, func(l *lane) error {
 		stats = Stats{}
-		l.count(skip, &stats)
-		rows, err := l.rows(&stats)
+		if err := l.count(ctx, skip, &stats); err != nil {
+			return err
+		}
+		rows, err := l.rows(ctx, &stats)
 		if err == nil {
 			err = checkIntact(l.binaries)
 		}
@@ -64,6 +66,9 @@ func (p *Processor) withLane(ctx context.Context, b *batch.Batch, work func(*lan
 		}
 		release(binaries)
 	}()
+	if err := checkBinaries(b.Binaries); err != nil {
+		return err
+	}
 	if binaries, err = p.builds.open(ctx, b.Binaries); err != nil {
 		return err
 	}

@@ -1,7 +1,9 @@
 package stages
 
 import (
+	"context"
 	"encoding/binary"
+	"math"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -10,6 +12,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/dense"
 	"github.com/fleetprof/fleetprof/internal/naming"
+	"github.com/fleetprof/fleetprof/internal/saturate"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
 )
@@ -43,6 +46,8 @@ type lane struct {
 	aggregateRows []aggregate.Row
 	codeRows      []aggregate.CodeRow
 	series        []*aggregate.Series
+	// namedBytes is the size of the locations that were looked up for the batch.
+	namedBytes int64
 }
 
 type rawStack struct {
@@ -54,7 +59,7 @@ type rawStack struct {
 }
 
 func (l *lane) start(b *batch.Batch, binaries []openBinary, style naming.Style) {
-	l.batch, l.binaries, l.style = b, binaries, style
+	l.batch, l.binaries, l.style, l.namedBytes = b, binaries, style, 0
 	l.spaces = make([]unwind.Space, len(b.Spaces))
 	for i, space := range b.Spaces {
 		l.spaces[i].Mappings = make([]unwind.Mapping, len(space.Mappings))
@@ -81,12 +86,15 @@ func (l *lane) finish() {
 	l.batch, l.binaries, l.spaces, l.series, l.given = nil, nil, nil, nil, nil
 }
 
-func (l *lane) count(skip int, stats *Stats) {
+func (l *lane) count(ctx context.Context, skip int, stats *Stats) error {
 	for i, sample := range l.batch.All() {
 		if i < skip {
 			continue
 		}
-		stats.Lost += int64(sample.Lost)
+		if err := l.checkCounted(ctx); err != nil {
+			return err
+		}
+		stats.Lost = saturate.Add(stats.Lost, int64(min(sample.Lost, math.MaxInt64)))
 		start := len(l.frames)
 		reason := l.walk(sample)
 		id := l.identify(sample, reason, l.frames[start:])
@@ -101,6 +109,7 @@ func (l *lane) count(skip int, stats *Stats) {
 		stack.Add(aggregate.Counts{Samples: sample.Count, Value: sample.Value, Snapshots: int64(sample.Snapshots)})
 		l.countBranches(sample)
 	}
+	return nil
 }
 
 // walk appends a sample's frames, leaf first, and returns why they end.

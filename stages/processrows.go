@@ -1,11 +1,14 @@
 package stages
 
 import (
-	"fmt"
+	"cmp"
+	"context"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/dense"
+	"github.com/fleetprof/fleetprof/internal/expansion"
 	"github.com/fleetprof/fleetprof/internal/naming"
+	"github.com/fleetprof/fleetprof/internal/pattern"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
 )
@@ -23,37 +26,58 @@ type recentLocation struct {
 var unmapped = aggregate.NewLocation(aggregate.Location{FileOffset: true})
 
 // rows names the distinct stacks. The result is valid until the lane finishes.
-func (l *lane) rows(stats *Stats) ([]aggregate.Row, error) {
-	pruners, err := l.pruners()
+func (l *lane) rows(ctx context.Context, stats *Stats) ([]aggregate.Row, error) {
+	pruners, err := l.pruners(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrPoison, err)
+		return nil, blameBatch(ctx, err)
 	}
+	var total expansion.Total
 	for i := range l.stacks.Values {
 		raw := &l.stacks.Values[i]
-		start := len(l.namedStacks)
-		for _, frame := range l.frames[raw.start:raw.end] {
-			l.namedStacks = append(l.namedStacks, l.location(raw.space, frame))
+		stack, err := l.name(ctx, raw, &total)
+		if err == nil {
+			stack, err = pruners[raw.series].Prune(stack), ctx.Err()
 		}
-		if raw.start == raw.end {
-			l.namedStacks = append(l.namedStacks, unmapped)
+		if err = cmp.Or(err, pruners[raw.series].Err()); err != nil {
+			return nil, blameBatch(ctx, err)
 		}
 		l.aggregateRows = append(l.aggregateRows, aggregate.Row{
-			Time: raw.time, Series: l.series[raw.series], Unwind: raw.reason, Counts: raw.Counts,
-			Stack: aggregate.NewStack(pruners[raw.series].Prune(l.namedStacks[start:])),
+			Time: raw.time, Series: l.series[raw.series], Unwind: raw.reason, Counts: raw.Counts, Stack: aggregate.NewStack(stack),
 		})
 	}
 	stats.observe(l.aggregateRows, l.binaries)
 	return l.aggregateRows, nil
 }
 
+// name returns the locations of a stack, and adds its row to total.
+func (l *lane) name(ctx context.Context, raw *rawStack, total *expansion.Total) ([]*aggregate.Location, error) {
+	start, series := len(l.namedStacks), l.series[raw.series]
+	var size expansion.Stack
+	for _, frame := range l.frames[raw.start:raw.end] {
+		before := l.namedBytes
+		location := l.location(raw.space, frame)
+		if l.namedBytes != before {
+			if err := l.checkNamed(ctx); err != nil {
+				return nil, err
+			}
+		}
+		size.Add(expansion.Stack{Frames: int64(len(location.Frames)), TextBytes: location.FoldedBytes()})
+		l.namedStacks = append(l.namedStacks, location)
+	}
+	if raw.start == raw.end {
+		l.namedStacks = append(l.namedStacks, unmapped)
+	}
+	return l.namedStacks[start:], total.AddRow(size, len(series.Labels)+len(series.NumericLabels)+len(series.Comments))
+}
+
 // pruners returns the pruner of each series, or nil for one that drops no frames.
-func (l *lane) pruners() (_ []*naming.Pruner, err error) {
+func (l *lane) pruners(ctx context.Context) (_ []*naming.Pruner, err error) {
 	pruners := make([]*naming.Pruner, len(l.series))
-	compiled := map[[2]string]*naming.Pruner{}
+	compiled, meter := map[[2]string]*naming.Pruner{}, pattern.NewMeter(ctx, pattern.BatchSteps)
 	for i, series := range l.series {
 		patterns := [2]string{series.DropFrames, series.KeepFrames}
 		if pruners[i] = compiled[patterns]; pruners[i] == nil {
-			if pruners[i], err = naming.NewPruner(series.DropFrames, series.KeepFrames); err != nil {
+			if pruners[i], err = naming.NewMeteredPruner(meter, series.DropFrames, series.KeepFrames); err != nil {
 				return nil, err
 			}
 			compiled[patterns] = pruners[i]
@@ -66,7 +90,7 @@ func (l *lane) location(space uint32, frame unwind.Frame) *aggregate.Location {
 	switch {
 	case frame.Mapping == producerLocation:
 		if l.given[frame.Address] == nil {
-			l.given[frame.Address] = l.fromProducer(l.batch.Locations[frame.Address])
+			l.given[frame.Address] = l.noteNamed(l.fromProducer(l.batch.Locations[frame.Address]))
 		}
 		return l.given[frame.Address]
 	case frame.Mapping < 0:
@@ -76,7 +100,7 @@ func (l *lane) location(space uint32, frame unwind.Frame) *aggregate.Location {
 	binary, offset := &l.binaries[mapping.Binary], frame.Address-mapping.Start+mapping.Offset
 	recent := &l.recent[dense.Mix(binary.edition, offset)%uint64(len(l.recent))]
 	if recent.edition != binary.edition || recent.offset != offset {
-		*recent = recentLocation{binary.edition, offset, binary.location(place{offset, true}, l.style)}
+		*recent = recentLocation{binary.edition, offset, l.noteNamed(binary.location(place{offset, true}, l.style))}
 	}
 	return recent.location
 }

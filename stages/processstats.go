@@ -2,9 +2,9 @@ package stages
 
 import (
 	"maps"
-	"slices"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/saturate"
 )
 
 // Stats says how well samples were unwound and named. All its numbers count
@@ -56,10 +56,10 @@ func (s *Stats) init() {
 // Add adds other to s.
 func (s *Stats) Add(other Stats) {
 	s.init()
-	s.Samples += other.Samples
-	s.Lost += other.Lost
-	s.Frames += other.Frames
-	s.NamedFrames += other.NamedFrames
+	add(&s.Samples, other.Samples)
+	add(&s.Lost, other.Lost)
+	add(&s.Frames, other.Frames)
+	add(&s.NamedFrames, other.NamedFrames)
 	addCounts(s.Stops, other.Stops)
 	addCounts(s.Leaves, other.Leaves)
 	addCounts(s.Unnamed, other.Unnamed)
@@ -67,15 +67,22 @@ func (s *Stats) Add(other Stats) {
 	maps.Copy(s.Problems, other.Problems)
 }
 
+func add(total *int64, count int64) { *total = saturate.Add(*total, count) }
+
+func addTo[K comparable](totals map[K]int64, key K, count int64) {
+	totals[key] = saturate.Add(totals[key], count)
+}
+
 func addCounts[K comparable](into, from map[K]int64) {
 	for key, count := range from {
-		into[key] += count
+		addTo(into, key, count)
 	}
 }
 
 func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 	s.init()
-	var unnamed []Binary
+	// countedIn holds, for each binary, 1 + the last row that had a nameless frame in it.
+	countedIn := map[Binary]int{}
 	for i := range rows {
 		row := &rows[i]
 		locations := row.Stack.Locations
@@ -83,21 +90,20 @@ func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 		if row.Unwind != aggregate.Complete {
 			stop.Binary = locations[len(locations)-1].Binary
 		}
-		s.Samples += row.Samples
-		s.Stops[stop] += row.Samples
-		s.Leaves[Leaf{row.Series.Event, locations[0].Frames[0].Function}] += row.Samples
-		s.Frames += row.Samples * int64(len(locations))
+		add(&s.Samples, row.Samples)
+		addTo(s.Stops, stop, row.Samples)
+		addTo(s.Leaves, Leaf{row.Series.Event, locations[0].Frames[0].Function}, row.Samples)
+		add(&s.Frames, saturate.Multiply(row.Samples, int64(len(locations))))
 
-		unnamed = unnamed[:0]
 		var last *aggregate.Location
 		for _, location := range locations {
 			switch {
 			case location.Named():
-				s.NamedFrames += row.Samples
+				add(&s.NamedFrames, row.Samples)
 			case last != nil && last.Binary == location.Binary:
-			case !slices.Contains(unnamed, binaryOf(location)):
-				last, unnamed = location, append(unnamed, binaryOf(location))
-				s.Unnamed[binaryOf(location)] += row.Samples
+			case countedIn[binaryOf(location)] != i+1:
+				last, countedIn[binaryOf(location)] = location, i+1
+				addTo(s.Unnamed, binaryOf(location), row.Samples)
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/saturate"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -45,7 +46,7 @@ func FindMissing(ctx context.Context, bucket store.Bucket, request Request) (Mis
 			return err
 		}
 		for _, count := range columns.Named(record, "samples").Leaves[0].Int64s {
-			report.Samples += count
+			report.Samples = saturate.Add(report.Samples, count)
 		}
 		if !bytes.ContainsRune(columns.Named(record, "frame_kinds").Leaves[0].Dictionary.Bytes, unnamedKind) {
 			return nil
@@ -89,10 +90,10 @@ func countMissing(record arrow.Record, found map[[2]string]*Missing) {
 			binary := missingEntry(found, buildIDs.Text(i), binaries.Text(i))
 			if !slices.Contains(inRow, binary) {
 				inRow = append(inRow, binary)
-				binary.Samples += samples.Int64(row)
+				binary.Samples = saturate.Add(binary.Samples, samples.Int64(row))
 			}
 			if i == leaf {
-				binary.LeafSamples += samples.Int64(row)
+				binary.LeafSamples = saturate.Add(binary.LeafSamples, samples.Int64(row))
 			}
 		}
 	}

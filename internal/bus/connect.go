@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/fleetprof/fleetprof/internal/secret"
 )
 
 // userPattern finds a user name that can be part of a subject. A name with no password is a token, and so secret.
@@ -21,6 +23,7 @@ var userPattern = regexp.MustCompile(`^\w+://([\w-]+):[^@/]+@`)
 // Connect opens a connection that, once made, outlasts any outage.
 // credentials names a NATS .creds file, or is empty. security may be nil.
 func Connect(servers, credentials string, security *tls.Config, extra ...nats.Option) (*nats.Conn, error) {
+	servers = secret.URL(servers)
 	options := []nats.Option{
 		nats.Name("fleetprof"),
 		nats.MaxReconnects(-1),

@@ -105,7 +105,11 @@ func (f *serviceFlags) withService(cmd *cobra.Command, use func(context.Context,
 func (f *serviceFlags) listen(log *slog.Logger) (*server.Server, error) {
 	options := f.http
 	options.ReadToken, options.WriteToken, options.Log = cmp.Or(options.ReadToken, f.token), cmp.Or(options.WriteToken, f.token), log
+	options.MemoryBytes = int64(f.worker.memory)
 	listening, err := server.Listen(options)
+	if errors.Is(err, server.ErrToken) {
+		return nil, command.Usagef("%v", err)
+	}
 	if errors.Is(err, server.ErrExposed) {
 		return nil, command.Usagef("--listen %v", err)
 	}
@@ -140,6 +144,7 @@ func (s *service) run(ctx context.Context, work bool) error {
 	parts, ctx := errgroup.WithContext(ctx)
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
+	go holdMemory(working, s.options.MemoryBytes)
 	if work {
 		var worker *stages.Worker
 		if err := patiently(ctx, startPatience, waitingToStart(s.log), func() (err error) {
@@ -148,7 +153,6 @@ func (s *service) run(ctx context.Context, work bool) error {
 		}); err != nil {
 			return err
 		}
-		go holdMemory(working, s.options.MemoryBytes)
 		parts.Go(func() error { return worker.Run(working) })
 	}
 	if s.queue.hosted() {

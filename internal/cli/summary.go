@@ -13,6 +13,7 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/clean"
+	"github.com/fleetprof/fleetprof/internal/saturate"
 	"github.com/fleetprof/fleetprof/stages"
 )
 
@@ -84,7 +85,7 @@ func (s summary) printHottest() {
 func mainEvent(stats stages.Stats) (event string, totals map[string]int64) {
 	totals = map[string]int64{}
 	for leaf, samples := range stats.Leaves {
-		totals[leaf.Event] += samples
+		totals[leaf.Event] = saturate.Add(totals[leaf.Event], samples)
 	}
 	if _, found := totals["cpu"]; found || len(totals) == 0 {
 		return "cpu", totals

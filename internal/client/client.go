@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/secret"
 )
 
 // The routes that the commands use.
@@ -36,15 +37,19 @@ type Client struct {
 
 // New takes an address with or without its scheme. security may be nil.
 func New(server, token string, security *tls.Config) (*Client, error) {
-	if !strings.Contains(server, "://") {
+	if server = secret.URL(server); !strings.Contains(server, "://") {
 		server = "http://" + server
 	}
 	address, err := url.Parse(server)
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, errors.New("the server's address is not like http://HOST:PORT or https://HOST:PORT")
 	}
-	if password, given := address.User.Password(); given && token == "" {
+	if password, given := address.User.Password(); given && secret.Trim(token) == "" {
 		token = password
+	}
+	// A blank token is none, and a server that wants one says so.
+	if token, err = secret.Token(secret.Trim(token)); err != nil {
+		return nil, fmt.Errorf("the token %w", err)
 	}
 	address.User = nil
 	transport := &http.Transport{
@@ -53,7 +58,7 @@ func New(server, token string, security *tls.Config) (*Client, error) {
 	}
 	// A redirect would turn a POST into a GET, whose success would pass for an acknowledgement.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{strings.TrimRight(address.String(), "/"), strings.TrimSpace(token), &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	return &Client{strings.TrimRight(address.String(), "/"), token, &http.Client{Transport: transport, CheckRedirect: stay}}, nil
 }
 
 // Close frees idle connections.

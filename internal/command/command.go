@@ -3,6 +3,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/fleetprof/fleetprof/internal/secret"
 )
 
 // Exit statuses.
@@ -60,6 +63,7 @@ func run(root *cobra.Command, execute func(context.Context) (*cobra.Command, err
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
+	trimStoreKeys()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// Whatever fails before a command's own code starts is wrong usage.
 	started := false
@@ -78,6 +82,15 @@ func run(root *cobra.Command, execute func(context.Context) (*cobra.Command, err
 	default:
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s: %v\n", root.Name(), err)
 		return exitFailure
+	}
+}
+
+// trimStoreKeys takes line ends off the keys that the S3 client reads, which would put them into its signatures.
+func trimStoreKeys() {
+	for _, variable := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"} {
+		if key, set := os.LookupEnv(variable); set {
+			_ = os.Setenv(variable, secret.Trim(key)) // It fails only for a malformed name.
+		}
 	}
 }
 
@@ -100,6 +113,8 @@ func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
 		if flag.Changed || text == "" || flag.Name == "help" || flag.Name == "version" {
 			return
 		}
+		// A value that comes from a file brings its line end. One that is nothing else is left for its flag to refuse.
+		text = cmp.Or(strings.TrimRight(text, "\r\n"), text)
 		values := []string{text}
 		if _, repeats := flag.Value.(pflag.SliceValue); repeats {
 			values = strings.Split(text, ",")

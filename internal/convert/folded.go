@@ -15,6 +15,9 @@ const maxKnownFrames = 1 << 18
 
 // Folded converts lines of the form "root;...;leaf COUNT".
 func (t *Target) Folded(data []byte, m Measure) error {
+	if err := t.chargeText(data); err != nil {
+		return err
+	}
 	text := lines(data)
 	s := surveyFolded(text)
 	if bad := s.firstBadCount; bad.number > 0 {
@@ -82,6 +85,9 @@ func (r *rounder) round(count foldedCount) int64 {
 
 // Unfolded converts lines of the form "root;...;leaf", one for each sample.
 func (t *Target) Unfolded(data []byte, m Measure) error {
+	if err := t.chargeText(data); err != nil {
+		return err
+	}
 	return t.stacks(lines(data), m, func(line string) (string, int64, int64) {
 		if line = strings.TrimSpace(line); line == "" {
 			return "", 0, 0

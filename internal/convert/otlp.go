@@ -26,6 +26,9 @@ const maxOTLPNesting = 64
 // OTLP converts an export request, or the ProfilesData of a file, which has the same form.
 // As JSON there may be several, one after the other, as the Collector's file exporter writes them.
 func (t *Target) OTLP(data []byte, isJSON bool) error {
+	if err := t.chargeOTLP(data, isJSON); err != nil {
+		return err
+	}
 	messages, err := t.parseOTLP(data, isJSON)
 	if errors.Is(err, ErrTooLarge) {
 		return err
@@ -33,6 +36,9 @@ func (t *Target) OTLP(data []byte, isJSON bool) error {
 		return fmt.Errorf("OTLP profiles that are damaged, or older than version 1.10: %w", err)
 	}
 	for _, message := range messages {
+		if err := t.chargeOTLPTexts(message); err != nil {
+			return t.settle(err)
+		}
 		d := t.newDictionary(message.Dictionary)
 		for _, resource := range message.ResourceProfiles {
 			own := d.keyValues(resource.GetResource().GetAttributes())

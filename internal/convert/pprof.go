@@ -29,6 +29,9 @@ func (t *Target) ParsePprof(data []byte) (p *profile.Profile, err error) {
 	if Sniff(data, true) != FormatPprof {
 		return nil, unrecognized(data)
 	}
+	if err := t.chargePprof(data); err != nil {
+		return nil, err
+	}
 	entries, text := 0, ""
 	if isText(data) {
 		if text = lines(data); jemallocStart.MatchString(text) {
@@ -58,7 +61,7 @@ func (t *Target) ParsePprof(data []byte) (p *profile.Profile, err error) {
 	if len(p.SampleType) > maxSampleTypes {
 		return nil, fmt.Errorf("%w: it has %d sample types, and the limit is %d", ErrTooLarge, len(p.SampleType), maxSampleTypes)
 	}
-	return p, nil
+	return p, t.chargePprofTexts(p)
 }
 
 // column is a sample type that becomes an event.

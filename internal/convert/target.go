@@ -6,6 +6,7 @@ package convert
 
 import (
 	"cmp"
+	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ const bytesPerEntry = 16
 
 // Target is where a profile's samples go. Use one for each input.
 type Target struct {
+	// Context, if set, ends the work, and is charged for its memory.
+	Context context.Context
 	// Labels override the profile's own. "service" and "host" set those fields.
 	Labels map[string]string
 	// Time is for a profile that has none.
@@ -47,6 +50,7 @@ type Target struct {
 	Warnings []string
 
 	builder *batch.Builder
+	bounds  bounds
 }
 
 // Any converts a profile in any of the formats.
@@ -85,21 +89,24 @@ func (t *Target) warn(format string, args ...any) {
 
 func (t *Target) add(e batch.Entry) error {
 	if t.builder == nil {
-		t.builder = batch.NewBuilder(t.Emit)
+		t.builder = batch.NewBuilder(t.hold)
 	}
 	if len(e.Stack) > batch.MaxDepth {
 		e.Stack = e.Stack[:batch.MaxDepth]
 		t.warn("some stacks were cut to their innermost %d frames", batch.MaxDepth)
 	}
 	t.Samples += min(e.Count, math.MaxInt64-t.Samples)
-	return t.builder.Add(e)
+	if err := t.builder.Add(e); err != nil {
+		return t.settle(err)
+	}
+	return nil
 }
 
 func (t *Target) flush() error {
 	if t.builder == nil {
 		return nil
 	}
-	return t.builder.Flush()
+	return t.settle(t.builder.Flush())
 }
 
 // maxOwnLabels leaves a series room for the labels that its input brings.

@@ -30,6 +30,17 @@ func Escape(name string) string {
 	return string(escaped) + name[copied:]
 }
 
+// EscapedLen returns the length of what [Escape] returns.
+func EscapedLen(name string) int {
+	n := len(name)
+	for i := range len(name) {
+		if special(name[i]) {
+			n += escapeBytes - 1
+		}
+	}
+	return n
+}
+
 // Unescape undoes [Escape]. It leaves every other backslash as it is.
 func Unescape(frame string) string {
 	if !strings.Contains(frame, `\x`) {

@@ -193,11 +193,12 @@ func (in *Inbox) store(ctx context.Context, file bus.UploadedFile) (added bool, 
 	if file.Size > bus.MaxFileBytes {
 		return false, fmt.Errorf("%w: it has %d bytes, limit %d", symbolize.ErrRejected, file.Size, int64(bus.MaxFileBytes))
 	}
-	return Store(ctx, in.bucket, file.Offer, func(w io.Writer) error { return in.assemble(ctx, file, w) })
+	var received int64
+	return Store(ctx, in.bucket, file.Offer, func() int64 { return received }, func(w io.Writer) error { return in.assemble(ctx, file, w, &received) })
 }
 
 // assemble writes a file's chunks, and checks them against its hash.
-func (in *Inbox) assemble(ctx context.Context, file bus.UploadedFile, w io.Writer) error {
+func (in *Inbox) assemble(ctx context.Context, file bus.UploadedFile, w io.Writer, received *int64) error {
 	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(2*bus.ChunkBytes))
 	if err != nil {
 		return err
@@ -213,6 +214,7 @@ func (in *Inbox) assemble(ctx context.Context, file bus.UploadedFile, w io.Write
 		if err != nil {
 			return err
 		}
+		*received += int64(len(message.Data))
 		if chunk, err = decoder.DecodeAll(message.Data, chunk[:0]); err != nil {
 			return fmt.Errorf("%w: chunk %d: %w", symbolize.ErrRejected, index, err)
 		}

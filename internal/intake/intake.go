@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/scratch"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -43,24 +43,24 @@ func Missing(ctx context.Context, bucket store.Bucket, offers []bus.Offer) ([]bo
 }
 
 // Store checks that what fill writes is the file that was offered, and adds it to the symbol store.
-// An error that matches [symbolize.ErrRejected] is the file's fault.
-func Store(ctx context.Context, bucket store.Bucket, offer bus.Offer, fill func(io.Writer) error) (added bool, err error) {
-	file, err := os.CreateTemp("", "fleetprof-upload-")
+// received tells how many compressed bytes have come so far. An error that matches [symbolize.ErrRejected] is the file's fault.
+func Store(ctx context.Context, bucket store.Bucket, offer bus.Offer, received func() int64, fill func(io.Writer) error) (added bool, err error) {
+	file, err := scratch.Create()
 	if err != nil {
 		return false, err
 	}
-	defer os.Remove(file.Name())
-	if err := errors.Join(fill(file), file.Close()); err != nil {
-		return false, err
-	}
+	defer file.Close()
 	source := sourceOf(offer)
-	source.Path = file.Name()
+	source.Path = scratch.Path(file)
 	if source.Name = fmt.Sprintf("%.200s", source.Name[strings.LastIndexByte(source.Name, '/')+1:]); source.Name == "" {
 		source.Name = "upload"
 	}
+	if err := fill(&screen{to: file, source: source, received: received}); err != nil {
+		return false, err
+	}
 	if added, err = symbolize.Add(ctx, bucket, source); errors.Is(err, symbolize.ErrRejected) {
 		reason := strings.TrimPrefix(err.Error(), symbolize.ErrRejected.Error()+": ")
-		err = fmt.Errorf("%w: %s", symbolize.ErrRejected, strings.ReplaceAll(reason, file.Name(), source.Name))
+		err = fmt.Errorf("%w: %s", symbolize.ErrRejected, strings.ReplaceAll(reason, source.Path, source.Name))
 	}
 	return added, err
 }

@@ -1,33 +1,60 @@
 package naming
 
 import (
-	"fmt"
-	"regexp"
+	"context"
+	"errors"
 	"slices"
-	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/pattern"
 )
 
 // Pruner applies a pprof's drop_frames and keep_frames. It is for one goroutine.
 type Pruner struct {
-	drop, keep *regexp.Regexp
-	dropped    map[string]bool
+	frames *pattern.Frames
+	// own is set if the pruner shares its meter with no other.
+	own *pattern.Meter
+	// shortened holds each location that lost inlined frames.
+	shortened map[shortening]*aggregate.Location
+	err       error
 }
 
-// NewPruner compiles the two patterns. It returns nil if nothing is to be dropped.
-func NewPruner(drop, keep string) (_ *Pruner, err error) {
+type shortening struct {
+	location *aggregate.Location
+	dropped  int
+}
+
+// NewPruner returns a pruner for any number of archived rows, or nil if nothing is to be dropped.
+// Patterns that are too costly drop nothing, so that the rows can be rewritten all the same.
+func NewPruner(drop, keep string) (*Pruner, error) {
+	meter := pattern.NewMeter(context.Background(), pattern.BatchSteps)
+	p, err := NewMeteredPruner(meter, drop, keep)
+	if errors.Is(err, pattern.ErrTooCostly) {
+		return nil, nil
+	} else if p != nil {
+		p.own = meter
+	}
+	return p, err
+}
+
+// NewMeteredPruner returns a pruner that stops when the meter runs out, or nil if nothing is to be dropped.
+func NewMeteredPruner(meter *pattern.Meter, drop, keep string) (*Pruner, error) {
 	if drop == "" {
 		return nil, nil
 	}
-	p := &Pruner{dropped: map[string]bool{}}
-	if p.drop, err = regexp.Compile("^(?:" + drop + ")$"); err != nil {
-		return nil, fmt.Errorf("drop_frames: %w", err)
+	frames, err := meter.CompileFrames(drop, keep)
+	if err != nil {
+		return nil, err
 	}
-	if p.keep, err = regexp.Compile("^(?:" + keep + ")$"); err != nil {
-		return nil, fmt.Errorf("keep_frames: %w", err)
+	return &Pruner{frames: frames, shortened: map[shortening]*aggregate.Location{}}, nil
+}
+
+// Err says why the pruner has stopped dropping frames, or is nil.
+func (p *Pruner) Err() error {
+	if p == nil {
+		return nil
 	}
-	return p, nil
+	return p.err
 }
 
 // Prune cuts a stack at its outermost dropped frame, which goes along with all
@@ -36,6 +63,10 @@ func NewPruner(drop, keep string) (_ *Pruner, err error) {
 func (p *Pruner) Prune(stack []*aggregate.Location) []*aggregate.Location {
 	if p == nil {
 		return stack
+	}
+	if p.own != nil {
+		const stepsPerLocation = 1 << 10
+		p.own.Allow(stepsPerLocation * int64(len(stack)))
 	}
 	keptOne := false
 	for depth, location := range slices.Backward(stack) {
@@ -47,9 +78,7 @@ func (p *Pruner) Prune(stack []*aggregate.Location) []*aggregate.Location {
 			case i == len(location.Frames)-1:
 				return stack[depth+1:]
 			default:
-				outer := *location
-				outer.Frames = location.Frames[i+1:]
-				stack[depth] = aggregate.NewLocation(outer)
+				stack[depth] = p.shorten(shortening{location, i + 1})
 				return stack[depth:]
 			}
 		}
@@ -57,23 +86,18 @@ func (p *Pruner) Prune(stack []*aggregate.Location) []*aggregate.Location {
 	return stack
 }
 
-func (p *Pruner) drops(function string) bool {
-	dropped, known := p.dropped[function]
-	if !known {
-		name := withoutParameters(strings.TrimPrefix(function, "."))
-		dropped = p.drop.MatchString(name) && !p.keep.MatchString(name)
-		p.dropped[function] = dropped
+func (p *Pruner) shorten(s shortening) *aggregate.Location {
+	if p.shortened[s] == nil {
+		outer := *s.location
+		outer.Frames = outer.Frames[s.dropped:]
+		p.shortened[s] = aggregate.NewLocation(outer)
 	}
-	return dropped
+	return p.shortened[s]
 }
 
-// withoutParameters cuts a C++ name at its parameter list, since the patterns are written without one.
-func withoutParameters(name string) string {
-	for i := range len(name) {
-		isOperator := strings.HasSuffix(name[:i], "operator") && strings.HasPrefix(name[i:], "()")
-		if name[i] == '(' && !isOperator && !strings.HasPrefix(name[i:], "(anonymous namespace)") {
-			return name[:i]
-		}
+func (p *Pruner) drops(function string) (dropped bool) {
+	if p.err == nil {
+		dropped, p.err = p.frames.Drops(function)
 	}
-	return name
+	return dropped
 }

@@ -61,3 +61,38 @@ func entries(data []byte, message protoreflect.MessageDescriptor, depth int) (n 
 	})
 	return n
 }
+
+// Varints counts the numbers in a packed field.
+func Varints(packed []byte) (n int64) {
+	for _, b := range packed {
+		n += int64(1 - b>>7)
+	}
+	return n
+}
+
+// Memory estimates the bytes that unmarshalling would allocate.
+func Memory(data []byte, message protoreflect.MessageDescriptor) int64 {
+	return memory(data, message, 0)
+}
+
+func memory(data []byte, message protoreflect.MessageDescriptor, depth int) int64 {
+	// A message has a header and a pointer to it, and a field takes at most a slice. A list grows by doubling.
+	const messageBytes, fieldBytes, itemBytes, numberBytes = 64, 16, 32, 8
+	if depth > maxNesting {
+		return messageBytes * int64(len(data))
+	}
+	n := messageBytes + fieldBytes*int64(message.Fields().Len())
+	Each(data, func(f Field) {
+		switch field := message.Fields().ByNumber(f.Number); {
+		case field == nil || f.Type != protowire.BytesType:
+			n += 2 * (numberBytes + int64(len(f.Bytes)))
+		case field.Message() != nil:
+			n += memory(f.Bytes, field.Message(), depth+1)
+		case field.Kind() == protoreflect.StringKind || field.Kind() == protoreflect.BytesKind:
+			n += itemBytes + int64(len(f.Bytes))
+		default:
+			n += max(numberBytes*Varints(f.Bytes), int64(len(f.Bytes)))
+		}
+	})
+	return n
+}

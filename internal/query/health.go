@@ -8,6 +8,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/saturate"
 	"github.com/fleetprof/fleetprof/internal/selector"
 )
 
@@ -42,8 +43,8 @@ func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
 				key = [3]string{strings.Clone(key[0]), strings.Clone(key[1]), strings.Clone(key[2])}
 				stops[key] = &Stop{Service: key[0], Binary: key[1], Reason: key[2], Advice: advice.ForStop(key[2])}
 			}
-			stops[key].Samples += samples
-			health.Samples += samples
+			stops[key].Samples = saturate.Add(stops[key].Samples, samples)
+			health.Samples = saturate.Add(health.Samples, samples)
 		})
 	})
 	if err != nil {

@@ -2,6 +2,7 @@ package receive
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"mime"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/unpack"
 )
 
@@ -44,11 +46,11 @@ func readBody(request *http.Request) ([]byte, error) {
 	if request.ContentLength > maxProfileBytes {
 		return nil, tooLarge()
 	}
-	return readAll(sent{request.Body}, maxProfileBytes)
+	return readAll(request.Context(), sent{request.Body}, maxProfileBytes)
 }
 
-func readAll(r io.Reader, limit int) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+func readAll(ctx context.Context, r io.Reader, limit int) ([]byte, error) {
+	data, err := budget.ReadAll(ctx, io.LimitReader(r, int64(limit)+1))
 	if err == nil && len(data) > limit {
 		return nil, tooLarge()
 	}
@@ -60,8 +62,8 @@ func tooLarge() error {
 }
 
 // plain takes any compression off data, which must then fit the limit.
-func plain(data []byte, limit int) ([]byte, error) {
-	in, err := unpack.Open(bytes.NewReader(data))
+func plain(ctx context.Context, data []byte, limit int) ([]byte, error) {
+	in, err := unpack.OpenCharged(ctx, bytes.NewReader(data))
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +71,7 @@ func plain(data []byte, limit int) ([]byte, error) {
 	if !in.Compressed() && len(data) <= limit {
 		return data, nil
 	}
-	if data, err = readAll(in, limit); err != nil && !errors.As(err, new(refusal)) {
+	if data, err = readAll(ctx, in, limit); err != nil && !errors.As(err, new(refusal)) {
 		return nil, unpack.Explain(err)
 	}
 	return data, err

@@ -12,12 +12,17 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/convert"
+	"github.com/fleetprof/fleetprof/internal/saturate"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 // maxUploads bounds the files that are read at one time, and so the memory and temporary space that they take.
 const maxUploads = 8
+
+// maxWarnings bounds the answer to a form of very many files.
+const maxWarnings = 1000
 
 // receipt is the answer to an upload of files.
 type receipt struct {
@@ -37,17 +42,20 @@ func (r *receiver) takeFiles(w http.ResponseWriter, request *http.Request) error
 	if request.ContentLength > maxCaptureBytes {
 		return refuse(http.StatusRequestEntityTooLarge, "the body is over the limit of %d GiB; use fleetprof send", maxCaptureBytes>>30)
 	}
-	slot, err := await(request.Context(), r.uploads)
-	if err != nil {
-		return err
+	free := r.uploads.Take(request.Context(), turnWait)
+	if free == nil {
+		return errCrowded
 	}
-	defer func() { r.uploads <- slot }()
+	defer free()
 
+	options := ingest.Options{Labels: labels, Saved: isSaved(request), MaxCaptureBytes: maxCaptureBytes, MaxProfileBytes: maxProfileBytes}
 	total := receipt{Warnings: []string{}}
 	err = eachFile(request, func(name string, content io.Reader) error {
-		report, err := r.takeFile(request.Context(), name, content, labels, request.Header.Get(keyHeader))
-		total.Format, total.Samples, total.Lost = report.Format, total.Samples+report.Samples, total.Lost+report.Lost
-		total.Warnings = append(total.Warnings, report.Warnings...)
+		report, err := r.takeFile(request.Context(), name, content, options, request.Header.Get(keyHeader))
+		total.Format, total.Samples, total.Lost = report.Format, saturate.Add(total.Samples, report.Samples), saturate.Add(total.Lost, report.Lost)
+		if len(total.Warnings) < maxWarnings {
+			total.Warnings = append(total.Warnings, report.Warnings...)
+		}
 		return err
 	})
 	if err != nil {
@@ -56,6 +64,12 @@ func (r *receiver) takeFiles(w http.ResponseWriter, request *http.Request) error
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(total) // The client has gone.
 	return nil
+}
+
+// isSaved tells a finished recording, which may be sent again, from the pipe of a running perf.
+func isSaved(request *http.Request) bool {
+	kind, _ := mediaType(request)
+	return request.ContentLength >= 0 || kind == "multipart/form-data" || request.Header.Get(keyHeader) != ""
 }
 
 // eachFile goes on after a file that is at fault, so that it fails alone.
@@ -76,7 +90,7 @@ func eachFile(request *http.Request, take func(name string, content io.Reader) e
 		} else if err != nil {
 			return refuse(http.StatusBadRequest, "the form has no file, or is damaged: %w", err)
 		}
-		if err := take(cmp.Or(part.FileName(), part.FormName()), part); errors.As(err, new(refusal)) {
+		if err := take(cmp.Or(part.FileName(), part.FormName()), part); errors.As(err, new(refusal)) || errors.Is(err, budget.ErrBusy) {
 			return err
 		} else if err != nil {
 			faults = append(faults, err)
@@ -85,12 +99,11 @@ func eachFile(request *http.Request, take func(name string, content io.Reader) e
 	return errors.Join(faults...)
 }
 
-func (r *receiver) takeFile(ctx context.Context, name string, content io.Reader, labels map[string]string, key string) (ingest.Report, error) {
-	options := ingest.Options{Labels: labels, MaxCaptureBytes: maxCaptureBytes, MaxProfileBytes: maxProfileBytes}
+func (r *receiver) takeFile(ctx context.Context, name string, content io.Reader, options ingest.Options, key string) (ingest.Report, error) {
+	defer budget.Scope(ctx)()
 	var id *identity
 	report, err := ingest.Read(ctx, name, sent{content}, options, func(b *batch.Batch) error {
-		// A pipe has a fresh identity, which a key cannot make repeatable: where its samples fall depends on when they come.
-		if key != "" && b.FromFile {
+		if key != "" {
 			if id == nil {
 				id = keyed(key, b.Producer)
 			}

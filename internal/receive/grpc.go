@@ -1,7 +1,12 @@
 package receive
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
 	"net/http"
 	"strings"
 
@@ -14,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/clean"
 )
 
@@ -21,7 +27,7 @@ import (
 type call func(ctx context.Context, key string, body []byte) (proto.Message, error)
 
 func (r *receiver) grpcServer() *grpc.Server {
-	server := grpc.NewServer(grpc.ForceServerCodecV2(rawRequests{}), grpc.MaxRecvMsgSize(maxProfileBytes))
+	server := grpc.NewServer(grpc.ForceServerCodecV2(rawRequests{}))
 	server.RegisterService(r.service(otlpService, "Export", func(ctx context.Context, key string, body []byte) (proto.Message, error) {
 		return r.export(ctx, key, body, false)
 	}), nil)
@@ -33,11 +39,14 @@ func (r *receiver) grpcServer() *grpc.Server {
 
 func (r *receiver) service(name, method string, take call) *grpc.ServiceDesc {
 	handler := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
-		var body []byte
-		if err := decode(&body); err != nil {
+		if err := decode(nil); err != nil {
 			return nil, err
 		}
-		response, err := take(ctx, strings.Join(metadata.ValueFromIncomingContext(ctx, keyHeader), ","), body)
+		var response proto.Message
+		body, err := ctx.Value(messageKey{}).(func() ([]byte, error))()
+		if err == nil {
+			response, err = take(ctx, strings.Join(metadata.ValueFromIncomingContext(ctx, keyHeader), ","), body)
+		}
 		if err != nil {
 			r.Log.Warn("refused a request", "route", name, "error", err)
 			return nil, grpcStatus(err).Err()
@@ -57,15 +66,49 @@ func grpcStatus(err error) *status.Status {
 	return status.New(code, clean.Text(err.Error()))
 }
 
-// rawRequests leaves a request as bytes, so that its entries are counted before it is unmarshalled.
+// A message begins with a flag for compression, and its length in four bytes.
+const prefixBytes = 5
+
+type messageKey struct{}
+
+// readingFirst reads the message of a call, and shows gRPC an empty one. gRPC itself
+// would buffer all that a client sends and decompress it, before anything could be charged.
+func readingFirst(calls http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		message, err := readCall(request.Context(), sent{request.Body})
+		request = request.WithContext(context.WithValue(request.Context(), messageKey{}, func() ([]byte, error) { return message, err }))
+		request.Body = io.NopCloser(bytes.NewReader(make([]byte, prefixBytes)))
+		calls.ServeHTTP(w, request)
+	})
+}
+
+func readCall(ctx context.Context, body io.Reader) ([]byte, error) {
+	var prefix [prefixBytes]byte
+	if _, err := io.ReadFull(body, prefix[:]); err != nil {
+		return nil, fmt.Errorf("the call has no message: %w", err)
+	}
+	size := int64(binary.BigEndian.Uint32(prefix[1:]))
+	if size > maxProfileBytes {
+		return nil, tooLarge()
+	}
+	message, err := budget.ReadAll(ctx, io.LimitReader(body, size))
+	switch {
+	case err != nil:
+		return nil, err
+	case int64(len(message)) < size:
+		return nil, errors.New("the call's message is cut short")
+	case prefix[0] != 0:
+		return plain(ctx, message, maxProfileBytes)
+	}
+	return message, nil
+}
+
+// rawRequests unmarshals nothing, since [readingFirst] has the request.
 type rawRequests struct{}
 
 func (rawRequests) Name() string { return "proto" }
 
-func (rawRequests) Unmarshal(data mem.BufferSlice, into any) error {
-	*into.(*[]byte) = data.Materialize()
-	return nil
-}
+func (rawRequests) Unmarshal(mem.BufferSlice, any) error { return nil }
 
 func (rawRequests) Marshal(response any) (mem.BufferSlice, error) {
 	data, err := proto.Marshal(response.(proto.Message))

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// poolSize is how many SDK uploads are converted and published at one time.
+	// poolSize is how many SDK uploads are published at one time.
 	poolSize = 8
 	// maxRecentIDs is how many profile IDs are remembered at least.
 	maxRecentIDs = 1 << 16
@@ -61,13 +61,7 @@ func newPool() pool {
 	return p
 }
 
-func newSlots(n int) chan struct{} {
-	slots := make(chan struct{}, n)
-	for range n {
-		slots <- struct{}{}
-	}
-	return slots
-}
+var errCrowded = refuse(http.StatusTooManyRequests, "too many uploads at once; try again")
 
 // await takes the next free item. The caller must put it back.
 func await[T any](ctx context.Context, free chan T) (none T, err error) {
@@ -77,26 +71,32 @@ func await[T any](ctx context.Context, free chan T) (none T, err error) {
 	case item := <-free:
 		return item, nil
 	case <-ctx.Done():
-		return none, refuse(http.StatusTooManyRequests, "too many uploads at once; try again")
+		return none, errCrowded
 	}
 }
 
 // upload runs work with a target whose batches are published, and returns its warnings.
 // With a key, the same content counts once however often it comes.
 func (r *receiver) upload(ctx context.Context, key string, content [][]byte, work func(*convert.Target) error) ([]string, error) {
-	id, err := await(ctx, r.pool)
-	if err != nil {
-		return nil, err
-	}
-	defer func(pooled *identity) { r.pool <- pooled }(id)
+	var id *identity
 	if key != "" {
 		id = keyed(key, content...)
 	}
-	target := &convert.Target{Time: time.Now(), MaxBytes: maxProfileBytes, Emit: func(b *batch.Batch) error {
+	defer func() {
+		if key == "" && id != nil {
+			r.pool <- id
+		}
+	}()
+	target := &convert.Target{Context: ctx, Time: time.Now(), MaxBytes: maxProfileBytes, Emit: func(b *batch.Batch) (err error) {
+		if id == nil { // Only now, so that an upload which waits for memory keeps no other waiting.
+			if id, err = await(ctx, r.pool); err != nil {
+				return err
+			}
+		}
 		id.stamp(b)
 		return r.publish(ctx, b)
 	}}
-	err = work(target)
+	err := work(target)
 	return target.Warnings, err
 }
 

@@ -18,7 +18,7 @@ const otlpService = "opentelemetry.proto.collector.profiles.v1development.Profil
 // export takes all the profiles of a request, or none.
 func (r *receiver) export(ctx context.Context, key string, body []byte, asJSON bool) (*collector.ExportProfilesServiceResponse, error) {
 	warnings, err := r.upload(ctx, key, [][]byte{body}, func(t *convert.Target) error {
-		data, err := plain(body, maxProfileBytes)
+		data, err := plain(ctx, body, maxProfileBytes)
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/convert"
 	"github.com/fleetprof/fleetprof/internal/protoscan"
 )
@@ -42,6 +43,16 @@ type pushSample struct {
 	// SnakeProfile is Profile by the other name that protobuf's JSON allows.
 	SnakeProfile []byte `json:"raw_profile"`
 	ID           string `json:"ID"`
+}
+
+// pushMemory is the most that parsing a request takes.
+func pushMemory(data []byte, asJSON bool) int64 {
+	const entryBytes = 160
+	entries := min(len(data)/2, maxPushEntries)
+	if asJSON { // Each null in a list is an entry too.
+		entries = bytes.Count(data, []byte("{")) + bytes.Count(data, []byte(","))
+	}
+	return int64(len(data)) + entryBytes*int64(entries)
 }
 
 func parsePush(data []byte, asJSON bool) (request pushRequest, err error) {
@@ -88,8 +99,11 @@ var errTooManyEntries = refuse(http.StatusRequestEntityTooLarge, "the request ha
 // push publishes the profiles of a request. One that is at fault fails alone, and then the request does.
 func (r *receiver) push(ctx context.Context, key string, body []byte, asJSON bool) error {
 	_, err := r.upload(ctx, key, [][]byte{body}, func(t *convert.Target) error {
-		data, err := plain(body, maxProfileBytes)
+		data, err := plain(ctx, body, maxProfileBytes)
 		if err != nil {
+			return err
+		}
+		if err := budget.Charge(ctx, pushMemory(data, asJSON)); err != nil {
 			return err
 		}
 		request, err := parsePush(data, asJSON)
@@ -135,7 +149,7 @@ func (p *pusher) take(series pushSeries) error {
 			continue
 		}
 		switch err := p.convert(sample.Profile, pairs); {
-		case errors.As(err, new(refusal)):
+		case errors.As(err, new(refusal)), errors.Is(err, budget.ErrBusy):
 			return err
 		case err != nil:
 			p.fault = fmt.Errorf("a profile of the service %.64q: %w", p.target.Labels["service"], err)
@@ -150,7 +164,8 @@ func (p *pusher) convert(data []byte, pairs map[string]string) error {
 	if err := convert.CheckLabels(p.target.Labels); err != nil {
 		return err
 	}
-	data, err := plain(data, min(p.room, maxProfileBytes))
+	defer budget.Scope(p.target.Context)()
+	data, err := plain(p.target.Context, data, min(p.room, maxProfileBytes))
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package receive
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/google/pprof/profile"
 
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/convert"
 )
 
@@ -31,13 +33,13 @@ func (r *receiver) takePyroscope(w http.ResponseWriter, request *http.Request) e
 	}
 	parts := form{profile: body}
 	if kind, parameters := mediaType(request); kind == "multipart/form-data" {
-		if parts, err = parseForm(body, parameters["boundary"]); err != nil {
+		if parts, err = parseForm(request.Context(), body, parameters["boundary"]); err != nil {
 			return err
 		}
 		q.format = "pprof"
 	}
 	warnings, err := r.upload(request.Context(), request.Header.Get(keyHeader), [][]byte{[]byte(request.URL.RawQuery), parts.profile}, func(t *convert.Target) error {
-		data, err := plain(parts.profile, maxProfileBytes)
+		data, err := plain(t.Context, parts.profile, maxProfileBytes)
 		if err != nil || len(data) == 0 { // An idle SDK sends nothing.
 			return err
 		}
@@ -61,6 +63,9 @@ func (r *receiver) takePyroscope(w http.ResponseWriter, request *http.Request) e
 	return err
 }
 
+// maxConfigBytes is far above the few lines in which an SDK describes its sample types.
+const maxConfigBytes = 64 << 10
+
 // form is what SDKs post.
 type form struct {
 	profile, previous []byte
@@ -75,8 +80,8 @@ type sampleType struct {
 	Cumulative bool `json:"cumulative"`
 }
 
-func parseForm(body []byte, boundary string) (f form, err error) {
-	if body, err = plain(body, maxProfileBytes); err != nil {
+func parseForm(ctx context.Context, body []byte, boundary string) (f form, err error) {
+	if body, err = plain(ctx, body, maxProfileBytes); err != nil {
 		return f, err
 	}
 	for parts := multipart.NewReader(bytes.NewReader(body), boundary); ; {
@@ -85,9 +90,11 @@ func parseForm(body []byte, boundary string) (f form, err error) {
 		if errors.Is(err, io.EOF) && f.profile != nil {
 			return f, nil
 		} else if err == nil {
-			data, err = io.ReadAll(part)
+			data, err = budget.ReadAll(ctx, part)
 		}
-		if err != nil {
+		if budget.Refused(err) {
+			return f, err
+		} else if err != nil {
 			return f, refuse(http.StatusBadRequest, `the form has no part named "profile", or is damaged: %w`, err)
 		}
 		switch part.FormName() {
@@ -96,6 +103,10 @@ func parseForm(body []byte, boundary string) (f form, err error) {
 		case "prev_profile":
 			f.previous = data
 		case "sample_type_config":
+			if len(data) > maxConfigBytes {
+				return f, refuse(http.StatusRequestEntityTooLarge, "sample_type_config is over the limit of %d KiB", maxConfigBytes>>10)
+			}
+			f.types = nil
 			if err := json.Unmarshal(data, &f.types); err != nil {
 				return f, refuse(http.StatusBadRequest, "sample_type_config: %w", err)
 			}
@@ -144,7 +155,7 @@ func labelContention(labels map[string]string, kind string) {
 
 // sincePrevious takes the previous profile's cumulative values off p's.
 func (f *form) sincePrevious(t *convert.Target, p *profile.Profile) (*profile.Profile, error) {
-	data, err := plain(f.previous, maxProfileBytes)
+	data, err := plain(t.Context, f.previous, maxProfileBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -165,6 +176,9 @@ func (f *form) sincePrevious(t *convert.Target, p *profile.Profile) (*profile.Pr
 		}
 	}
 	previous.TimeNanos = p.TimeNanos
+	if err := t.ChargeMerge(p, previous); err != nil {
+		return nil, err
+	}
 	if p, err = profile.Merge([]*profile.Profile{p, previous}); err != nil {
 		return nil, err
 	}

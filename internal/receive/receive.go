@@ -12,7 +12,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/convert"
+	"github.com/fleetprof/fleetprof/internal/stall"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -39,7 +41,7 @@ type receiver struct {
 	pool   pool
 	pushed recentIDs
 	// uploads has a slot for each file that may be read at one time.
-	uploads chan struct{}
+	uploads *stall.Slots
 }
 
 // Register adds the routes. handle is like [http.ServeMux.Handle]; gRPC needs a server that speaks HTTP/2.
@@ -47,8 +49,8 @@ func Register(handle func(pattern string, handler http.Handler), config Config) 
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
-	r := &receiver{Config: config, pool: newPool(), uploads: newSlots(maxUploads)}
-	calls := r.grpcServer()
+	r := &receiver{Config: config, pool: newPool(), uploads: stall.NewSlots(maxUploads)}
+	calls := readingFirst(r.grpcServer())
 	handle("POST /api/v1/ingest", r.route(r.takeFiles, writePlainError))
 	handle("POST /ingest", r.route(r.takePyroscope, writePlainError))
 	handle("POST /pyroscope/ingest", r.route(r.takePyroscope, writePlainError))
@@ -74,7 +76,10 @@ func statusOf(err error) int {
 	if r, ok := errors.AsType[refusal](err); ok {
 		return r.status
 	}
-	if errors.Is(err, convert.ErrTooLarge) || errors.Is(err, batch.ErrTooLarge) {
+	if errors.Is(err, budget.ErrBusy) {
+		return http.StatusTooManyRequests
+	}
+	if errors.Is(err, budget.ErrTooLarge) || errors.Is(err, convert.ErrTooLarge) || errors.Is(err, batch.ErrTooLarge) {
 		return http.StatusRequestEntityTooLarge
 	}
 	return http.StatusUnprocessableEntity

@@ -28,6 +28,7 @@ type Backend struct {
 	ledger    *ledger.Ledger
 	publisher *ingest.Publisher
 	room      func() error
+	sizer     batchSizer
 }
 
 // NewBackend joins the parts. room says why nothing more should be queued now, and may be nil.
@@ -36,7 +37,7 @@ func NewBackend(bucket store.Bucket, symbolizer *symbolize.Symbolizer, books *le
 	if room == nil {
 		room = func() error { return nil }
 	}
-	return &Backend{bucket, symbolizer, books, publisher, room}, err
+	return &Backend{Store: bucket, Symbolizer: symbolizer, ledger: books, publisher: publisher, room: room}, err
 }
 
 // Publish returns nil once NATS has the batch. An error matches [ErrUnavailable], or else is the batch's fault.

@@ -5,12 +5,14 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/fleetprof/fleetprof/internal/secret"
+	"github.com/fleetprof/fleetprof/internal/stall"
 )
 
 const (
@@ -18,8 +20,6 @@ const (
 	DefaultMaxRequests = 64
 	// slotWait is how long a request queues before it is told to come back.
 	slotWait = 10 * time.Second
-	// bodySilence is how long a client may send nothing in the middle of a body.
-	bodySilence = 30 * time.Second
 )
 
 // gate admits the requests of one kind, reading or writing.
@@ -28,11 +28,11 @@ type gate struct {
 	// digest is nil without a token. Comparing digests hides the token's length as well.
 	digest             []byte
 	loopback, insecure bool
-	slots              chan struct{}
+	slots              *stall.Slots
 }
 
 func newGate(kind, token string, loopback bool, options Options) *gate {
-	g := &gate{kind: kind, loopback: loopback, insecure: options.Insecure, slots: make(chan struct{}, cmp.Or(options.MaxRequests, DefaultMaxRequests))}
+	g := &gate{kind: kind, loopback: loopback, insecure: options.Insecure, slots: stall.NewSlots(cmp.Or(options.MaxRequests, DefaultMaxRequests))}
 	if token != "" {
 		g.digest = digestOf(token)
 	}
@@ -41,33 +41,25 @@ func newGate(kind, token string, loopback bool, options Options) *gate {
 
 // digestOf ignores the line end that a token brings from a file.
 func digestOf(token string) []byte {
-	digest := sha256.Sum256([]byte(strings.TrimSpace(token)))
+	digest := sha256.Sum256([]byte(secret.Trim(token)))
 	return digest[:]
 }
 
 func (g *gate) guard(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		if r.Body != http.NoBody {
-			body := &watchedBody{r.Body, http.NewResponseController(w)}
-			body.extend()
-			r = r.WithContext(r.Context())
-			r.Body = body
-		}
+		w, r = watchClient(w, r)
 		if !g.admits(w, r) {
 			return
 		}
-		queued := time.NewTimer(slotWait)
-		defer queued.Stop()
-		select {
-		case g.slots <- struct{}{}:
-			defer func() { <-g.slots }()
-			handler.ServeHTTP(w, r)
-		case <-queued.C:
+		free := g.slots.Take(r.Context(), slotWait)
+		if free == nil {
 			w.Header().Set("Retry-After", "5")
 			http.Error(w, "too many requests at once", http.StatusTooManyRequests)
-		case <-r.Context().Done():
+			return
 		}
+		defer free()
+		handler.ServeHTTP(w, r)
 	})
 }
 
@@ -75,7 +67,7 @@ func (g *gate) guard(handler http.Handler) http.Handler {
 func (g *gate) admits(w http.ResponseWriter, r *http.Request) bool {
 	switch {
 	case g.digest != nil:
-		if subtle.ConstantTimeCompare(digestOf(tokenOf(r)), g.digest) == 1 {
+		if token := secret.Trim(tokenOf(r)); token != "" && subtle.ConstantTimeCompare(digestOf(token), g.digest) == 1 {
 			return true
 		}
 		w.Header().Set("WWW-Authenticate", `Basic realm="fleetprof", charset="UTF-8"`)
@@ -103,21 +95,4 @@ func tokenOf(r *http.Request) string {
 func namesThisMachine(hostAndPort string) bool {
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostAndPort}).Hostname()), ".")
 	return host == "localhost" || strings.HasSuffix(host, ".localhost") || net.ParseIP(host).IsLoopback()
-}
-
-// watchedBody ends a request whose client has fallen silent, however long its body is.
-type watchedBody struct {
-	io.ReadCloser
-	controller *http.ResponseController
-}
-
-func (b *watchedBody) extend() { _ = b.controller.SetReadDeadline(time.Now().Add(bodySilence)) }
-
-func (b *watchedBody) Read(into []byte) (int, error) {
-	b.extend()
-	n, err := b.ReadCloser.Read(into)
-	if err == io.EOF { // A deadline that passes later would cancel the request.
-		_ = b.controller.SetReadDeadline(time.Time{})
-	}
-	return n, err
 }

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,15 +16,19 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/bus"
 	"github.com/fleetprof/fleetprof/internal/client"
 	"github.com/fleetprof/fleetprof/internal/intake"
+	"github.com/fleetprof/fleetprof/internal/unpack"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
 const (
 	maxQuestionBytes = 1 << 20
+	// maxOfferFields leaves room for commas in names.
+	maxOfferFields = 32
 	// waitFor bounds one request that waits for a commit. The client asks again.
 	waitFor = 20 * time.Second
 )
@@ -48,6 +54,11 @@ func (s *Server) answer(route func(*http.Request) (any, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		result, err := route(r)
 		switch fault, known := errors.AsType[statusError](err); {
+		case errors.Is(err, budget.ErrBusy):
+			w.Header().Set("Retry-After", "5")
+			http.Error(w, err.Error(), http.StatusTooManyRequests)
+		case errors.Is(err, budget.ErrTooLarge):
+			http.Error(w, err.Error(), http.StatusRequestEntityTooLarge)
 		case known:
 			s.log.Warn("refused a request", "route", r.Pattern, "from", r.RemoteAddr, "error", err)
 			http.Error(w, err.Error(), fault.status)
@@ -64,8 +75,10 @@ func (s *Server) answer(route func(*http.Request) (any, error)) http.Handler {
 }
 
 func readBody(r *http.Request, limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
+	data, err := budget.ReadAll(r.Context(), io.LimitReader(r.Body, limit+1))
 	switch {
+	case budget.Refused(err):
+		return nil, err
 	case err != nil:
 		return nil, statusError{http.StatusRequestTimeout, fmt.Errorf("reading the body: %w", err)}
 	case int64(len(data)) > limit:
@@ -77,6 +90,9 @@ func readBody(r *http.Request, limit int64) ([]byte, error) {
 func (b *Backend) takeBatch(r *http.Request) (any, error) {
 	data, err := readBody(r, batch.MaxEncodedBytes)
 	if err != nil {
+		return nil, err
+	}
+	if err := b.sizer.charge(r.Context(), data); err != nil {
 		return nil, err
 	}
 	switch samples, err := batch.Decode(data); {
@@ -96,6 +112,9 @@ func (b *Backend) sayMissing(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if bytes.Count(data, []byte(",")) > maxOfferFields*bus.MaxOffers {
+		return nil, blameFile(fmt.Errorf("%w: too many files in one question, limit %d", symbolize.ErrRejected, bus.MaxOffers))
+	}
 	var offers []bus.Offer
 	if err := json.Unmarshal(data, &offers); err != nil {
 		return nil, statusError{http.StatusBadRequest, fmt.Errorf(`the body is not like [{"build_id":"..."}]: %w`, err)}
@@ -112,11 +131,14 @@ func blameFile(err error) error {
 }
 
 func (b *Backend) takeSymbolFile(r *http.Request) (any, error) {
-	var content io.Reader = r.Body
+	sent := &countedReader{Reader: r.Body}
+	var content io.Reader = sent
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "":
 	case "zstd":
-		decoder, err := zstd.NewReader(r.Body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
+		buffered := bufio.NewReader(sent)
+		head, _ := buffered.Peek(zstd.HeaderMaxSize)
+		decoder, err := unpack.Zstd(r.Context(), buffered, head)
 		if err != nil {
 			return nil, err
 		}
@@ -127,9 +149,9 @@ func (b *Backend) takeSymbolFile(r *http.Request) (any, error) {
 	}
 	query := r.URL.Query()
 	offer := bus.Offer{BuildID: query.Get("build_id"), Kind: query.Get("kind"), Name: query.Get("name")}
-	added, err := intake.Store(r.Context(), b.Store, offer, func(w io.Writer) error {
+	added, err := intake.Store(r.Context(), b.Store, offer, func() int64 { return sent.bytes }, func(w io.Writer) error {
 		size, err := io.Copy(w, io.LimitReader(content, bus.MaxFileBytes+1))
-		if _, ours := errors.AsType[*fs.PathError](err); err != nil && !ours {
+		if _, ours := errors.AsType[*fs.PathError](err); err != nil && !ours && !errors.Is(err, symbolize.ErrRejected) {
 			return statusError{http.StatusBadRequest, fmt.Errorf("reading the body: %w", err)}
 		}
 		if size > bus.MaxFileBytes {
@@ -141,6 +163,17 @@ func (b *Backend) takeSymbolFile(r *http.Request) (any, error) {
 		b.Symbolizer.Forget(offer.BuildID)
 	}
 	return client.Stored{Added: added}, blameFile(err)
+}
+
+type countedReader struct {
+	io.Reader
+	bytes int64
+}
+
+func (c *countedReader) Read(into []byte) (int, error) {
+	n, err := c.Reader.Read(into)
+	c.bytes += int64(n)
+	return n, err
 }
 
 func (b *Backend) listSymbolFiles(r *http.Request) (any, error) {

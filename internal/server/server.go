@@ -3,6 +3,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,11 +13,19 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/budget"
 	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/secret"
 )
 
 // ErrExposed means that the server would be open to the network with no token.
 var ErrExposed = errors.New("is not a loopback address, so anyone on the network could read and write; give --write-token and --read-token, or --insecure")
+
+// ErrToken marks a token that cannot be used.
+var ErrToken = errors.New("token")
+
+// defaultMemoryBytes is that of a worker.
+const defaultMemoryBytes = 512 << 20
 
 // Options say where a server listens, and for whom.
 type Options struct {
@@ -28,6 +37,8 @@ type Options struct {
 	Certificate, Key, ClientAuthority string
 	// MaxRequests bounds the requests that write at one time, and likewise those that read.
 	MaxRequests int
+	// MemoryBytes is what the process is to stay within. The memory for uploads follows from it.
+	MemoryBytes int64
 	Log         *slog.Logger
 }
 
@@ -38,6 +49,7 @@ type Server struct {
 	security    *tls.Config
 	mux         *http.ServeMux
 	read, write *gate
+	uploads     *budget.Budget
 }
 
 // Listen binds the address. Add routes, then call [Server.Serve].
@@ -46,11 +58,17 @@ func Listen(options Options) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on %q; write HOST:PORT: %w", options.Listen, err)
 	}
+	if options.ReadToken, err = secret.Token(options.ReadToken); err != nil {
+		return nil, fmt.Errorf("the read %w %w", ErrToken, err)
+	}
+	if options.WriteToken, err = secret.Token(options.WriteToken); err != nil {
+		return nil, fmt.Errorf("the write %w %w", ErrToken, err)
+	}
 	loopback := address.IP.IsLoopback()
 	if !loopback && !options.Insecure && options.ReadToken == "" && options.WriteToken == "" {
 		return nil, fmt.Errorf("%s %w", options.Listen, ErrExposed)
 	}
-	s := &Server{log: options.Log, mux: http.NewServeMux()}
+	s := &Server{log: options.Log, mux: http.NewServeMux(), uploads: budget.New(cmp.Or(options.MemoryBytes, defaultMemoryBytes))}
 	s.read = newGate("read", options.ReadToken, loopback, options)
 	s.write = newGate("write", options.WriteToken, loopback, options)
 	if s.security, err = serverTLS(options); err != nil {
@@ -91,9 +109,14 @@ func (s *Server) HandleRead(pattern string, handler http.Handler) {
 	s.mux.Handle(pattern, s.read.guard(handler))
 }
 
-// HandleWrite adds a route that needs the write token. The handler must bound the size of the body.
+// HandleWrite adds a route that needs the write token. The handler must bound the size of
+// the body, and charge the request's context for the memory that decoding it takes.
 func (s *Server) HandleWrite(pattern string, handler http.Handler) {
-	s.mux.Handle(pattern, s.write.guard(handler))
+	s.mux.Handle(pattern, s.write.guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, refund := s.uploads.Open(r.Context())
+		defer refund()
+		handler.ServeHTTP(w, r.WithContext(ctx))
+	})))
 }
 
 // Close frees the address of a server that was never started.

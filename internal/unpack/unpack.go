@@ -4,12 +4,15 @@ package unpack
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/fleetprof/fleetprof/internal/budget"
 )
 
 const (
@@ -17,8 +20,6 @@ const (
 	PeekBytes = 64 << 10
 	// maxLayers allows for a gzipped pprof that was compressed again, and again in transit.
 	maxLayers = 3
-	// maxWindowBytes is what zstd --long uses.
-	maxWindowBytes = 128 << 20
 )
 
 var (
@@ -33,7 +34,10 @@ type Reader struct {
 }
 
 // Open returns the content of r.
-func Open(r io.Reader) (*Reader, error) {
+func Open(r io.Reader) (*Reader, error) { return OpenCharged(context.Background(), r) }
+
+// OpenCharged is [Open] for an upload, whose context is charged for the decompressors until they are closed.
+func OpenCharged(ctx context.Context, r io.Reader) (*Reader, error) {
 	u := &Reader{Reader: bufio.NewReaderSize(r, PeekBytes)}
 	for {
 		var layer io.ReadCloser
@@ -45,10 +49,8 @@ func Open(r io.Reader) (*Reader, error) {
 		case bytes.HasPrefix(head, gzipMagic):
 			layer, err = gzip.NewReader(u.Reader)
 		case bytes.HasPrefix(head, zstdMagic), isSkippableFrame(head):
-			var decoder *zstd.Decoder
-			if decoder, err = zstd.NewReader(u.Reader, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes)); err == nil {
-				layer = decoder.IOReadCloser()
-			}
+			head, _ = u.Peek(zstd.HeaderMaxSize)
+			layer, err = Zstd(ctx, u.Reader, head)
 		default:
 			return u, nil
 		}
@@ -73,10 +75,14 @@ func (u *Reader) Close() {
 	for _, layer := range u.layers {
 		layer.Close()
 	}
+	u.layers = nil
 }
 
 // Explain puts an error of reading into a user's words.
 func Explain(err error) error {
+	if budget.Refused(err) {
+		return err
+	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("it is cut short; copy it again (%w)", err)
 	}

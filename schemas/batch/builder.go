@@ -8,11 +8,15 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/fleetprof/fleetprof/internal/expansion"
 )
 
 // A Builder cuts by an upper bound on the size before compression, so that a batch is sure to fit.
 const (
 	builderBytes = MaxEncodedBytes - 16<<10
+	// builderExpandedBytes leaves room for names to grow, as they are demangled and escaped.
+	builderExpandedBytes = expansion.MaxBatchBytes / 8
 	// Upper bounds on an entry in the fixed columns, on one location index, and on what surrounds a table's entry.
 	rowBytes      = 48
 	indexBytes    = 3
@@ -81,6 +85,7 @@ type Builder struct {
 
 	batch     *Batch
 	bytes     int
+	expanded  int64
 	day       time.Time
 	micros    int64
 	series    map[*Series]uint32
@@ -99,7 +104,7 @@ func NewBuilder(emit func(*Batch) error) *Builder {
 
 func (b *Builder) reset() {
 	b.batch = &Batch{Version: Version, Producer: slices.Clone(b.producer), FirstOrdinal: b.ordinal, Samples: new(Samples)}
-	b.bytes, b.micros = 0, 0
+	b.bytes, b.expanded, b.micros = 0, 0, 0
 	b.series, b.binaries, b.locations = map[*Series]uint32{}, map[*Binary]uint32{}, map[*Frame]uint32{}
 }
 
@@ -112,17 +117,19 @@ func (b *Builder) Add(e Entry) error {
 		return errors.New("an entry needs a time")
 	case len(e.Stack) > MaxDepth:
 		return fmt.Errorf("%w: a stack has %d frames, limit %d", ErrTooLarge, len(e.Stack), MaxDepth)
+	case e.Count < 0:
+		return fmt.Errorf("an entry has the negative count %d", e.Count)
 	case slices.Contains(e.Stack, nil):
 		return errors.New("a stack has a nil frame")
 	}
-	day, cost := e.Time.Truncate(24*time.Hour), b.cost(&e)
-	if n := b.batch.Len(); n > 0 && (n == MaxSamples || b.bytes+cost > builderBytes || !day.Equal(b.day)) {
+	day, cost, expanded := e.Time.Truncate(24*time.Hour), b.cost(&e), expandedBytes(&e)
+	if n := b.batch.Len(); n > 0 && (n == MaxSamples || b.bytes+cost > builderBytes || b.expanded+expanded > builderExpandedBytes || !day.Equal(b.day)) {
 		if err := b.Flush(); err != nil {
 			return err
 		}
 		cost = b.cost(&e)
 	}
-	b.day, b.bytes = day, b.bytes+cost
+	b.day, b.bytes, b.expanded = day, b.bytes+cost, b.expanded+expanded
 
 	s, micros, snapshots := b.batch.Samples, e.Time.UnixMicro(), uint32(0)
 	if e.Snapshot {
@@ -157,6 +164,18 @@ func (b *Builder) cost(e *Entry) int {
 		}
 	}
 	return n
+}
+
+// expandedBytes estimates the size of an entry's row.
+func expandedBytes(e *Entry) int64 {
+	var stack expansion.Stack
+	for _, frame := range e.Stack {
+		stack.Frames += max(int64(len(frame.Lines)), 1)
+		for _, line := range frame.Lines {
+			stack.TextBytes += int64(max(len(line.GetFunction()), len(line.GetSystemName())))
+		}
+	}
+	return stack.RowBytes(listEntries(e.Series))
 }
 
 // place returns the index of key in a table, to which it adds a copy the first time.

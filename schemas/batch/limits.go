@@ -4,6 +4,7 @@ package batch
 const Version = 1
 
 // Limits on one batch. A producer starts another batch before it reaches one.
+// [Batch.ExpandedBytes] checks those on the rows that a batch becomes.
 const (
 	// MaxEncodedBytes leaves room for headers under the 1 MiB that NATS allows.
 	MaxEncodedBytes = 900 << 10

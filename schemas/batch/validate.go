@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -18,7 +19,8 @@ func (b *Batch) Validate() error {
 			return fmt.Errorf("invalid batch: %w", err)
 		}
 	}
-	return nil
+	_, err := b.ExpandedBytes()
+	return err
 }
 
 func (b *Batch) checkIdentity() error {
@@ -119,6 +121,9 @@ func (b *Batch) checkSamples() error {
 	}
 	if n > MaxSamples {
 		return fmt.Errorf("%w: %d samples, limit %d", ErrTooLarge, n, MaxSamples)
+	}
+	if i := slices.IndexFunc(s.Counts, func(count int64) bool { return count < 0 }); i >= 0 {
+		return fmt.Errorf("sample %d has the negative count %d", i, s.Counts[i])
 	}
 	hasAddresses := len(s.Chains)+len(s.States)+len(s.Branches) > 0
 	for _, column := range []struct {

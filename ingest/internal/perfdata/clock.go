@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/internal/budget"
 )
 
 // clock ties the times of records, which count from the host's boot, to the wall clock.
@@ -37,6 +38,7 @@ func (c *clock) offset(sample, latest uint64) int64 {
 // findLastSample passes over the records for the time of the last sample.
 // Whatever stops it will stop the real pass too, and be reported then.
 func (r *reader) findLastSample(runs [][]byte) (last uint64) {
+	defer budget.Scope(r.ctx)()
 	scout := newReader(r.ctx, Config{Pulse: r.Pulse})
 	for _, event := range r.events.List { // Every event has the time in the same place.
 		scout.events.Add(event)

@@ -22,7 +22,7 @@ func ReadPipe(ctx context.Context, pipe io.Reader, config Config) (Result, error
 	if outer.skip(pipeHeaderBytes) != nil {
 		return r.result(), errHeader
 	}
-	return r.finish(r.merge([]*stream{{outer: outer, handle: r.handle}}))
+	return r.finish(r.merge([]*stream{{ctx: ctx, outer: outer, handle: r.handle}}))
 }
 
 // livePipe reads on another goroutine, so that the reader can emit what it has while the pipe is silent.

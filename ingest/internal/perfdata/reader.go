@@ -48,6 +48,7 @@ type Result struct {
 }
 
 type reader struct {
+	memory memoryUse
 	Config
 	ctx       context.Context
 	events    perfevent.Events
@@ -109,7 +110,7 @@ func (r *reader) streams(runs [][]byte, handle func(perfevent.Record, bool) erro
 	r.files = make([]*memory, len(runs))
 	for i, run := range runs {
 		r.files[i] = &memory{run}
-		streams[i] = &stream{outer: r.files[i], stable: true, handle: handle}
+		streams[i] = &stream{ctx: r.ctx, outer: r.files[i], stable: true, handle: handle}
 	}
 	return streams
 }
@@ -267,6 +268,9 @@ func (r *reader) deliver(event *perfevent.Event, record perfevent.Record, time u
 }
 
 func (r *reader) pulse(record perfevent.Record) error {
+	if err := r.memory.note(r.ctx, record, &r.queue); err != nil {
+		return err
+	}
 	if r.sincePulse += len(record); r.sincePulse < pulseBytes {
 		return nil
 	}

@@ -2,13 +2,13 @@ package perfdata
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 
-	"github.com/klauspost/compress/zstd"
-
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/internal/unpack"
 )
 
 // The record types that perf itself writes, PERF_RECORD_* in perf.
@@ -32,11 +32,7 @@ const (
 	firstSimpleperfRecord = 32768
 )
 
-const (
-	bufferBytes = 256 << 10
-	// maxWindowBytes is what zstd's highest level uses.
-	maxWindowBytes = 128 << 20
-)
+const bufferBytes = 256 << 10
 
 // errDamaged means that no record can be found beyond this point.
 var errDamaged = errors.New("a record is damaged")
@@ -130,12 +126,13 @@ func inside(err error) error {
 // straddle two of them. So from the first of them on, the decompressor pulls
 // the outer records, and the stream handles the plain ones among them as they pass.
 type stream struct {
+	ctx    context.Context
 	outer  source
 	stable bool
 	handle func(r perfevent.Record, stable bool) error
 
 	inner        source
-	decompressor *zstd.Decoder
+	decompressor io.ReadCloser
 	payload      []byte
 	// outerErr is why the outer records ended.
 	outerErr error
@@ -150,7 +147,7 @@ func (s *stream) step() error {
 			return err
 		}
 		var err error
-		if s.decompressor, err = zstd.NewReader(s, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes)); err != nil {
+		if s.decompressor, err = unpack.Zstd(s.ctx, s, s.payload); err != nil {
 			return err
 		}
 		s.inner = buffered{bufio.NewReaderSize(s.decompressor, bufferBytes)}

@@ -75,6 +75,12 @@ func (q *Queue) Push(event *Event, r Record, stable bool) error {
 	return nil
 }
 
+// Bytes estimates the memory that the queue holds.
+func (q *Queue) Bytes() int64 {
+	const entryBytes = 56
+	return int64(cap(q.waiting))*entryBytes + int64(q.inUse+len(q.spare))*chunkBytes
+}
+
 // Previous returns the time of the record that was pushed last.
 func (q *Queue) Previous() uint64 { return q.previous }
 

@@ -32,8 +32,6 @@ const (
 	// concurrentQueries, times the engine's bound, is the memory that a server's queries take. Others wait.
 	concurrentQueries = 4
 	defaultMaxNodes   = 200000
-	// writeWithin keeps a client that has stopped reading from holding one of the few turns.
-	writeWithin = 5 * time.Minute
 )
 
 type routes struct {
@@ -44,8 +42,8 @@ type routes struct {
 // Mount adds the routes with handle, which is a server's HandleRead or a mux's Handle.
 func Mount(handle func(pattern string, handler http.Handler), engine *query.Engine) {
 	r := &routes{engine, make(chan struct{}, concurrentQueries)}
-	handle("GET "+QueryRoute, gzhttp.GzipHandler(r.inTurn(r.profile)))
-	handle("GET /api/v1/pprof", r.inTurn(r.pprof))
+	handle("GET "+QueryRoute, r.inTurn(gzhttp.GzipHandler(handler(r.profile))))
+	handle("GET /api/v1/pprof", r.inTurn(handler(r.pprof)))
 	handle("GET "+afdoRoute, handler(r.listAFDO))
 	handle("GET "+afdoRoute+"/{path...}", handler(r.downloadAFDO))
 	for name, answer := range map[string]pageRoute{
@@ -62,7 +60,7 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 		},
 		"flame": r.flame,
 	} {
-		handle("GET /ui/api/"+name, gzhttp.GzipHandler(r.inTurn(answer.serve)))
+		handle("GET /ui/api/"+name, r.inTurn(gzhttp.GzipHandler(handler(answer.serve))))
 	}
 }
 
@@ -97,18 +95,6 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 	}
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(value) // The client has gone.
-}
-
-func (r *routes) inTurn(route handler) handler {
-	return func(w http.ResponseWriter, request *http.Request) error {
-		select {
-		case r.turns <- struct{}{}:
-			defer func() { <-r.turns }()
-			return route(w, request)
-		case <-request.Context().Done():
-			return request.Context().Err()
-		}
-	}
 }
 
 // parameters is stricter than URL.Query, which drops a pair that has a semicolon or a stray percent sign.
@@ -165,15 +151,10 @@ func (r *routes) writeProfile(w http.ResponseWriter, request *http.Request, valu
 	// An SVG's own script runs, but cut off from this origin and from the network.
 	header.Set("Content-Security-Policy", "sandbox allow-scripts allow-modals allow-downloads; default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'")
 	header[NoteHeader] = answer.Notes
-	limitWriting(w)
-	if answer.Write(w) != nil {
-		panic(http.ErrAbortHandler) // Half an answer must not pass for a whole one.
+	if err := answer.Write(w); err != nil {
+		failAnswer(request.Context(), err)
 	}
 	return nil
-}
-
-func limitWriting(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeWithin)) // Without it the server's own applies.
 }
 
 func describe(format query.Format) (contentType, extension string) {
@@ -205,7 +186,6 @@ func (route pageRoute) serve(w http.ResponseWriter, request *http.Request) error
 	}
 	result, err := route(request.Context(), q, values)
 	if err == nil {
-		limitWriting(w)
 		writeJSON(w, http.StatusOK, result)
 	}
 	return err

@@ -7,7 +7,9 @@
 package chunk
 
 import (
+	"errors"
 	"hash/crc32"
+	"math"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -16,6 +18,9 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/columns"
 )
+
+// maxDistinct is what indexes of three bytes can tell apart.
+const maxDistinct = 1 << 24
 
 // Chunk is an encoded column chunk: a dictionary page, unless it holds booleans, and one data page.
 type Chunk struct {
@@ -61,6 +66,9 @@ func Encode(column Column) (chunk Chunk, err error) {
 	}
 
 	size, indexes := e.dictionaryPage(column, &chunk.Meta.Statistics)
+	if size > maxDistinct || len(e.page) > math.MaxInt32 {
+		return chunk, errors.New("a column has too many distinct values for one row group; write the record in slices")
+	}
 	header := format.DictionaryPageHeader{NumValues: int32(size), Encoding: format.Plain}
 	if err := e.addPage(&chunk, format.PageHeader{Type: format.DictionaryPage, DictionaryPageHeader: thrift.New(header)}); err != nil {
 		return chunk, err

@@ -3,6 +3,8 @@ package chunk
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/parquet-go/parquet-go/format"
@@ -51,6 +53,9 @@ func (e *encoder) textPage(leaf columns.Leaf, statistics *format.Statistics) (si
 	for i, code := range leaf.Int32s {
 		if places[code] == 0 {
 			text := leaf.Dictionary.Text(code)
+			if !utf8.ValidString(text) { // Readers refuse a file that has such a text.
+				text = strings.ToValidUTF8(text, "\uFFFD")
+			}
 			page = append(binary.LittleEndian.AppendUint32(page, uint32(len(text))), text...)
 			if size == 0 || text < least {
 				least = text

@@ -39,7 +39,9 @@ func (g *Group) Record(names ...string) (arrow.Record, error) {
 			return nil, err
 		}
 	}
-	return columns.Record(schema, g.Len(), func(field arrow.Field) columns.Column { return g.selected(g.read[field.Name]) }), nil
+	record := columns.Record(schema, g.Len(), func(field arrow.Field) columns.Column { return g.selected(g.read[field.Name]) })
+	_, err := columns.Conform(record, schema) // A decoder would yield no rows of a record that fails here.
+	return record, err
 }
 
 // Columns returns the selected rows of the named columns, in that order.

@@ -331,7 +331,7 @@ type Samples struct {
 	TimeDeltas []int64 `protobuf:"zigzag64,2,rep,packed,name=time_deltas,json=timeDeltas,proto3" json:"time_deltas,omitempty"`
 	// The sample's weight, in the unit of its series. Required.
 	Values []int64 `protobuf:"varint,3,rep,packed,name=values,proto3" json:"values,omitempty"`
-	// How many samples the entry stands for. Empty means 1 each.
+	// How many samples the entry stands for. Empty means 1 each. Never negative.
 	Counts []int64 `protobuf:"varint,4,rep,packed,name=counts,proto3" json:"counts,omitempty"`
 	// Index into Batch.spaces. Required with chains, states or branches.
 	Spaces []uint32 `protobuf:"varint,5,rep,packed,name=spaces,proto3" json:"spaces,omitempty"`

@@ -13,7 +13,7 @@ var (
 	goRecord = regexp.MustCompile(`^-?\d[-\d: \[\]]* @( 0x[0-9a-f]+)*$`)
 	goFrame  = regexp.MustCompile(`^#\s+(0x[0-9a-f]+)(?:\s+(\S.*?)\+0x[0-9a-f]+\s+(.*):(\d+))?$`)
 	goLabel  = regexp.MustCompile(`("(?:[^"\\]|\\.)*"): ?("(?:[^"\\]|\\.)*")`)
-	goTotal  = regexp.MustCompile(`^\S+ profile: total (\d+)\n`)
+	goTotal  = regexp.MustCompile(`^\s*\S+ profile: total (\d+)\s*\n`)
 	// The runtime has already scaled a mutex profile by its period, and pprof would do so again.
 	goMutexPeriod = regexp.MustCompile(`^(--- mutex:\ncycles/second=\d+\n)sampling period=\d+\n`)
 )
@@ -22,7 +22,7 @@ var (
 func tidyLegacyText(text string) string {
 	var tidy strings.Builder
 	tidy.Grow(len(text))
-	counts := goTotal.MatchString(strings.TrimSpace(text[:min(len(text), headBytes)]))
+	counts := goTotal.MatchString(text)
 	for line := range strings.Lines(strings.TrimSpace(text)) {
 		line = strings.TrimRight(line, " \t\n")
 		if tidy.WriteString(line); counts && strings.HasSuffix(line, " @") { // A thread that the runtime made has no stack.
@@ -38,6 +38,9 @@ func tidyLegacyText(text string) string {
 
 // nameFromGoComments gives the samples of a legacy text the frames and labels that Go wrote below each.
 func (t *Target) nameFromGoComments(p *profile.Profile, text string) error {
+	if !strings.Contains(text, "\n#") {
+		return nil
+	}
 	var stacks [][]*profile.Location
 	var labels []map[string][]string
 	var locations []*profile.Location

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -19,7 +20,9 @@ var (
 	jemallocCounts = regexp.MustCompile(`^t\*:\s*(\d+):\s*(\d+)\s*\[\s*(\d+):\s*(\d+)\s*\]`)
 	jemallocThread = regexp.MustCompile(`^(t\d+|f):`)
 	procMapsLine   = regexp.MustCompile(`^([0-9a-f]{1,16})-([0-9a-f]{1,16})\s+..x.\s+([0-9a-f]{1,16})\s+\S+\s+\d+\s+(\S.*)$`)
-	sharedLibrary  = regexp.MustCompile(`\.so($|[. ])|^\[`)
+	// jeprof puts its start after a function's name.
+	jeprofSuffix  = regexp.MustCompile(`(<[0-9a-f]{8,16}>|\[inline\])+$`)
+	sharedLibrary = regexp.MustCompile(`\.so($|[. ])|^\[`)
 )
 
 // jemallocFrames are the allocator's entry points. Each is dropped with all that it calls.
@@ -64,6 +67,7 @@ func (t *Target) parseJemalloc(text string) (*profile.Profile, error) {
 		t.warn("the jemalloc dump ends before MAPPED_LIBRARIES, so it may be cut short, and its frames cannot be named")
 	}
 	d.placeLocations()
+	d.dropLibraryFrames()
 	d.setTypes()
 	return &d.Profile, nil
 }
@@ -161,12 +165,25 @@ func (d *jemallocDump) placeLocations() {
 		// jeprof joins inlined functions by "--", outermost first, and does not step back from a leaf.
 		if names := cmp.Or(d.symbols[location.Address], d.symbols[location.Address+1]); names != "" {
 			for _, name := range slices.Backward(strings.SplitN(names, "--", maxAttributes)) {
-				location.Line = append(location.Line, profile.Line{Function: &profile.Function{Name: strings.TrimSuffix(name, "[inline]")}})
+				location.Line = append(location.Line, profile.Line{Function: &profile.Function{Name: jeprofSuffix.ReplaceAllString(name, "")}})
 			}
 		}
 	}
 	if i := slices.IndexFunc(d.Mapping, func(m *profile.Mapping) bool { return !sharedLibrary.MatchString(m.File) }); i > 0 {
 		d.Mapping[0], d.Mapping[i] = d.Mapping[i], d.Mapping[0]
+	}
+}
+
+// dropLibraryFrames takes the frames in libjemalloc off each stack's end. In a stripped library they have no names to be dropped by.
+func (d *jemallocDump) dropLibraryFrames() {
+	inLibrary := map[*profile.Mapping]bool{}
+	for _, m := range d.Mapping {
+		inLibrary[m] = strings.HasPrefix(path.Base(m.File), "libjemalloc")
+	}
+	for _, sample := range d.Sample {
+		for len(sample.Location) > 1 && inLibrary[sample.Location[0].Mapping] {
+			sample.Location = sample.Location[1:]
+		}
 	}
 }
 

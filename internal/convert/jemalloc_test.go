@@ -24,10 +24,10 @@ MAPPED_LIBRARIES:
 7f0000003000-7f0000004000 rw-p 00000000 00:00 0
 `
 
-const jeprofRawText = "--- symbol\nbinary=/srv/app\n0x00007f0000001101 alloc\n0x0000550000002159 main--grow[inline]\n0x000055000000219a parse\n---\n--- heap\n" + jemallocStacks
+const jeprofRawText = "--- symbol\nbinary=/srv/app\n0x00007f0000001101 alloc\n0x0000550000002159 main--grow[inline]\n0x000055000000219a parse<0000000000002177>\n---\n--- heap\n" + jemallocStacks
 
 func TestJemalloc(t *testing.T) {
-	const large, small = "/srv/my app+0x2159;/lib/libjemalloc.so.2+0x5100", "/srv/my app+0x219a;/lib/libjemalloc.so.2+0x5100"
+	const large, small = "/srv/my app+0x2159", "/srv/my app+0x219a"
 	for _, text := range []string{jemallocDumpText, "\uFEFF" + strings.ReplaceAll(jemallocDumpText, "\n", "\r\n")} {
 		r := converted(t, text)
 		// One allocation of 1 KiB in 512.5 is sampled.

@@ -211,6 +211,10 @@ func TestGosTextCutShort(t *testing.T) {
 	r.warns(t, "cut short")
 }
 
+func TestGosTextWithBlanksAtItsEnds(t *testing.T) {
+	same(t, converted(t, "\n"+strings.ReplaceAll(goroutineText, "\n", " \r\n")).sums("goroutine"), sums{"main.wait;time.Sleep": 3})
+}
+
 func FuzzPprof(f *testing.F) {
 	p := profileOf("alloc_space/bytes inuse_space/bytes", 1, 2)
 	p.Function[0].ID = 0

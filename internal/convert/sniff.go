@@ -28,7 +28,7 @@ const (
 const headBytes = 64 << 10
 
 var (
-	legacyText = regexp.MustCompile(`^\s*(heap profile: *\d+:|\S+ profile: total \d+\n|--- (heapz|threadz|contentionz|contention:|mutex:))`)
+	legacyText = regexp.MustCompile(`^\s*(heap profile: *\d+:|\S+ profile: total \d+\s*\n|--- (heapz|threadz|contentionz|contention:|mutex:))`)
 	otlpJSON   = regexp.MustCompile(`^\s*\{\s*"(resourceProfiles|resource_profiles|dictionary)"\s*:\s*[\[{]`)
 	// A legacy CPU profile begins with the words 0 and 3, of either size and byte order.
 	legacyCPU = regexp.MustCompile(`^(\x00{4}|\x00{7}|\x00{8}|\x00{15})\x03\x00{3}`)

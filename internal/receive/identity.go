@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"github.com/zeebo/xxh3"
 
@@ -97,7 +99,27 @@ func (r *receiver) upload(ctx context.Context, key string, content [][]byte, wor
 		return r.publish(ctx, b)
 	}}
 	err := work(target)
+	r.logOnce(target.Labels["service"], target.Warnings)
 	return target.Warnings, err
+}
+
+// logOnce logs the warnings that a service has not had lately. SDKs show none, and repeat their mistake every few seconds.
+func (r *receiver) logOnce(service string, warnings []string) {
+	for _, warning := range warnings {
+		// The numbers in a warning differ from one upload to the next.
+		kind, _, _ := strings.Cut(strings.Map(dropDigit, warning), ";")
+		if id := xxh3.HashString128(service + "\x00" + kind); !r.warned.has(id) {
+			r.warned.add(id)
+			r.Log.Warn("took an upload with a warning", "service", service, "warning", warning)
+		}
+	}
+}
+
+func dropDigit(r rune) rune {
+	if unicode.IsDigit(r) {
+		return -1
+	}
+	return r
 }
 
 // recentIDs remembers the profiles that were published lately. The zero value is empty.

@@ -130,7 +130,7 @@ func (f *form) convert(t *convert.Target, data []byte, q pyroscopeQuery) error {
 	if q.units == "samples" {
 		weighSamples(p, cmp.Or(q.kind, "cpu"), q.period)
 	}
-	stated := &convert.Stated{Deltas: f.types != nil || len(f.previous) > 0 || q.fromSDK}
+	stated := &convert.Stated{Deltas: f.types != nil || len(f.previous) > 0}
 	for _, v := range p.SampleType {
 		config := f.types[v.Type]
 		// The query has one aggregation, also for a heap profile that holds both amounts and levels.

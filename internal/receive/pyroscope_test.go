@@ -3,6 +3,8 @@ package receive
 import (
 	"bytes"
 	"fmt"
+	"log/slog"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -83,5 +85,17 @@ func TestOnlyRunningTotalsAreWarnedOf(t *testing.T) {
 		if answer := s.post(t, 200, "/ingest?name=app", body, "Content-Type", kind); strings.Contains(answer.Body.String(), "running totals") != want {
 			t.Errorf("%s gives %q", config, answer.Body)
 		}
+	}
+}
+
+func TestAWarningAboutPushesIsLoggedOnce(t *testing.T) {
+	var log bytes.Buffer
+	s := &sink{ServeMux: http.NewServeMux(), marks: map[string]uint64{}}
+	Register(s.Handle, Config{Publish: s.publish, Log: slog.New(slog.NewTextHandler(&log, nil))})
+	for _, id := range []string{"1", "2"} {
+		s.post(t, 200, "/push.v1.PusherService/Push", pushOf(id), "Content-Type", "application/proto")
+	}
+	if strings.Count(log.String(), "running totals") != 1 || !strings.Contains(log.String(), "service=app") {
+		t.Errorf("the log is %q", &log)
 	}
 }

@@ -29,8 +29,8 @@ type pyroscopeQuery struct {
 	// kind is the type in the application's name, or empty.
 	kind, units string
 	// period is the nanoseconds between samples, or 0 if no rate was given.
-	period           int64
-	average, fromSDK bool
+	period  int64
+	average bool
 }
 
 func parsePyroscopeQuery(raw string) (q pyroscopeQuery, err error) {
@@ -39,7 +39,7 @@ func parsePyroscopeQuery(raw string) (q pyroscopeQuery, err error) {
 		return q, fmt.Errorf("the query is not well formed: %w", err)
 	}
 	q.format, q.units = strings.ToLower(values.Get("format")), cmp.Or(strings.ToLower(strings.TrimSpace(values.Get("units"))), "samples")
-	q.average, q.fromSDK = isAverage(values.Get("aggregationType")), values.Get("spyName") != ""
+	q.average = isAverage(values.Get("aggregationType"))
 	if q.labels, q.kind, err = parseApplication(values.Get("name"), q.units); err != nil {
 		return q, err
 	}

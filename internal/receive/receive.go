@@ -32,7 +32,7 @@ const (
 type Config struct {
 	// Publish returns nil once the batch is safe. Any error is answered with a status that clients retry on.
 	Publish func(context.Context, *batch.Batch) error
-	// Log is told of refused requests. It may be nil.
+	// Log is told of refused requests, and of warnings about others. It may be nil.
 	Log *slog.Logger
 }
 
@@ -40,6 +40,7 @@ type receiver struct {
 	Config
 	pool   pool
 	pushed recentIDs
+	warned recentIDs
 	// uploads has a slot for each file that may be read at one time.
 	uploads *stall.Slots
 }

@@ -16,7 +16,7 @@ import (
 const (
 	leastMaxBytes   = 64 << 20
 	expandedPerByte = 32
-	stepsPerByte    = 2
+	stepsPerByte    = 8
 	// A byte of a batch is built, compressed and sent, which costs more than to write a byte of a row.
 	batchByteWeight = 4
 )

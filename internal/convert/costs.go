@@ -69,7 +69,8 @@ func (t *Target) chargePprof(data []byte) error {
 		}
 	})
 	if isText(data) || data[0] == 0 { // A legacy CPU profile begins with a zero, as no protobuf does.
-		memory = max(memory, legacyMemory*int64(len(data)))
+		inlined := int64(bytes.Count(data, []byte("--"))) // jeprof joins functions so.
+		memory = max(memory, legacyMemory*int64(len(data))+entryMemory*inlined)
 	}
 	return t.charge(memory + buildingMemory(data))
 }

@@ -152,3 +152,11 @@ func TestASavedPipeCountsOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestEmptyFramesInsideAnotherLayerAreRefused(t *testing.T) {
+	skippable := append([]byte{0x50, 0x2a, 0x4d, 0x18, 0, 0, 0x10, 0}, make([]byte, 1<<20)...)
+	answer := newSink().post(t, 422, "/api/v1/ingest", bytes.Repeat(gzipped(skippable), 1000)).Body.String()
+	if !strings.Contains(answer, "holds next to nothing") {
+		t.Errorf("got %s", answer)
+	}
+}

@@ -167,6 +167,7 @@ func (p *pusher) convert(data []byte, pairs map[string]string) error {
 	defer budget.Scope(p.target.Context)()
 	data, err := plain(p.target.Context, data, min(p.room, maxProfileBytes))
 	if err != nil {
+		p.room -= min(p.room, maxProfileBytes/8) // It may have been inflated nearly whole, so only some may fail this way.
 		return err
 	}
 	p.room -= len(data)

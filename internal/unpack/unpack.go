@@ -20,6 +20,8 @@ const (
 	PeekBytes = 64 << 10
 	// maxLayers allows for a gzipped pprof that was compressed again, and again in transit.
 	maxLayers = 3
+	// maxIdleBytes is far above the headers and the read-ahead of a layer.
+	maxIdleBytes = 16 << 20
 )
 
 var (
@@ -39,6 +41,7 @@ func Open(r io.Reader) (*Reader, error) { return OpenCharged(context.Background(
 // OpenCharged is [Open] for an upload, whose context is charged for the decompressors until they are closed.
 func OpenCharged(ctx context.Context, r io.Reader) (*Reader, error) {
 	u := &Reader{Reader: bufio.NewReaderSize(r, PeekBytes)}
+	var outer *yield
 	for {
 		var layer io.ReadCloser
 		head, err := u.Peek(len(zstdMagic))
@@ -58,8 +61,37 @@ func OpenCharged(ctx context.Context, r io.Reader) (*Reader, error) {
 			u.Close()
 			return nil, Explain(err)
 		}
-		u.Reader, u.layers = bufio.NewReaderSize(layer, PeekBytes), append(u.layers, layer)
+		content := &yield{from: layer, outer: outer}
+		if outer != nil {
+			outer.inner = content
+		}
+		u.Reader, u.layers, outer = bufio.NewReaderSize(content, PeekBytes), append(u.layers, layer), content
 	}
+}
+
+// yield counts what one layer gives. If that is compressed again, it must lead to content
+// in turn: callers bound only the innermost, and a few bytes can hold endless empty frames.
+type yield struct {
+	from         io.Reader
+	bytes        int64
+	inner, outer *yield
+}
+
+var errIdle = errors.New("it is compressed twice, and the inner layer holds next to nothing; unpack it first")
+
+func (y *yield) idle() bool {
+	return y != nil && (y.inner != nil && y.bytes > maxIdleBytes+2*y.inner.bytes || y.outer.idle())
+}
+
+func (y *yield) Read(into []byte) (n int, err error) {
+	if !y.idle() {
+		n, err = y.from.Read(into)
+		y.bytes += int64(n)
+	}
+	if y.idle() { // A decoder may report this as the end of its input.
+		err = errIdle
+	}
+	return n, err
 }
 
 // isSkippableFrame knows the frame with which pzstd begins a file.

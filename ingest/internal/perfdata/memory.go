@@ -1,8 +1,6 @@
 package perfdata
 
 import (
-	"context"
-
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/internal/budget"
 )
@@ -14,22 +12,28 @@ const (
 	maxAssemblyBytes = 16 << 20
 )
 
-// memoryUse charges an upload for what reading its capture holds, as that grows.
+// memoryUse follows what reading a capture holds.
 type memoryUse struct {
+	// described counts the records whose content is kept to the end.
 	read, described, charged int64
 }
 
-func (m *memoryUse) note(ctx context.Context, record perfevent.Record, queue *perfevent.Queue) error {
+func (m *memoryUse) note(record perfevent.Record) {
 	m.read += int64(len(record))
 	switch record.Type() {
-	case perfevent.RecordMmap, perfevent.RecordMmap2, perfevent.RecordComm, recordAttr, recordBuildID: // What these say is kept.
-		m.described += 2 * int64(len(record))
+	case recordAttr, recordBuildID, perfevent.RecordKsymbol:
+		m.described += 4 * int64(len(record))
 	}
-	needed := min(m.read, maxAssemblyBytes) + m.described + queue.Bytes()
+}
+
+// charge has an upload pay for what it has come to hold.
+func (r *reader) charge() error {
+	m := &r.memory
+	needed := min(m.read, maxAssemblyBytes) + m.described + r.queue.Bytes() + r.assembler.Tracker.Bytes()
 	if needed <= m.charged {
 		return nil
 	}
 	more := needed - m.charged + chargeStep
 	m.charged += more
-	return budget.Charge(ctx, more)
+	return budget.Charge(r.ctx, more)
 }

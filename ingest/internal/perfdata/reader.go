@@ -1,6 +1,7 @@
 package perfdata
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -258,6 +259,11 @@ func (r *reader) readDescription(record perfevent.Record) error {
 
 // deliver takes each record in time order.
 func (r *reader) deliver(event *perfevent.Event, record perfevent.Record, time uint64) error {
+	if record.Type() != perfevent.RecordSample { // A mapping may copy all those of its process.
+		if err := r.charge(); err != nil {
+			return err
+		}
+	}
 	if !r.clock.exact && record.Type() == perfevent.RecordSample {
 		r.assembler.ClockOffset = r.clock.offset(time, r.queue.Latest())
 	}
@@ -268,9 +274,7 @@ func (r *reader) deliver(event *perfevent.Event, record perfevent.Record, time u
 }
 
 func (r *reader) pulse(record perfevent.Record) error {
-	if err := r.memory.note(r.ctx, record, &r.queue); err != nil {
-		return err
-	}
+	r.memory.note(record)
 	if r.sincePulse += len(record); r.sincePulse < pulseBytes {
 		return nil
 	}
@@ -282,7 +286,7 @@ func (r *reader) pulse(record perfevent.Record) error {
 		}
 		r.Pulse(unread)
 	}
-	return context.Cause(r.ctx)
+	return cmp.Or(context.Cause(r.ctx), r.charge())
 }
 
 // describe fills in what the capture says of a binary.

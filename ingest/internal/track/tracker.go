@@ -52,6 +52,7 @@ type Tracker struct {
 	binaries  map[binaryKey]*Binary
 	sweepAt   int
 	versions  uint64
+	mappings  mappingCount
 }
 
 type exit struct {
@@ -169,7 +170,9 @@ func (t *Tracker) Mmap(m perfevent.Mmap) {
 	}
 	if p.Space.shared {
 		p.Space = &Space{Code: slices.Clone(p.Space.Code), text: slices.Clone(p.Space.text)}
+		t.mappings.added += max(len(p.Space.Code), len(p.Space.text))
 	}
+	t.mappings.added += 2 // It may split another.
 	p.Space.apply(mapping, anonymous)
 	t.changed(p.Space)
 }

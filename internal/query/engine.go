@@ -121,9 +121,32 @@ func usedTexts(leaf columns.Leaf) (texts []string) {
 	return texts
 }
 
-// withEvent runs read for the query's event. Finding out which events and units exist costs a scan, so the
-// likely one is tried first, and read must start afresh each time. If no row matches, the error is an [*EmptyError].
+// withEvent is [Engine.readEvent], with a note if damaged files are missing from what was read.
 func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) error) (*scope, error) {
+	s, err := e.readEvent(ctx, q, read)
+	empty, isEmpty := errors.AsType[*EmptyError](err)
+	if err != nil && !isEmpty {
+		return s, err
+	}
+	for _, selection := range q.sides() {
+		count, err := archive.CountSetAside(ctx, e.Store, selection.request())
+		if err != nil {
+			return s, err
+		}
+		if count > 0 {
+			note := fmt.Sprintf("Warning: samples may be missing, since damaged files of these dates (%d) were moved to %s; see 'fleetprof status'.", count, archive.DamagedFolder)
+			if s.remarks = append(s.remarks, note); isEmpty {
+				empty.Reason += ". " + note
+			}
+			break
+		}
+	}
+	return s, err
+}
+
+// readEvent runs read for the query's event. Finding out which events and units exist costs a scan, so the
+// likely one is tried first, and read must start afresh each time. If no row matches, the error is an [*EmptyError].
+func (e *Engine) readEvent(ctx context.Context, q *Query, read func(*scope) error) (*scope, error) {
 	s := newScope(cmp.Or(q.Event, defaultEvent))
 	err := read(s)
 	if errors.Is(err, errMixedUnits) {

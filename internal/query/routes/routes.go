@@ -42,8 +42,8 @@ type routes struct {
 // Mount adds the routes with handle, which is a server's HandleRead or a mux's Handle.
 func Mount(handle func(pattern string, handler http.Handler), engine *query.Engine) {
 	r := &routes{engine, make(chan struct{}, concurrentQueries)}
-	handle("GET "+QueryRoute, r.inTurn(gzhttp.GzipHandler(handler(r.profile))))
-	handle("GET /api/v1/pprof", r.inTurn(handler(r.pprof)))
+	handle("GET "+QueryRoute, r.inTurn(gzhttp.GzipHandler(r.recovering(r.profile))))
+	handle("GET /api/v1/pprof", r.inTurn(r.recovering(r.pprof)))
 	handle("GET "+afdoRoute, handler(r.listAFDO))
 	handle("GET "+afdoRoute+"/{path...}", handler(r.downloadAFDO))
 	for name, answer := range map[string]pageRoute{
@@ -60,7 +60,7 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 		},
 		"flame": r.flame,
 	} {
-		handle("GET /ui/api/"+name, r.inTurn(gzhttp.GzipHandler(handler(answer.serve))))
+		handle("GET /ui/api/"+name, r.inTurn(gzhttp.GzipHandler(r.recovering(answer.serve))))
 	}
 }
 
@@ -71,6 +71,13 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-cache")
 	if err := h(w, r); err != nil {
 		writeJSON(w, statusOf(err), map[string]string{"error": err.Error()})
+	}
+}
+
+// recovering runs a route again once a damaged file is set aside, or when a job has replaced a file under it.
+func (r *routes) recovering(route handler) handler {
+	return func(w http.ResponseWriter, request *http.Request) error {
+		return archive.Recovering(request.Context(), r.engine.Store, func() error { return route(w, request) })
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/query"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testenv/rows"
@@ -91,4 +92,20 @@ func TestAFDODownloadsStayInTheirFolder(t *testing.T) {
 		exchange{"/api/v1/afdo/latest/arm64/none.afdo", 404, "not found"},
 		exchange{"/api/v1/afdo/latest", 404, "not found"},
 		exchange{"/api/v1/afdo/..%2Fother", 404, "not found"})
+}
+
+func TestADamagedFileCostsOnlyItsOwnRows(t *testing.T) {
+	engine := &query.Engine{Store: store.Folder(t.TempDir())}
+	for _, host := range []string{"damaged", "sound"} {
+		rows.Commit(t, engine.Store, host, []aggregate.Row{
+			{Time: rows.Start.UnixMicro(), Series: rows.CPU("api", host), Stack: rows.Stack("main"), Counts: aggregate.Counts{Samples: 1, Value: 10}},
+		})
+	}
+	if err := store.Put(t.Context(), engine.Store, archive.Samples.Key(rows.Start, "damaged"), []byte("PAR1")); err != nil {
+		t.Fatal(err)
+	}
+	check(t, engine,
+		exchange{"/ui/api/flame", 200, `"total":10,`},
+		exchange{"/ui/api/flame", 200, `damaged files of these dates (1)`},
+		exchange{`/api/v1/query?select={host="damaged"}`, 404, `damaged files of these dates (1)`})
 }

@@ -2,6 +2,7 @@ package stages
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -88,6 +89,9 @@ func (r *round) take(d delivery, deadly bool, previous <-chan struct{}, turn cha
 	skip, now := 0, false
 	if err == nil && fault == nil {
 		skip, now, err = r.admit(d, b, times)
+		if damaged, ok := errors.AsType[*ledger.DamagedMarkError](err); ok {
+			fault, err = r.reportMark(damaged), nil
+		}
 	}
 	if err != nil {
 		return err // The turn stays open, so no later batch passes this one.
@@ -100,6 +104,15 @@ func (r *round) take(d delivery, deadly bool, previous <-chan struct{}, turn cha
 		return r.count(d, b, times, skip)
 	}
 	return nil
+}
+
+// reportMark returns the reason for setting aside a batch that may have been counted before.
+func (r *round) reportMark(damaged *ledger.DamagedMarkError) error {
+	const remedy = "The file that it stands for was counted before, wholly or in part, so its batches are set aside. To count them all the same, delete the mark and run 'fleetprof rejected replay'."
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.reportFile(damaged.Key, damaged, remedy)
+	return fmt.Errorf("it may have been counted before, and the mark that would tell cannot be read: %w", damaged)
 }
 
 func (r *round) decode(d delivery) (*batch.Batch, timing, error) {
@@ -129,11 +142,13 @@ func (r *round) admit(d delivery, b *batch.Batch, times timing) (skip int, now b
 	if err != nil {
 		return 0, false, err
 	}
-	mark.Seen, mark.Ended = d.arrived.Unix(), mark.Ended || b.Last
+	mark.Ended = mark.Ended || b.Last
 	if skip = mark.Take(b.FirstOrdinal, b.Len()); skip == b.Len() {
+		mark.Seen = max(mark.Seen, d.arrived.Unix()) // A restored stream holds batches from long ago.
 		r.commit.Totals.Resent++
 		return skip, false, nil
 	}
+	mark.Seen = d.arrived.Unix()
 	if b.FromFile {
 		mark.Date = max(mark.Date, times.latest.Format(time.DateOnly))
 	}
@@ -142,7 +157,7 @@ func (r *round) admit(d delivery, b *batch.Batch, times timing) (skip int, now b
 		r.notifyOnce(`the clock of host %.100q said %s; its samples are filed at their time of arrival, with the label %s="wrong"`,
 			times.stray.Host, times.strayTime.Format(time.DateOnly), clockLabel)
 	}
-	return skip, len(awaited) == 0 || !r.park(d, takenBy(b, skip), awaited), nil
+	return skip, len(awaited) == 0 || !r.park(d, ledger.TakenBy(b, skip), awaited), nil
 }
 
 // count processes a batch whose ordinals are taken.
@@ -155,6 +170,9 @@ func (r *round) count(d delivery, b *batch.Batch, times timing, skip int) error 
 	if err == nil {
 		r.stats.Add(stats)
 		r.commit.Totals.Counted++
+		for date := range times.dates() {
+			r.batchesOn[date]++
+		}
 		if r.options.Jobs != nil {
 			for hour := range times.hours {
 				r.commit.Hours[hour] = r.commit.Number
@@ -163,16 +181,9 @@ func (r *round) count(d delivery, b *batch.Batch, times timing, skip int) error 
 		r.mutex.Unlock()
 		return nil
 	}
-	r.giveBack(takenBy(b, skip))
+	r.giveBack(ledger.TakenBy(b, skip))
 	r.mutex.Unlock()
 	return r.reject(d, err)
-}
-
-func takenBy(b *batch.Batch, skip int) ledger.Taken {
-	return ledger.Taken{
-		Producer: hex.EncodeToString(b.Producer), FromFile: b.FromFile,
-		Ordinals: ledger.Range{b.FirstOrdinal + uint64(skip), b.FirstOrdinal + uint64(b.Len())},
-	}
 }
 
 // giveBack lets a replay count a batch. It takes effect with the commit, so that a resend meanwhile is not set aside too.
@@ -180,16 +191,34 @@ func takenBy(b *batch.Batch, skip int) ledger.Taken {
 func (r *round) giveBack(taken ledger.Taken) { r.givenBack = append(r.givenBack, taken) }
 
 func (r *round) reject(d delivery, reason error) error {
-	key := fmt.Sprintf("%s%d-%d", ledger.RejectedFolder, r.index, d.sequence)
+	name := cmp.Or(d.parkedAs, fmt.Sprintf("%d-%d", r.index, d.sequence))
+	// A restored stream brings batches a second time, and gives their sequences to others.
+	stored, err := store.Read(r.ctx, r.bucket, ledger.RejectedFolder+name+ledger.BatchSuffix)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	r.mutex.Lock()
+	if err == nil && bytes.Equal(stored, d.data) {
+		r.commit.Totals.Resent++
+		r.mutex.Unlock()
+		return nil
+	} else if err == nil {
+		name = r.nameInCommit(d)
+	}
+	key := ledger.RejectedFolder + name
 	r.setAside++
 	r.commit.Totals.Rejected++
-	r.notify("batch %d-%d was set aside: %v", r.index, d.sequence, reason)
+	r.notify("batch %s was set aside: %v", name, reason)
 	r.mutex.Unlock()
 	if err := r.commit.Put(r.ctx, key+ledger.ReasonSuffix, []byte(reason.Error()+"\n")); err != nil {
 		return err
 	}
 	return r.commit.Put(r.ctx, key+ledger.BatchSuffix, d.data)
+}
+
+// nameInCommit tells a batch from an earlier one with the same sequence.
+func (r *round) nameInCommit(d delivery) string {
+	return fmt.Sprintf("%d-%d-%d", r.index, d.sequence, r.commit.Number)
 }
 
 // settleReplay takes a batch off the rejected ones in the commit that deals with it anew.

@@ -31,6 +31,15 @@ type timing struct {
 	strayTime time.Time
 }
 
+// dates returns each day since 1970 that has a sample.
+func (t timing) dates() map[int64]bool {
+	dates := map[int64]bool{}
+	for hour := range t.hours {
+		dates[hour/24] = true
+	}
+	return dates
+}
+
 // retime moves the samples of a wrong clock to the time of arrival. Left alone
 // they would be out of every query's sight, and of retention's reach or in it at once.
 func retime(b *batch.Batch, arrived time.Time) (found timing) {

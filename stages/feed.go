@@ -17,6 +17,8 @@ type delivery struct {
 	data     []byte
 	// replayOf is the key under which the batch was once set aside, or empty.
 	replayOf string
+	// parkedAs is the name under which the batch was parked, or empty.
+	parkedAs string
 }
 
 // feed reads a stream from a sequence on. It acknowledges nothing, since only

@@ -1,7 +1,10 @@
 package stages
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -35,7 +38,7 @@ func (r *round) park(d delivery, taken ledger.Taken, awaited []string) bool {
 		r.commit.Totals.Overdue++
 		return false
 	}
-	key := fmt.Sprintf("%s%d-%d%s", ledger.ParkedFolder, r.index, d.sequence, ledger.BatchSuffix)
+	key := ledger.ParkedFolder + r.nameInCommit(d) + ledger.BatchSuffix
 	r.commit.Parked = append(r.commit.Parked, ledger.Parked{
 		Key: key, Sequence: d.sequence, Taken: taken, Arrived: d.arrived.UTC(), Since: time.Now().UTC(), BuildIDs: awaited,
 	})
@@ -73,7 +76,7 @@ func (r *round) unpark() error {
 }
 
 func (r *round) release(parked ledger.Parked, absent []string, deadly bool) (err error) {
-	d := delivery{sequence: parked.Sequence, arrived: parked.Arrived}
+	d := delivery{sequence: parked.Sequence, arrived: parked.Arrived, parkedAs: strings.TrimSuffix(path.Base(parked.Key), ledger.BatchSuffix)}
 	r.mutex.Lock()
 	data, held := r.held[parked.Key]
 	if held {
@@ -82,13 +85,11 @@ func (r *round) release(parked ledger.Parked, absent []string, deadly bool) (err
 	} else {
 		r.commit.Deletes = append(r.commit.Deletes, parked.Key)
 	}
-	if len(absent) > 0 {
-		r.commit.Totals.Overdue++
-		r.notifyOnce("binary %s did not arrive within %s; batches that waited for it are counted without its names", strings.Join(absent, ", "), r.options.ParkFor)
-	}
 	r.mutex.Unlock()
 	if d.data = data; !held {
-		if d.data, err = store.Read(r.ctx, r.bucket, parked.Key); err != nil {
+		if d.data, err = store.Read(r.ctx, r.bucket, parked.Key); errors.Is(err, fs.ErrNotExist) {
+			return r.lose(parked)
+		} else if err != nil {
 			return err
 		}
 	}
@@ -96,12 +97,53 @@ func (r *round) release(parked ledger.Parked, absent []string, deadly bool) (err
 	fault := errDeadly
 	if !deadly {
 		b, times, err := r.decode(d)
-		if fault = err; fault == nil {
-			return r.count(d, b, times, int(parked.Ordinals[0]-b.FirstOrdinal))
+		skip := 0
+		if err == nil {
+			skip, err = skipFor(parked.Taken, b)
 		}
+		if err == nil {
+			r.noteOverdue(absent)
+			return r.count(d, b, times, skip)
+		}
+		fault = fmt.Errorf("%s %w: %w", r.bucket.Location(parked.Key), ledger.ErrDamaged, err)
 	}
 	r.mutex.Lock()
 	r.giveBack(parked.Taken)
+	if !deadly {
+		r.reportFile(parked.Key, fault, "The batch is set aside. If it came from a file, send that again.")
+	}
 	r.mutex.Unlock()
 	return r.reject(d, fault)
+}
+
+// skipFor returns how many samples at the start of a parked batch were taken before it came.
+func skipFor(taken ledger.Taken, b *batch.Batch) (int, error) {
+	whole := ledger.TakenBy(b, 0)
+	if whole.Producer != taken.Producer || whole.Ordinals[1] != taken.Ordinals[1] || whole.Ordinals[0] > taken.Ordinals[0] {
+		return 0, errors.New("it is not the batch that was parked")
+	}
+	return int(taken.Ordinals[0] - whole.Ordinals[0]), nil
+}
+
+func (r *round) noteOverdue(absent []string) {
+	if len(absent) > 0 {
+		r.mutex.Lock()
+		defer r.mutex.Unlock()
+		r.commit.Totals.Overdue++
+		r.notifyOnce("binary %s did not arrive within %s; batches that waited for it are counted without its names", strings.Join(absent, ", "), r.options.ParkFor)
+	}
+}
+
+// lose gives up a parked batch whose file is gone. It counts if it is sent again.
+func (r *round) lose(parked ledger.Parked) error {
+	if err := r.ledger.ConfirmLost(r.ctx, parked.Key); err != nil {
+		return err
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.commit.Totals.Lost++
+	r.giveBack(parked.Taken)
+	r.reportFile(parked.Key, fmt.Errorf("%s is missing", r.bucket.Location(parked.Key)),
+		fmt.Sprintf("The batch and its %d samples count as lost. If it came from a file, send that again.", parked.Ordinals[1]-parked.Ordinals[0]))
+	return nil
 }

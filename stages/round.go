@@ -2,6 +2,7 @@ package stages
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/incident"
 	"github.com/fleetprof/fleetprof/internal/ledger"
 	"github.com/fleetprof/fleetprof/sinks"
 )
@@ -25,6 +27,8 @@ const (
 	drainFor = 5 * time.Second
 	// maxSetAside bounds the files of one commit, whatever is thrown at the stream.
 	maxSetAside = 1000
+	// maxIncidents bounds the files that one commit names, should a whole folder be lost. The audit counts them all.
+	maxIncidents = 10
 	// messageOverhead is about what NATS adds to each message that it stores.
 	messageOverhead = 64
 )
@@ -58,21 +62,30 @@ type round struct {
 	heldSize  int64
 	givenBack []ledger.Taken
 	notices   []string
+	// batchesOn counts the batches that have samples on each day since 1970.
+	batchesOn map[int64]int64
 }
 
 func (s *shardWorker) newRound(ctx context.Context, commit *ledger.Commit) *round {
-	r := &round{shardWorker: s, commit: commit, tally: aggregate.NewTally(), start: commit.Last, turn: make(chan struct{}), held: map[string][]byte{}}
+	r := &round{shardWorker: s, commit: commit, tally: aggregate.NewTally(), start: commit.Last, turn: make(chan struct{}), held: map[string][]byte{}, batchesOn: map[int64]int64{}}
 	r.tasks, r.ctx = errgroup.WithContext(ctx)
 	close(r.turn)
+	if len(commit.Incidents) > 0 {
+		r.due = time.After(min(s.options.Flush, lookEvery))
+	}
 	return r
 }
 
 // gather counts batches until it is time to commit, or stop has ended and the queue is drained.
 func (r *round) gather(stop context.Context) (err error) {
+	defer func() {
+		if r.feed != nil {
+			r.feed.close()
+		}
+	}()
 	if err := r.openFeed(); err != nil {
 		return err
 	}
-	defer func() { r.feed.close() }()
 	look := time.NewTicker(lookEvery)
 	defer look.Stop()
 	stopped := stop.Done()
@@ -112,7 +125,22 @@ func (r *round) openFeed() error {
 		r.feed.close()
 	}
 	r.feed = next
-	return nil
+	// A feed ends with its stream, so one that was opened before this check delivers what follows Last.
+	_, err = r.checkStream()
+	return err
+}
+
+// checkStream fails unless the stream still goes on from what has been read.
+func (r *round) checkStream() (*jetstream.StreamInfo, error) {
+	info, err := r.commit.Stream.Info(r.ctx)
+	if err != nil {
+		return nil, err
+	}
+	continues, err := r.commit.Continues(r.ctx, r.commit.Stream, info)
+	if err == nil && !continues {
+		err = errStreamReplaced
+	}
+	return info, err
 }
 
 func (r *round) changed() bool { return r.due != nil }
@@ -147,9 +175,9 @@ func (r *round) receive(message jetstream.Msg) error {
 		return r.catchUp()
 	}
 	r.quiet = false
-	r.commit.Last++
+	r.commit.Last, r.commit.LastArrived = r.commit.Last+1, metadata.Timestamp.UnixNano()
 	r.readBytes += int64(len(message.Data())) + messageOverhead
-	d := delivery{r.commit.Last, metadata.Timestamp, message.Data(), message.Headers().Get(bus.ReplayHeader)}
+	d := delivery{sequence: r.commit.Last, arrived: metadata.Timestamp, data: message.Data(), replayOf: message.Headers().Get(bus.ReplayHeader)}
 	previous, turn := r.turn, make(chan struct{})
 	r.turn = turn
 	return r.spawn(d.sequence, func(deadly bool) error { return r.take(d, deadly, previous, turn) })
@@ -171,17 +199,14 @@ func (r *round) look() error {
 
 // catchUp opens the feed again if the stream holds more. It accepts a gap only if the stream confirms it.
 func (r *round) catchUp() error {
-	info, err := r.commit.Stream.Info(r.ctx)
+	info, err := r.checkStream()
 	if err != nil {
 		return err
-	}
-	if info.Config.FirstSeq != r.commit.Origin {
-		return errStreamReplaced
 	}
 	if first := info.State.FirstSeq; first > r.commit.Last+1 {
 		// If another worker has committed these, the swap fails and nothing is recorded.
 		missing := first - r.commit.Last - 1
-		r.commit.Last = first - 1
+		r.commit.Last, r.commit.LastArrived = first-1, 0
 		r.change()
 		r.mutex.Lock()
 		r.commit.Totals.Lost += int64(missing)
@@ -208,11 +233,21 @@ func (r *round) notifyOnce(format string, args ...any) {
 	}
 }
 
+// reportFile names a lost or damaged file, once. It needs the mutex.
+func (r *round) reportFile(key string, cause error, remedy string) {
+	known := slices.ContainsFunc(r.commit.Incidents, func(found incident.Incident) bool { return found.Subject == key })
+	if !known && len(r.commit.Incidents) < maxIncidents {
+		r.commit.Report(incident.Incident{Kind: ledger.KindFile, Subject: key, Cause: cause.Error(), Remedy: remedy})
+	}
+}
+
 // stage writes the tables and the batches that are still parked.
 func (r *round) stage(ctx context.Context) error {
 	for _, taken := range r.givenBack {
 		mark, err := r.commit.Mark(ctx, taken.Producer, taken.FromFile)
-		if err != nil {
+		if _, damaged := errors.AsType[*ledger.DamagedMarkError](err); damaged {
+			continue // Whatever comes of that file is set aside.
+		} else if err != nil {
 			return err
 		}
 		mark.Reopen(taken.Ordinals)
@@ -224,12 +259,12 @@ func (r *round) stage(ctx context.Context) error {
 	}
 	for _, date := range r.tally.Dates() {
 		writers.Go(func() error {
-			return r.commit.Stage(ctx, archive.Samples.Key(date, r.commit.Name()), func(w io.Writer) error {
+			return r.commit.Stage(ctx, archive.Samples.Key(date, r.commit.Name()), r.batchesOn[date.Unix()/(24*60*60)], func(w io.Writer) error {
 				return sinks.WriteSamples(w, r.tally.Samples(date))
 			})
 		})
 		writers.Go(func() error {
-			return r.commit.Stage(ctx, archive.Code.Key(date, r.commit.Name()), func(w io.Writer) error {
+			return r.commit.Stage(ctx, archive.Code.Key(date, r.commit.Name()), 0, func(w io.Writer) error {
 				return sinks.WriteCode(w, r.tally.Code(date))
 			})
 		})

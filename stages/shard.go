@@ -22,9 +22,11 @@ const (
 
 	firstRetry   = 100 * time.Millisecond
 	longestRetry = 3 * time.Second
+	// stalledAfter is how long commits must fail before that is an incident.
+	stalledAfter = time.Second
 )
 
-var errStreamReplaced = errors.New("the stream has been created anew")
+var errStreamReplaced = errors.New("the stream has been created anew, or restored")
 
 // permanent reports whether an error needs a fresh start of the round, not just patience.
 func permanent(err error) bool {
@@ -41,6 +43,10 @@ type shardWorker struct {
 	// target is the highest sequence that someone has asked to see committed.
 	target atomic.Uint64
 	asked  chan struct{}
+	// failingSince is zero unless the latest turn failed.
+	failingSince time.Time
+	// cleared says that no incident calls the shard stalled.
+	cleared bool
 }
 
 // workOn commits one round after another until stop ends. It returns only the errors that no retry can cure.
@@ -70,6 +76,9 @@ func (w *Worker) workOn(stop context.Context, index int) error {
 			pause = firstRetry
 			continue
 		case errors.Is(err, ledger.ErrRefused), w.options.StopOnError:
+			if errors.Is(err, ledger.ErrRefused) {
+				s.ledger.ReportStall(ctx, index, time.Now(), err)
+			}
 			return err
 		}
 		s.report(ctx, err)
@@ -83,6 +92,12 @@ func (w *Worker) workOn(stop context.Context, index int) error {
 }
 
 func (s *shardWorker) report(ctx context.Context, err error) {
+	if s.failingSince.IsZero() {
+		s.failingSince = time.Now()
+	} else if time.Since(s.failingSince) >= stalledAfter {
+		s.ledger.ReportStall(ctx, s.index, s.failingSince, err)
+		s.cleared = false
+	}
 	if errors.Is(err, ledger.ErrConflict) {
 		s.metrics.commits.WithLabelValues("conflict").Inc()
 		s.log.Info("starting over", "reason", err)
@@ -95,6 +110,12 @@ func (s *shardWorker) report(ctx context.Context, err error) {
 			s.fail(err)
 		}
 	}
+}
+
+// recovered notes that nothing keeps the shard from committing.
+func (s *shardWorker) recovered(ctx context.Context) {
+	s.failingSince = time.Time{}
+	s.cleared = s.cleared || s.ledger.ClearStall(ctx, s.index) == nil
 }
 
 func (s *shardWorker) onFlushRequest(message *nats.Msg) {
@@ -119,6 +140,12 @@ func (s *shardWorker) turn(ctx, stop context.Context) (finished bool, err error)
 	if err != nil {
 		return false, err
 	}
+	end := commit.Stream.CachedInfo().State.LastSeq
+	if len(commit.Incidents) > 0 {
+		s.target.Store(min(s.target.Load(), end)) // A restored stream may end before it.
+	} else if end <= commit.Last && (len(commit.Parked) == 0 || s.failingSince.IsZero()) {
+		s.recovered(ctx)
+	}
 	r := s.newRound(ctx, commit)
 	if err = r.run(ctx, stop); err != nil {
 		commit.Abandon(ctx)
@@ -131,6 +158,7 @@ func (s *shardWorker) turn(ctx, stop context.Context) (finished bool, err error)
 		return false, err
 	}
 	s.committed(r)
+	s.recovered(ctx)
 	if r.stopping {
 		_, err = s.ledger.Begin(ctx, s.index)
 	}
@@ -140,6 +168,9 @@ func (s *shardWorker) turn(ctx, stop context.Context) (finished bool, err error)
 // run gathers and stages.
 func (r *round) run(ctx, stop context.Context) error {
 	gathering := r.gather(stop)
+	if errors.Is(gathering, errStreamReplaced) && r.changed() {
+		gathering = nil // What has been read may be nowhere else.
+	}
 	r.tasks.Go(func() error { return gathering }) // An error here ends the other tasks.
 	if err := cmp.Or(r.tasks.Wait(), gathering); err != nil {
 		return err
@@ -150,6 +181,9 @@ func (r *round) run(ctx, stop context.Context) error {
 func (s *shardWorker) committed(r *round) {
 	s.metrics.commits.WithLabelValues("ok").Inc()
 	s.metrics.observe(r.stats)
+	for _, found := range r.commit.Incidents {
+		s.log.Warn(found.Cause, "remedy", found.Remedy)
+	}
 	for _, notice := range r.notices {
 		s.log.Warn(notice)
 	}

@@ -44,10 +44,12 @@ type queue struct {
 	ledger   *ledger.Ledger
 	// embedded is nil for a NATS outside.
 	embedded *embedded.Queue
+	// settings create the streams of an embedded NATS.
+	settings ledger.Settings
 }
 
 // hosted reports whether the NATS runs in this process, so that there is no worker unless we start one.
-func (q *queue) hosted() bool { return q.embedded != nil && q.embedded.Holder == "" }
+func (q *queue) hosted() bool { return q.embedded != nil && q.embedded.Hosted() }
 
 // openEmbedded starts the store's own NATS, or joins the process that runs it.
 func (f *queueFlags) openEmbedded(ctx context.Context, cmd *cobra.Command, bucket store.Bucket, settings ledger.Settings) (*queue, error) {
@@ -56,17 +58,33 @@ func (f *queueFlags) openEmbedded(ctx context.Context, cmd *cobra.Command, bucke
 	}
 	q, err := f.startEmbedded(ctx, cmd, bucket)
 	if err != nil {
-		return nil, err
+		return nil, blameDisk(bucket, err)
 	}
-	if settings.Embedded = true; q.hosted() {
-		q.ledger, err = ledger.Open(ctx, q.conn, bucket, settings)
+	q.settings = settings
+	if q.settings.Embedded = true; q.hosted() {
+		q.ledger, err = ledger.Open(ctx, q.conn, bucket, q.settings)
 	} else {
 		q.ledger, err = ledger.Attach(ctx, q.conn, bucket)
 	}
 	if err != nil {
-		return nil, errors.Join(err, q.close(ctx))
+		return nil, errors.Join(q.blameDisk(err), q.close(ctx))
 	}
 	return q, nil
+}
+
+// takeOver waits until the process that holds the store has left, and then runs its NATS in this one. prepare is called in between.
+func (q *queue) takeOver(ctx context.Context, prepare func()) error {
+	if err := q.embedded.TakeOver(ctx, prepare); err != nil {
+		return q.blameDisk(err)
+	}
+	// The connection comes back in a moment, and the store may have been moved meanwhile.
+	return q.blameDisk(patiently(ctx, startPatience, func(error) {}, func() error {
+		if err := q.ledger.CheckStore(ctx); err != nil {
+			return err
+		}
+		_, err := ledger.Open(ctx, q.conn, q.bucket, q.settings)
+		return err
+	}))
 }
 
 func (f *queueFlags) startEmbedded(ctx context.Context, cmd *cobra.Command, bucket store.Bucket) (*queue, error) {
@@ -162,7 +180,7 @@ func (q *queue) working(ctx context.Context, options stages.WorkerOptions, do fu
 	err = do(ctx)
 	end(nil)
 	if failure := <-ended; failure != nil {
-		return failure
+		return q.blameDisk(failure)
 	}
 	return err
 }

@@ -41,9 +41,6 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			return flags.withService(cmd, func(ctx context.Context, s *service) error {
 				mountRoutes(s.server, s.backend, s.log)
 				routes.Mount(s.server.HandleRead, &query.Engine{Store: s.backend.Store, MaxBytes: int64(queryMemory)})
-				if s.queue.embedded != nil && !s.queue.hosted() {
-					s.log.Info("handing batches to the process that is using the store", "holder", s.queue.embedded.Holder)
-				}
 				return s.run(ctx, s.queue.hosted())
 			})
 		},

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -77,6 +78,10 @@ func (f *serviceFlags) withService(cmd *cobra.Command, use func(context.Context,
 	if err != nil {
 		return err
 	}
+	// A fleet's workers start on a full disk, since their queue is elsewhere.
+	if f.queue.nats.URL == "" && ledger.CheckEmbedded(ctx, bucket) == nil {
+		makeRoom(ctx, bucket, s.options.Jobs, log)
+	}
 	symbolizer, err := storeSymbolizer(&f.symbols, bucket)
 	if err != nil {
 		return err
@@ -140,39 +145,85 @@ func waitingToStart(log *slog.Logger) func(error) {
 }
 
 // run serves and, if asked to, works until ctx ends. The worker stops last, so that it commits all that was acknowledged.
-func (s *service) run(ctx context.Context, work bool) error {
+// Beside another process that holds the store, it starts to work when that one leaves.
+func (s *service) run(ctx context.Context, work bool) (err error) {
 	parts, ctx := errgroup.WithContext(ctx)
-	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopWork()
-	go holdMemory(working, s.options.MemoryBytes)
+	running, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	go holdMemory(running, s.options.MemoryBytes)
+	var worker *stages.Worker
 	if work {
-		var worker *stages.Worker
-		if err := patiently(ctx, startPatience, waitingToStart(s.log), func() (err error) {
-			worker, err = stages.NewWorker(ctx, s.options)
-			return err
-		}); err != nil {
+		if worker, err = s.prepareWork(ctx); err != nil {
 			return err
 		}
-		parts.Go(func() error { return worker.Run(working) })
+	}
+	served := make(chan struct{})
+	parts.Go(func() (err error) {
+		if worker == nil && s.queue.embedded != nil {
+			if worker, err = s.takeOver(ctx); err != nil && ctx.Err() == nil {
+				return err
+			}
+		}
+		if worker == nil {
+			return nil
+		}
+		return s.work(ctx, worker, served)
+	})
+	parts.Go(func() error {
+		defer close(served)
+		if s.server == nil {
+			<-ctx.Done()
+			return nil
+		}
+		s.log.Info("listening", "url", s.server.URL(), "store", s.queue.bucket.Location(""))
+		return s.server.Serve(ctx)
+	})
+	return parts.Wait()
+}
+
+// prepareWork makes the worker, and lets other processes reach a NATS that runs in this one.
+func (s *service) prepareWork(ctx context.Context) (worker *stages.Worker, err error) {
+	if err := patiently(ctx, startPatience, waitingToStart(s.log), func() (err error) {
+		worker, err = stages.NewWorker(ctx, s.options)
+		return err
+	}); err != nil {
+		return nil, blameDisk(s.queue.bucket, err)
 	}
 	if s.queue.hosted() {
 		if err := s.queue.embedded.Share(); err != nil {
 			s.log.Warn("other commands on this store will have to wait for this one", "error", err)
 		}
-		parts.Go(func() error { s.queue.embedded.Supervise(ctx, s.log); return nil })
 	}
-	parts.Go(func() (err error) {
-		defer stopWork()
-		if s.server != nil {
-			s.log.Info("listening", "url", s.server.URL(), "store", s.queue.bucket.Location(""))
-			err = s.server.Serve(ctx)
-		} else {
-			<-ctx.Done()
+	return worker, nil
+}
+
+func (s *service) takeOver(ctx context.Context) (*stages.Worker, error) {
+	s.log.Info("handing batches to the process that is using the store, until it leaves", "holder", s.queue.embedded.Holder)
+	if err := s.queue.takeOver(ctx, func() { makeRoom(ctx, s.queue.bucket, s.options.Jobs, s.log) }); err != nil {
+		return nil, err
+	}
+	s.log.Info("took over the store")
+	return s.prepareWork(ctx)
+}
+
+// work runs the worker until nothing more can be acknowledged.
+func (s *service) work(ctx context.Context, worker *stages.Worker, served <-chan struct{}) error {
+	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	defer stopWork()
+	if s.queue.hosted() {
+		helpers.Go(func() { s.queue.embedded.Supervise(working, s.log) })
+	}
+	helpers.Go(func() {
+		select {
+		case <-served:
+		case <-working.Done():
 		}
 		if s.queue.hosted() {
 			s.queue.embedded.StopSharing()
 		}
-		return err
+		stopWork()
 	})
-	return parts.Wait()
+	return worker.Run(working)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/internal/bus/embedded"
@@ -63,6 +64,8 @@ func (f *moveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	claim := ledger.CheckEmbedded(ctx, bucket)
 	fromEmbedded, toEmbedded := claim == nil, f.to.nats.URL == ""
 	switch {
+	case errors.Is(claim, ledger.ErrDamaged):
+		return f.tieAnew(cmd, bucket, settings)
 	case claim != nil && !errors.Is(claim, ledger.ErrRefused):
 		return claim
 	case !fromEmbedded && f.from == "" && !f.force:
@@ -98,6 +101,22 @@ func (f *moveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Moved the store %s.\n", bucket.Location(""))
 	return nil
+}
+
+// tieAnew serves a store whose record names no NATS to move from.
+func (f *moveFlags) tieAnew(cmd *cobra.Command, bucket store.Bucket, settings ledger.Settings) (err error) {
+	ctx := cmd.Context()
+	var q *queue
+	if f.to.nats.URL == "" {
+		q, err = f.to.openEmbedded(ctx, cmd, bucket, settings)
+	} else {
+		q, err = f.to.connect(bucket, func(conn *nats.Conn) (*ledger.Ledger, error) { return ledger.Open(ctx, conn, bucket, settings) })
+	}
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "Moved the store %s.\n", bucket.Location(""))
+	return q.close(ctx)
 }
 
 // holdEmbedded takes the store's own NATS, which no other process may be running.

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/incident"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
@@ -30,6 +31,8 @@ type Commit struct {
 	Manifest
 	// Stream holds the shard's batches. Those after Last are still to be counted.
 	Stream jetstream.Stream
+	// Incidents are reported if the commit wins.
+	Incidents []incident.Incident
 
 	shard   shard
 	head    head
@@ -37,9 +40,10 @@ type Commit struct {
 }
 
 // Begin finishes whatever the latest commit of a shard left undone, and starts the next.
+// If that has [Commit.Incidents], it must be made even if no batch comes.
 func (l *Ledger) Begin(ctx context.Context, index int) (*Commit, error) {
 	s := shard{l, index}
-	at, err := s.locate(ctx)
+	at, stream, err := s.locateWithStream(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -49,71 +53,76 @@ func (l *Ledger) Begin(ctx context.Context, index int) (*Commit, error) {
 		}
 	}
 	if !at.done {
-		if err := s.promote(ctx, at.manifest); err != nil {
+		if err := s.finish(ctx, at, stream); err != nil {
 			return nil, fmt.Errorf("finishing commit %d: %w", at.head.Number, err)
 		}
 	}
-	stream, err := s.purge(ctx, at.manifest)
-	if err != nil {
+	if err := s.align(ctx, at, stream); err != nil {
 		return nil, err
 	}
-	if err := s.tidy(ctx, at); err != nil {
-		return nil, err
+	if len(at.incidents) == 0 { // Otherwise the next worker must find all as this one did, until a commit has dealt with it.
+		if err := purge(ctx, stream, at.manifest); err != nil {
+			return nil, err
+		}
+		if err := s.tidy(ctx, at); err != nil {
+			return nil, err
+		}
 	}
 	_ = l.js.Conn().Publish(s.subject(bus.Settled), nil) // Those who wait also ask now and then.
 
 	c := &Commit{Manifest: *at.manifest, Stream: stream, shard: s, head: at.head}
-	c.Number, c.Attempt, c.Files, c.Deletes = c.Number+1, rand.Text()[:12], nil, nil
+	c.Number, c.Attempt, c.Files, c.Deletes, c.Summaries = c.Number+1, rand.Text()[:12], nil, nil, map[string]Summary{}
+	for _, found := range at.incidents {
+		c.Report(found)
+	}
 	return c, nil
 }
 
-// Settle moves into place the files of any commit that still has some staged.
-func (l *Ledger) Settle(ctx context.Context) error {
-	for index := range l.claim.Shards {
-		s := shard{l, index}
-		at, err := s.locate(ctx)
-		if err == nil && !at.done {
-			err = s.promote(ctx, at.manifest)
-		}
-		if err != nil {
-			return err
-		}
+// locateWithStream finds the latest commit, rebuilt if need be, and the shard's stream as it was after that.
+func (s shard) locateWithStream(ctx context.Context) (*position, jetstream.Stream, error) {
+	at, err := s.locate(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
-	return nil
+	stream, err := s.ledger.js.Stream(ctx, batchStream(s.index))
+	if err == nil && at.missing != nil {
+		err = s.rebuild(ctx, at, stream)
+	}
+	return at, stream, err
 }
 
 // purge removes from the stream what m accounts for.
-func (s shard) purge(ctx context.Context, m *Manifest) (jetstream.Stream, error) {
-	stream, err := s.ledger.js.Stream(ctx, batchStream(s.index))
-	if err != nil {
-		return nil, err
+func purge(ctx context.Context, stream jetstream.Stream, m *Manifest) error {
+	if firstHeld(stream.CachedInfo()) > m.Last {
+		return nil
 	}
-	info := stream.CachedInfo()
-	m.moveTo(info.Config.FirstSeq)
-	switch {
-	case m.Last >= m.Origin && info.State.LastSeq < m.Last:
-		return nil, fmt.Errorf("stream %s ends at %d, before the committed %d: NATS has lost data; see 'fleetprof store move --help'", info.Config.Name, info.State.LastSeq, m.Last)
-	case info.State.Msgs > 0 && info.State.FirstSeq <= m.Last:
-		err = stream.Purge(ctx, jetstream.WithPurgeSequence(m.Last+1))
-	}
-	return stream, err
+	return stream.Purge(ctx, jetstream.WithPurgeSequence(m.Last+1))
 }
 
-// Name is unique to the commit, for naming its files.
-func (c *Commit) Name() string { return fmt.Sprintf("%d-%d", c.shard.index, c.Number) }
+// Name is for naming the commit's files. Its number comes again if the manifests are lost, but its attempt
+// does not, so no file is replaced, and no roll-up takes a new file for one that it holds.
+func (c *Commit) Name() string { return fmt.Sprintf("%d-%d-%s", c.shard.index, c.Number, c.Attempt) }
 
-// Stage writes an object that will appear under key if the commit wins. After an error the commit must be dropped.
-func (c *Commit) Stage(ctx context.Context, key string, fill func(io.Writer) error) error {
+// Stage writes an object that will appear under key if the commit wins. batches is how many have samples in it.
+// After an error the commit must be dropped.
+func (c *Commit) Stage(ctx context.Context, key string, batches int64, fill func(io.Writer) error) error {
 	c.staging.Lock()
 	part := strconv.Itoa(len(c.Files))
 	c.Files = append(c.Files, key)
 	c.staging.Unlock()
-	return c.shard.ledger.bucket.Write(ctx, c.stagedKey(part), fill)
+	return c.shard.ledger.bucket.Write(ctx, c.stagedKey(part), func(w io.Writer) error {
+		summary := &Summary{Batches: batches}
+		err := fill(io.MultiWriter(w, summary))
+		c.staging.Lock()
+		defer c.staging.Unlock()
+		c.Summaries[key] = *summary
+		return err
+	})
 }
 
 // Put is Stage for data at hand.
 func (c *Commit) Put(ctx context.Context, key string, data []byte) error {
-	return c.Stage(ctx, key, func(w io.Writer) error {
+	return c.Stage(ctx, key, 0, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
@@ -143,7 +152,14 @@ func (c *Commit) Finish(ctx context.Context) error {
 		c.Abandon(ctx)
 		return err
 	}
-	return c.shard.swapHead(ctx, &head{Number: c.Number, Attempt: c.Attempt, revision: c.head.revision})
+	if err := c.shard.swapHead(ctx, &head{Number: c.Number, Attempt: c.Attempt, Progress: &c.Progress, revision: c.head.revision}); err != nil {
+		return err
+	}
+	c.shard.ledger.won.Store(c.Attempt, true)
+	for _, found := range c.Incidents {
+		report(ctx, c.shard.ledger.bucket, found)
+	}
+	return nil
 }
 
 // seal stages the manifest, and checks that the store has all that it names.
@@ -157,11 +173,11 @@ func (c *Commit) seal(ctx context.Context) error {
 		maps.DeleteFunc(c.Hours, func(_ int64, number uint64) bool { return number < oldest })
 	}
 	c.Version, c.Time = formatVersion, time.Now().UTC()
-	if err := store.Put(ctx, bucket, c.stagedKey("done"), nil); err != nil {
-		return err
-	}
-	if err := store.Put(ctx, bucket, c.stagedKey("manifest"), encodeRecord(&c.Manifest)); err != nil {
-		return err
+	manifest := encodeRecord(&c.Manifest)
+	for _, part := range []string{donePart, manifestPart} {
+		if err := store.Put(ctx, bucket, c.stagedKey(part), manifest); err != nil {
+			return err
+		}
 	}
 	if err := c.shard.ledger.CheckStore(ctx); err != nil {
 		return err

@@ -3,10 +3,9 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -21,14 +20,13 @@ import (
 var (
 	// ErrRefused means that a store and a NATS cannot be used together until someone acts. Trying again will not help.
 	ErrRefused = errors.New("refused")
-	// ErrUnused means that nothing has been set up in a store yet.
-	ErrUnused = errors.New("no worker has used this store yet")
+	// ErrUnused means that a store is tied to no NATS. If it also matches [ErrDamaged], the record of the tie is there but of no use.
+	ErrUnused = errors.New("the store is tied to no NATS")
 )
 
 const (
-	claimKey = "_store.json"
-	// embeddedCluster stands for any embedded NATS. A lock sees to it that there is one at a time.
-	embeddedCluster = "embedded"
+	// leastNATS is the first version whose streams have metadata and a first sequence.
+	leastNATS = "2.10"
 
 	headsStream = "FLEETPROF_HEADS"
 	// DefaultQueueBytes is the default size of each shard's stream.
@@ -36,27 +34,6 @@ const (
 )
 
 func batchStream(shard int) string { return "FLEETPROF_BATCHES_" + strconv.Itoa(shard) }
-
-// claim ties a store to one NATS, since two would both win the commit.
-// The streams carry the same in their metadata.
-type claim struct {
-	Version int    `json:"version"`
-	Cluster string `json:"cluster"`
-	Shards  int    `json:"shards"`
-	// Address only helps people to tell which cluster is meant.
-	Address string `json:"address,omitempty"`
-}
-
-func (c claim) String() string {
-	if c.Cluster == embeddedCluster {
-		return "its embedded NATS"
-	}
-	return "the NATS first reached at " + c.Address
-}
-
-func (c claim) metadata() map[string]string {
-	return map[string]string{"fleetprof.cluster": c.Cluster, "fleetprof.shards": strconv.Itoa(c.Shards)}
-}
 
 // Settings say how to create what does not exist yet. Zero values accept what does.
 type Settings struct {
@@ -77,11 +54,25 @@ type Ledger struct {
 	settings Settings
 	// Streams that are created later get as many replicas as the heads have.
 	replicasKnown sync.Once
+	// won holds the attempts that this process has committed and not yet promoted. Their files need no inspection.
+	won sync.Map
 }
 
 func newLedger(conn *nats.Conn, bucket store.Bucket, settings Settings) (*Ledger, error) {
+	if version := conn.ConnectedServerVersion(); olderThan(version, leastNATS) {
+		return nil, fmt.Errorf("%w: the NATS at %s has version %s, and fleetprof needs %s or later; upgrade it, or use the one that 'fleetprof serve' embeds",
+			ErrRefused, bus.Redact(conn.ConnectedUrl()), version, leastNATS)
+	}
 	js, err := jetstream.New(conn)
 	return &Ledger{js: js, bucket: bucket, settings: settings}, err
+}
+
+// olderThan compares the first two numbers of versions. One that cannot be read is not older.
+func olderThan(version, least string) bool {
+	var have, need [2]int
+	_, unreadable := fmt.Sscanf(version, "%d.%d", &have[0], &have[1])
+	_, _ = fmt.Sscanf(least, "%d.%d", &need[0], &need[1])
+	return unreadable == nil && slices.Compare(have[:], need[:]) < 0
 }
 
 // Open joins a store to a NATS, and creates the streams that are missing.
@@ -90,8 +81,9 @@ func Open(ctx context.Context, conn *nats.Conn, bucket store.Bucket, settings Se
 	if err != nil {
 		return nil, err
 	}
-	if err = readRecord(ctx, bucket, claimKey, &l.claim); errors.Is(err, fs.ErrNotExist) {
-		err = l.claimStore(ctx)
+	l.claim, err = readClaim(ctx, bucket)
+	if none, ok := errors.AsType[unclaimed](err); ok {
+		err = l.claimStore(ctx, none.cause)
 	}
 	if err != nil {
 		return nil, err
@@ -99,7 +91,11 @@ func Open(ctx context.Context, conn *nats.Conn, bucket store.Bucket, settings Se
 	if settings.Shards != 0 && settings.Shards != l.claim.Shards {
 		return nil, fmt.Errorf("%w: the store %s has %d shards, not %d; change that with 'fleetprof store move'", ErrRefused, bucket.Location(""), l.claim.Shards, settings.Shards)
 	}
-	return l, l.Repair(ctx)
+	if err := l.Repair(ctx); err != nil {
+		return nil, err
+	}
+	l.copyClaim(ctx)
+	return l, nil
 }
 
 // Attach is like [Open], but creates nothing.
@@ -108,27 +104,10 @@ func Attach(ctx context.Context, conn *nats.Conn, bucket store.Bucket) (*Ledger,
 	if err != nil {
 		return nil, err
 	}
-	if err = readRecord(ctx, bucket, claimKey, &l.claim); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s: %w", bucket.Location(""), ErrUnused)
-	}
-	if err != nil {
+	if l.claim, err = readClaim(ctx, bucket); err != nil {
 		return nil, err
 	}
 	return l, l.checkCluster(ctx)
-}
-
-// CheckEmbedded fails unless a store belongs to an embedded NATS. It needs no NATS.
-func CheckEmbedded(ctx context.Context, bucket store.Bucket) error {
-	var c claim
-	switch err := readRecord(ctx, bucket, claimKey, &c); {
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%s: %w", bucket.Location(""), ErrUnused)
-	case err != nil:
-		return fmt.Errorf("the store %s cannot be used: %w", bucket.Location(""), err)
-	case c.Cluster != embeddedCluster:
-		return fmt.Errorf("%w: the store %s belongs to %s; give that with --nats, as to 'fleetprof send', or see 'fleetprof store move --help'", ErrRefused, bucket.Location(""), c)
-	}
-	return nil
 }
 
 // Shards returns the number of shards.
@@ -143,46 +122,6 @@ func (l *Ledger) Replicas() int { return l.settings.Replicas }
 // JetStream returns the ledger's NATS.
 func (l *Ledger) JetStream() jetstream.JetStream { return l.js }
 
-func (l *Ledger) newClaim() claim {
-	if l.settings.Embedded {
-		return claim{Version: formatVersion, Cluster: embeddedCluster, Shards: max(l.settings.Shards, 1)}
-	}
-	return claim{formatVersion, rand.Text(), max(l.settings.Shards, 1), bus.Redact(l.js.Conn().ConnectedUrl())}
-}
-
-// claimStore ties a new store to the NATS. Of workers that start together, the one that creates the heads names the cluster.
-func (l *Ledger) claimStore(ctx context.Context) error {
-	l.claim = l.newClaim()
-	heads, err := l.EnsureStream(ctx, l.headsConfig())
-	if err != nil {
-		return err
-	}
-	if heads.CachedInfo().State.Msgs == 0 {
-		l.claim.Cluster = heads.CachedInfo().Config.Metadata["fleetprof.cluster"]
-		l.claim.Shards, _ = strconv.Atoi(heads.CachedInfo().Config.Metadata["fleetprof.shards"])
-		if err := l.bucket.Create(ctx, claimKey, encodeRecord(l.claim)); err != nil && !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-	}
-	l.claim = claim{}
-	if err = readRecord(ctx, l.bucket, claimKey, &l.claim); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w: this NATS already serves another store than %s; give that store, or use another NATS account", ErrRefused, l.bucket.Location(""))
-	}
-	return err
-}
-
-// CheckStore fails unless the store is there and still belongs to this NATS.
-func (l *Ledger) CheckStore(ctx context.Context) error {
-	var now claim
-	if err := readRecord(ctx, l.bucket, claimKey, &now); err != nil {
-		return err
-	}
-	if now != l.claim {
-		return fmt.Errorf("%w: the store %s has been moved to %s", ErrRefused, l.bucket.Location(""), now)
-	}
-	return nil
-}
-
 // checkCluster fails unless the NATS is the one that the store names. Either of two streams can vouch for it.
 func (l *Ledger) checkCluster(ctx context.Context) error {
 	if l.settings.Embedded && l.Embedded() {
@@ -196,7 +135,7 @@ func (l *Ledger) checkCluster(ctx context.Context) error {
 		if err != nil {
 			return explainNATS(err)
 		}
-		if stream.CachedInfo().Config.Metadata["fleetprof.cluster"] == l.claim.Cluster {
+		if stream.CachedInfo().Config.Metadata[clusterField] == l.claim.Cluster {
 			return nil
 		}
 		break

@@ -8,20 +8,14 @@
 package ledger
 
 import (
-	"context"
-	"encoding/json"
-	"fmt"
+	"hash/crc32"
 	"time"
-
-	"github.com/fleetprof/fleetprof/internal/store"
 )
-
-// formatVersion is the version of every record that this package stores.
-const formatVersion = 1
 
 // Folders of the store.
 const (
 	commitsFolder = "_commits/"
+	samplesFolder = "samples/"
 	// StagingFolder holds the files of commits that are under way.
 	StagingFolder = "_staging/"
 	// SeenFolder holds the marks of files that have been counted.
@@ -39,18 +33,14 @@ type Manifest struct {
 	Attempt string    `json:"attempt"`
 	Time    time.Time `json:"time"`
 
-	// Origin is the first sequence of the stream, which tells it from any other.
-	Origin uint64 `json:"origin"`
-	// Last is the sequence up to which the stream is accounted for.
-	Last uint64 `json:"last"`
-	// Base is such that the shard has received Last - Base messages, on earlier streams too.
-	Base uint64 `json:"base"`
+	Progress
 
 	// Files are the keys that the commit adds, and Deletes those that it removes.
 	Files   []string `json:"files"`
 	Deletes []string `json:"deletes,omitempty"`
+	// Summaries describe the files, by key. A manifest may have none.
+	Summaries map[string]Summary `json:"summaries,omitempty"`
 
-	Totals Totals `json:"totals"`
 	// Producers holds the marks of running producers, by identity in hexadecimal.
 	Producers map[string]*Mark `json:"producers"`
 	Parked    []Parked         `json:"parked,omitempty"`
@@ -60,13 +50,40 @@ type Manifest struct {
 	Notices []Notice `json:"notices,omitempty"`
 }
 
+// Progress is how far a shard has got. It is small, so the head has it too, in case the manifests are lost.
+type Progress struct {
+	// Origin is the first sequence of the stream, which tells it from any other.
+	Origin uint64 `json:"origin"`
+	// Last is the sequence up to which the stream is accounted for.
+	Last uint64 `json:"last"`
+	// LastArrived is when that message reached the stream, in nanoseconds since 1970, or 0 if that is not known.
+	LastArrived int64 `json:"last_arrived,omitempty"`
+	// Base is such that the shard has received Last - Base messages, on earlier streams too.
+	Base   uint64 `json:"base"`
+	Totals Totals `json:"totals"`
+}
+
+// Summary tells whether a staged file is sound, and what is lost if it is not.
+type Summary struct {
+	Bytes int64  `json:"bytes"`
+	CRC32 uint32 `json:"crc"`
+	// Batches is how many have samples in the file.
+	Batches int64 `json:"batches,omitempty"`
+}
+
+// Write adds the next bytes of the file.
+func (s *Summary) Write(data []byte) (int, error) {
+	s.Bytes, s.CRC32 = s.Bytes+int64(len(data)), crc32.Update(s.CRC32, crc32.IEEETable, data)
+	return len(data), nil
+}
+
 // Totals count batches since the store was made.
 type Totals struct {
 	Counted  int64 `json:"counted"`
 	Rejected int64 `json:"rejected"`
 	// Resent batches held nothing new.
 	Resent int64 `json:"resent"`
-	// Lost batches vanished from the stream before a worker read them.
+	// Lost batches vanished from the stream or the store before their samples were in place.
 	Lost int64 `json:"lost"`
 	// Overdue batches were counted without the binary that they waited for.
 	Overdue int64 `json:"overdue"`
@@ -100,47 +117,36 @@ type Notice struct {
 	Text string    `json:"text"`
 }
 
-// moveTo makes m describe the stream with the given origin. A new stream is no gap.
-func (m *Manifest) moveTo(origin uint64) {
-	if m.Origin != origin {
-		received := m.Last - m.Base
-		m.Origin, m.Last = origin, origin-1
-		m.Base = m.Last - received
+// moveTo makes p describe the stream with the given origin. A new stream is no gap.
+func (p *Progress) moveTo(origin uint64) {
+	if p.Origin != origin {
+		p.Origin = origin
+		p.resumeAfter(origin - 1)
 	}
+}
+
+// resumeAfter moves Last, and keeps the number of messages received.
+func (p *Progress) resumeAfter(sequence uint64) {
+	received := p.Last - p.Base
+	p.Last, p.LastArrived, p.Base = sequence, 0, sequence-received
+}
+
+// unaccounted returns how many of the messages received are in no total. It is 0 for a manifest that was committed.
+func (m *Manifest) unaccounted() int64 {
+	t := m.Totals
+	return int64(m.Last-m.Base) - t.Resent - t.Counted - t.Rejected - t.Lost - int64(len(m.Parked))
+}
+
+// describes reports whether m can serve as the manifest of a commit.
+func (m *Manifest) describes(number uint64) bool {
+	for _, mark := range m.Producers {
+		if mark == nil {
+			return false
+		}
+	}
+	return m.Number == number && m.Attempt != "" && m.Producers != nil && m.Hours != nil
 }
 
 func newManifest() *Manifest {
 	return &Manifest{Version: formatVersion, Producers: map[string]*Mark{}, Hours: map[int64]uint64{}}
-}
-
-// readRecord reads a JSON object with a version.
-func readRecord(ctx context.Context, bucket store.Bucket, key string, record any) error {
-	data, err := store.Read(ctx, bucket, key)
-	if err != nil {
-		return err
-	}
-	return decodeRecord(bucket.Location(key), data, record)
-}
-
-func decodeRecord(name string, data []byte, record any) error {
-	var header struct{ Version int }
-	err := json.Unmarshal(data, &header)
-	if err == nil && header.Version > formatVersion {
-		return fmt.Errorf("%w: %s has version %d, and this release reads up to %d; upgrade fleetprof", ErrRefused, name, header.Version, formatVersion)
-	}
-	if err == nil {
-		err = json.Unmarshal(data, record)
-	}
-	if err != nil {
-		return fmt.Errorf("%s is damaged; restore it from a backup: %w", name, err)
-	}
-	return nil
-}
-
-func encodeRecord(record any) []byte {
-	data, err := json.Marshal(record)
-	if err != nil {
-		panic(err) // Records hold only numbers, text and times from our own clock.
-	}
-	return append(data, '\n')
 }

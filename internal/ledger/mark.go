@@ -2,13 +2,17 @@ package ledger
 
 import (
 	"context"
+	"encoding/hex"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 const (
@@ -30,6 +34,8 @@ type Mark struct {
 	Seen int64 `json:"seen"`
 	// Date is set for a file: the latest date among its samples.
 	Date string `json:"date,omitempty"`
+	// Stored is the number under which the mark of a file was last stored in [SeenFolder].
+	Stored uint64 `json:"stored,omitempty"`
 	// Ended says that the producer has sent its last batch.
 	Ended bool `json:"-"`
 }
@@ -42,6 +48,14 @@ type Taken struct {
 	Producer string `json:"producer"`
 	FromFile bool   `json:"from_file,omitempty"`
 	Ordinals Range  `json:"ordinals"`
+}
+
+// TakenBy names the ordinals of a batch but for so many at its start.
+func TakenBy(b *batch.Batch, skip int) Taken {
+	return Taken{
+		Producer: hex.EncodeToString(b.Producer), FromFile: b.FromFile,
+		Ordinals: Range{b.FirstOrdinal + uint64(skip), b.FirstOrdinal + uint64(b.Len())},
+	}
 }
 
 // Take claims the ordinals of a batch, and returns how many at its start were taken before.
@@ -96,7 +110,34 @@ func SeenDate(key string) string {
 	return date
 }
 
+// seenNumber returns the number in the key of a mark, or 0.
+func seenNumber(key string) uint64 {
+	digits, _, _ := strings.Cut(path.Base(key), "-")
+	number, _ := strconv.ParseUint(digits, 10, 63)
+	return number
+}
+
+// latestSeen returns the key of a file's mark, or "" if it has none.
+func latestSeen(ctx context.Context, bucket store.Bucket, producer string) (latest string, err error) {
+	objects, err := store.All(ctx, bucket, SeenFolder+producer+"/")
+	for _, object := range objects {
+		if seenNumber(object.Key) > 0 {
+			latest = max(latest, object.Key)
+		}
+	}
+	return latest, err
+}
+
+// DamagedMarkError means that nothing tells which samples of a file have been counted.
+type DamagedMarkError struct {
+	Key   string
+	cause error
+}
+
+func (e *DamagedMarkError) Error() string { return e.cause.Error() }
+
 // Mark returns a producer's mark, to be changed in place. producer is in hexadecimal.
+// Any error but a [DamagedMarkError] may pass.
 func (c *Commit) Mark(ctx context.Context, producer string, fromFile bool) (*Mark, error) {
 	if mark := c.Producers[producer]; mark != nil {
 		return mark, nil
@@ -104,19 +145,19 @@ func (c *Commit) Mark(ctx context.Context, producer string, fromFile bool) (*Mar
 	var record seenRecord
 	if fromFile {
 		bucket := c.shard.ledger.bucket
-		objects, err := store.All(ctx, bucket, SeenFolder+producer+"/")
+		key, err := latestSeen(ctx, bucket, producer)
 		if err != nil {
 			return nil, err
 		}
-		if len(objects) == 0 {
+		if key == "" {
 			err = c.shard.ledger.CheckStore(ctx) // A store that is not mounted looks empty too.
-		} else {
-			latest := slices.MaxFunc(objects, func(a, b store.Info) int { return strings.Compare(a.Key, b.Key) })
-			err = readRecord(ctx, bucket, latest.Key, &record)
+		} else if err = readRecord(ctx, bucket, key, &record); errors.Is(err, ErrDamaged) {
+			err = &DamagedMarkError{key, err}
 		}
 		if err != nil {
 			return nil, err
 		}
+		record.Stored = seenNumber(key)
 	}
 	c.Producers[producer] = &record.Mark
 	return &record.Mark, nil
@@ -132,7 +173,8 @@ func (c *Commit) retireMarks(ctx context.Context) error {
 		idle := time.Duration(now-mark.Seen) * time.Second
 		switch {
 		case mark.Date != "" && (mark.Ended || idle > fileIdleAfter):
-			key := fmt.Sprintf("%s%s/%012d-%s", SeenFolder, producer, c.Number, mark.Date)
+			// The numbers of commits start over if the manifests are lost, but a mark's must rise.
+			key := fmt.Sprintf("%s%s/%012d-%s", SeenFolder, producer, max(c.Number, mark.Stored+1), mark.Date)
 			if err := c.Put(ctx, key, encodeRecord(seenRecord{formatVersion, *mark})); err != nil {
 				return err
 			}

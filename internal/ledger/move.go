@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 	"time"
 
@@ -78,16 +77,14 @@ func Move(ctx context.Context, bucket store.Bucket, old *Ledger, conn *nats.Conn
 	if err != nil {
 		return err
 	}
-	var former claim
-	if err := readRecord(ctx, bucket, claimKey, &former); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s: %w", bucket.Location(""), ErrUnused)
-	} else if err != nil {
+	former, err := readClaim(ctx, bucket)
+	if err != nil {
 		return err
 	}
 	// The target may be the old NATS itself, but no other store's.
 	sameNATS := false
 	if heads, err := l.js.Stream(ctx, headsStream); err == nil {
-		if sameNATS = heads.CachedInfo().Config.Metadata["fleetprof.cluster"] == former.Cluster; !sameNATS {
+		if sameNATS = heads.CachedInfo().Config.Metadata[clusterField] == former.Cluster; !sameNATS {
 			return fmt.Errorf("%w: the target NATS already serves another store", ErrRefused)
 		}
 	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -100,10 +97,14 @@ func Move(ctx context.Context, bucket store.Bucket, old *Ledger, conn *nats.Conn
 		return err
 	}
 	// Once the claim has changed, no worker of the old NATS can commit.
-	l.claim = l.newClaim()
+	l.claim = l.newClaim(l.settings.Shards)
+	if err := bucket.Delete(ctx, claimCopyKey); err != nil {
+		return err
+	}
 	if err := store.Put(ctx, bucket, claimKey, encodeRecord(l.claim)); err != nil {
 		return err
 	}
+	l.copyClaim(ctx)
 	if old != nil {
 		err = old.DeleteStreams(ctx)
 	}
@@ -119,13 +120,12 @@ func (l *Ledger) redeal(ctx context.Context, shards int) error {
 	manifests := make([]*Manifest, max(shards, l.claim.Shards))
 	marks, highest := map[string]*Mark{}, uint64(0)
 	for index := range manifests {
-		s := shard{l, index}
-		at, err := s.locateFrom(ctx, head{})
-		if err == nil && !at.done {
-			err = s.promote(ctx, at.manifest)
-		}
+		at, err := shard{l, index}.settle(ctx)
 		if err != nil {
 			return err
+		}
+		if (!at.done || at.missing != nil) && shards != l.claim.Shards {
+			return fmt.Errorf("the latest commit of shard %d has lost a file; change the number of shards once a worker has made the next", index)
 		}
 		manifests[index], highest = at.manifest, max(highest, at.manifest.Number)
 		if len(at.manifest.Parked) > 0 && shards != l.claim.Shards {
@@ -147,13 +147,13 @@ func (l *Ledger) redeal(ctx context.Context, shards int) error {
 		// Numbers rise over all shards, since the latest number decides among the marks of a file.
 		m.Number, m.Attempt, m.Time, m.Files, m.Deletes, m.Producers = highest+1, "moved", time.Now().UTC(), nil, nil, marks
 		s := shard{l, index}
-		if err := store.Put(ctx, l.bucket, s.stagedKey(m.Number, m.Attempt, "done"), nil); err != nil {
+		if err := store.Put(ctx, l.bucket, s.stagedKey(m.Number, m.Attempt, donePart), encodeRecord(m)); err != nil {
 			return err
 		}
 		if err := store.Put(ctx, l.bucket, s.manifestKey(m.Number), encodeRecord(m)); err != nil {
 			return err
 		}
-		if err := s.promote(ctx, m); err != nil {
+		if err := s.promote(ctx, m, nil); err != nil {
 			return err
 		}
 	}

@@ -22,14 +22,14 @@ const (
 	ReasonSuffix = ".txt"
 )
 
-var rejectedKey = regexp.MustCompile(`^` + RejectedFolder + `\d{1,3}-\d{1,20}\` + BatchSuffix + `$`)
+var rejectedKey = regexp.MustCompile(`^` + RejectedFolder + `\d{1,3}-\d{1,20}(-\d{1,20})?\` + BatchSuffix + `$`)
 
 // IsRejected reports whether a key could be that of a rejected batch.
 func IsRejected(key string) bool { return rejectedKey.MatchString(key) }
 
 // Rejection is a batch that was set aside.
 type Rejection struct {
-	// Name is SHARD-SEQUENCE.
+	// Name is SHARD-SEQUENCE, and may end in -COMMIT.
 	Name   string    `json:"name"`
 	Time   time.Time `json:"time"`
 	Bytes  int64     `json:"bytes"`
@@ -42,7 +42,15 @@ func Rejections(ctx context.Context, bucket store.Bucket) (list []Rejection, err
 	if err != nil {
 		return nil, err
 	}
+	present := map[string]bool{}
 	for _, object := range objects {
+		present[object.Key] = true
+	}
+	for _, object := range objects {
+		if key, isReason := strings.CutSuffix(object.Key, ReasonSuffix); isReason && IsRejected(key+BatchSuffix) && !present[key+BatchSuffix] {
+			reason := fmt.Sprintf("%s is missing, so it cannot be replayed; delete %s to forget it", bucket.Location(key+BatchSuffix), path.Base(object.Key))
+			list = append(list, Rejection{path.Base(key), object.Modified.UTC(), 0, reason})
+		}
 		if !IsRejected(object.Key) {
 			continue
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"slices"
 	"strconv"
@@ -28,6 +27,7 @@ type head struct {
 	Number  uint64 `json:"number"`
 	Attempt string `json:"attempt,omitempty"`
 	Trouble
+	Progress *Progress `json:"progress,omitempty"`
 
 	revision uint64
 }
@@ -54,7 +54,7 @@ func (s shard) manifestKey(number uint64) string {
 	return fmt.Sprintf("%s%d.json", s.folder(commitsFolder), number)
 }
 
-// doneKey is an empty object that moves into place last. After it, retention may delete the commit's files.
+// doneKey is a copy of the manifest, or an empty object, that moves into place last. After it, retention may delete the commit's files.
 func (s shard) doneKey(number uint64) string {
 	return fmt.Sprintf("%s%d.done", s.folder(commitsFolder), number)
 }
@@ -101,87 +101,6 @@ func (s shard) swapHead(ctx context.Context, next *head) error {
 	}
 	next.revision = ack.Sequence
 	return nil
-}
-
-// position is a shard's latest commit.
-type position struct {
-	head     head
-	manifest *Manifest
-	// adopt is set if the head is absent or behind the store, as on a new NATS.
-	adopt   bool
-	done    bool
-	commits []store.Info
-}
-
-// locate finds the latest commit, and changes nothing.
-func (s shard) locate(ctx context.Context) (*position, error) {
-	h, err := s.readHead(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return s.locateFrom(ctx, h)
-}
-
-func (s shard) locateFrom(ctx context.Context, h head) (at *position, err error) {
-	bucket := s.ledger.bucket
-	at = &position{head: h, manifest: newManifest(), adopt: h.revision == 0}
-	if at.commits, err = store.All(ctx, bucket, s.folder(commitsFolder)); err != nil {
-		return nil, err
-	}
-	for _, object := range at.commits {
-		if number := commitNumber(object.Key); number > at.head.Number {
-			at.head, at.adopt = head{Number: number, revision: h.revision}, true
-		}
-	}
-	number := at.head.Number
-	if number == 0 {
-		at.done = true
-		return at, s.ledger.CheckStore(ctx)
-	}
-	at.done = slices.ContainsFunc(at.commits, func(object store.Info) bool { return object.Key == s.doneKey(number) })
-
-	// The manifest moves from the first key to the second, so this order cannot miss it.
-	if !at.done && !at.adopt {
-		err = readRecord(ctx, bucket, s.stagedKey(number, h.Attempt, "manifest"), at.manifest)
-	}
-	if at.done || at.adopt || errors.Is(err, fs.ErrNotExist) {
-		err = readRecord(ctx, bucket, s.manifestKey(number), at.manifest)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("commit %d of shard %d: %w", number, s.index, err)
-	}
-	if !at.adopt && at.manifest.Attempt != h.Attempt {
-		return nil, fmt.Errorf("%w: %s is not the commit that NATS names; see 'fleetprof store move --help'", ErrRefused, bucket.Location(s.manifestKey(number)))
-	}
-	at.head.Attempt = at.manifest.Attempt
-	return at, nil
-}
-
-// promote moves a commit's files into place, the manifest first.
-func (s shard) promote(ctx context.Context, m *Manifest) error {
-	bucket := s.ledger.bucket
-	move := func(part, key string) error {
-		err := bucket.Move(ctx, s.stagedKey(m.Number, m.Attempt, part), key)
-		if errors.Is(err, fs.ErrNotExist) {
-			_, err = bucket.Stat(ctx, key) // Someone else has moved it.
-		}
-		return err
-	}
-	if err := move("manifest", s.manifestKey(m.Number)); err != nil {
-		return err
-	}
-	// Files are staged in any order. A fixed one here makes a failure repeatable.
-	for _, key := range slices.Sorted(slices.Values(m.Files)) {
-		if err := move(strconv.Itoa(slices.Index(m.Files, key)), key); err != nil {
-			return err
-		}
-	}
-	for _, key := range m.Deletes {
-		if err := bucket.Delete(ctx, key); err != nil {
-			return err
-		}
-	}
-	return move("done", s.doneKey(m.Number))
 }
 
 // tidy deletes old manifests, and attempts at earlier commits. An attempt at a later one may be about to win.

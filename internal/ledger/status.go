@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"slices"
 	"strconv"
 	"time"
@@ -55,6 +54,8 @@ type ShardStatus struct {
 	manifest *Manifest
 	end      uint64 // The stream's last sequence.
 	purged   bool
+	// incidents wait for the commit that deals with them.
+	incidents []incident.Incident
 }
 
 // Status reads the state of every shard.
@@ -77,7 +78,7 @@ func (l *Ledger) Status(ctx context.Context) (*Status, error) {
 	slices.SortStableFunc(status.Notices, func(a, b Notice) int { return a.Time.Compare(b.Time) })
 	status.Balanced = status.Lost == 0 && status.Acknowledged == status.Counted+status.Parked+status.Rejected+status.Queued
 	var err error
-	if status.Incidents, err = incident.Summarize(ctx, l.bucket); err != nil {
+	if status.Incidents, err = l.summarizeIncidents(ctx, status.Shards); err != nil {
 		return nil, err
 	}
 	return status, nil
@@ -92,19 +93,14 @@ func (s *Status) Visible() bool {
 func (s *Status) Drained() bool { return s.Queued == 0 && s.Visible() }
 
 func (s shard) status(ctx context.Context) (ShardStatus, error) {
-	at, err := s.locate(ctx)
-	if errors.Is(err, fs.ErrNotExist) { // Commits have overtaken this reader.
-		at, err = s.locate(ctx)
+	at, stream, err := s.locateWithStream(ctx)
+	if err == nil {
+		err = s.align(ctx, at, stream)
 	}
-	if err != nil {
-		return ShardStatus{}, err
-	}
-	stream, err := s.ledger.js.Stream(ctx, batchStream(s.index))
 	if err != nil {
 		return ShardStatus{}, err
 	}
 	info, m := stream.CachedInfo(), at.manifest
-	m.moveTo(info.Config.FirstSeq)
 	end := max(info.State.LastSeq, m.Origin-1)
 	status := ShardStatus{
 		Shard: s.index, Commits: m.Number, LastCommit: m.Time, Visible: at.done, Producers: len(m.Producers),
@@ -112,7 +108,7 @@ func (s shard) status(ctx context.Context) (ShardStatus, error) {
 			Acknowledged: int64(end-m.Base) - m.Totals.Resent, Totals: m.Totals, Parked: int64(len(m.Parked)),
 			Queued: max(0, int64(end-m.Last)), QueuedBytes: int64(info.State.Bytes), CapacityBytes: info.Config.MaxBytes,
 		},
-		manifest: m, end: end, purged: info.State.Msgs == 0 || info.State.FirstSeq > m.Last,
+		manifest: m, incidents: at.incidents, end: end, purged: info.State.Msgs == 0 || info.State.FirstSeq > m.Last,
 	}
 	if info.State.Msgs > 0 {
 		status.WaitingSince = info.State.FirstTime
@@ -127,6 +123,9 @@ func (s shard) status(ctx context.Context) (ShardStatus, error) {
 
 // HoursSince returns the starts of the hours that gained samples after a commit of this shard.
 func (s ShardStatus) HoursSince(commit uint64) (hours []time.Time) {
+	if commit > s.Commits { // The manifests were lost, and the numbers have started over.
+		commit = 0
+	}
 	for hour, number := range s.manifest.Hours {
 		if number > commit {
 			hours = append(hours, time.Unix(hour*3600, 0).UTC())
@@ -138,7 +137,7 @@ func (s ShardStatus) HoursSince(commit uint64) (hours []time.Time) {
 // shows reports whether the store shows every batch up to a sequence.
 func (s ShardStatus) shows(sequence uint64, parkedToo bool) bool {
 	waits := func(p Parked) bool { return parkedToo && (p.Sequence <= sequence || p.Sequence < s.manifest.Origin) }
-	return s.Visible && s.purged && s.manifest.Last >= sequence && !slices.ContainsFunc(s.manifest.Parked, waits)
+	return s.Visible && s.purged && len(s.incidents) == 0 && s.manifest.Last >= sequence && !slices.ContainsFunc(s.manifest.Parked, waits)
 }
 
 // Wait asks the workers to commit what has been acknowledged so far, and returns once that is visible.
@@ -164,7 +163,8 @@ func (l *Ledger) Wait(ctx context.Context, parkedToo bool) (*Status, error) {
 		}
 		waiting := err != nil
 		for i := 0; err == nil && i < len(first.Shards); i++ {
-			if target := first.Shards[i].end; !status.Shards[i].shows(target, parkedToo) {
+			// A stream that is restored meanwhile may never reach its former end.
+			if target := min(first.Shards[i].end, status.Shards[i].end); !status.Shards[i].shows(target, parkedToo) {
 				waiting = true
 				_ = conn.Publish(shard{l, i}.subject(bus.Flush), strconv.AppendUint(nil, target, 10))
 			}

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,8 @@ import (
 // RemoteLockKey is the object that says which machine holds the queue of a store that is not local.
 const RemoteLockKey = "_nats/holder"
 
-// acquire takes the lock, which the kernel frees when a process dies, or connects to its holder.
-func (q *Queue) acquire(ctx context.Context) (err error) {
+// acquire takes the lock, which the kernel frees when a process dies, unless joined says that its holder will do.
+func (q *Queue) acquire(ctx context.Context, joined func(holder string) bool) (err error) {
 	const retryAfter = 50 * time.Millisecond
 	path := filepath.Join(q.options.Folder, "lock")
 	if err = os.MkdirAll(q.options.Folder, 0o777); err == nil {
@@ -30,25 +31,19 @@ func (q *Queue) acquire(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("the store %s cannot be written: %w", q.options.Store.Location(""), err)
 	}
-	for told := false; ; {
+	for {
 		err := syscall.Flock(int(q.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if err == nil {
 			_ = q.lock.Truncate(0) // The text is a courtesy, which a full disk must not make a condition.
 			_, _ = fmt.Fprintf(q.lock, "fleetprof %s (process %d)", q.options.Command, os.Getpid())
+			q.hosted.Store(true)
 			return nil
 		}
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return errors.Join(fmt.Errorf("locking %s: %w", path, err), q.lock.Close())
 		}
-		if holder, _ := os.ReadFile(path); len(holder) > 0 {
-			if q.Conn, err = bus.Connect("", "", nil, nats.InProcessServer(socketIn(q.options.Folder))); err == nil {
-				q.Holder = string(holder)
-				return q.lock.Close()
-			}
-			if !told && q.options.Waiting != nil {
-				q.options.Waiting(string(holder))
-			}
-			told = true
+		if holder, _ := os.ReadFile(path); joined(string(holder)) {
+			return q.lock.Close()
 		}
 		select {
 		case <-time.After(retryAfter):
@@ -56,6 +51,18 @@ func (q *Queue) acquire(ctx context.Context) (err error) {
 			return errors.Join(context.Cause(ctx), q.lock.Close())
 		}
 	}
+}
+
+// join connects to the holder of the lock, if that shares its server.
+func (q *Queue) join(holder string) bool {
+	conn, err := bus.Connect("", "", nil, nats.InProcessServer(q))
+	if err == nil {
+		q.Conn, q.Holder = conn, cmp.Or(holder, "another process")
+	} else if holder != "" && !q.told && q.options.Waiting != nil {
+		q.options.Waiting(holder)
+		q.told = true
+	}
+	return err == nil
 }
 
 // lockRemote keeps other machines from a remote store until this one has drained its queue.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -34,12 +35,16 @@ type Options struct {
 // Queue is a connection to a store's embedded NATS.
 type Queue struct {
 	Conn *nats.Conn
-	// Holder describes the process that runs the server. It is empty if this one does.
+	// Holder describes the process that ran the server when this one came. It is empty if there was none.
 	Holder string
 
 	options Options
 	lock    *os.File
 	sharing *sharing
+	// told says that Waiting has been called.
+	told bool
+	// hosted says that this process has the lock.
+	hosted atomic.Bool
 
 	mutex  sync.Mutex
 	server *server.Server
@@ -51,27 +56,39 @@ func Open(ctx context.Context, options Options) (*Queue, error) {
 		options.Folder = options.Store.Location("_nats")
 	}
 	q := &Queue{options: options}
-	if err := q.acquire(ctx); err != nil {
+	if err := q.acquire(ctx, q.join); err != nil {
 		return nil, err
 	}
-	if q.Holder != "" {
+	if !q.Hosted() {
 		return q, nil
 	}
-	if err := q.host(ctx); err != nil {
+	err := q.host(ctx)
+	if err == nil {
+		q.Conn, err = bus.Connect("", "", nil, nats.InProcessServer(q))
+	}
+	if err != nil {
 		return nil, errors.Join(err, q.Close(ctx, false))
 	}
 	return q, nil
 }
 
-func (q *Queue) host(ctx context.Context) (err error) {
+// Hosted reports whether the server runs in this process.
+func (q *Queue) Hosted() bool { return q.hosted.Load() }
+
+// TakeOver waits until no other process holds the store, calls prepare, and starts the server in this one. Conn stays the same.
+func (q *Queue) TakeOver(ctx context.Context, prepare func()) error {
+	if err := q.acquire(ctx, func(string) bool { return false }); err != nil {
+		return err
+	}
+	prepare()
+	return q.host(ctx)
+}
+
+func (q *Queue) host(ctx context.Context) error {
 	if err := q.lockRemote(ctx); err != nil {
 		return err
 	}
-	if err := q.restart(); err != nil {
-		return err
-	}
-	q.Conn, err = bus.Connect("", "", nil, nats.InProcessServer(q))
-	return err
+	return q.restart()
 }
 
 // restart replaces the server by a new one on the same files.
@@ -103,6 +120,9 @@ func (q *Queue) restart() error {
 
 // InProcessConn implements [nats.InProcessConnProvider].
 func (q *Queue) InProcessConn() (net.Conn, error) {
+	if !q.Hosted() {
+		return socketIn(q.options.Folder).dial()
+	}
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	if q.server == nil || !q.server.Running() {
@@ -125,7 +145,7 @@ func (q *Queue) Close(ctx context.Context, drained bool) (err error) {
 	if q.Conn != nil {
 		q.Conn.Close()
 	}
-	if q.Holder != "" {
+	if !q.Hosted() {
 		return nil
 	}
 	defer q.lock.Close()

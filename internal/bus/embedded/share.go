@@ -30,8 +30,7 @@ func (folder socketIn) use(f func(*net.UnixAddr) error) error {
 	return f(&net.UnixAddr{Name: path, Net: "unix"})
 }
 
-// InProcessConn implements [nats.InProcessConnProvider].
-func (folder socketIn) InProcessConn() (conn net.Conn, err error) {
+func (folder socketIn) dial() (conn net.Conn, err error) {
 	err = folder.use(func(address *net.UnixAddr) error {
 		conn, err = net.Dial("unix", address.Name)
 		return err

@@ -333,6 +333,19 @@ func TestOlderManifestsReplaceNoFileAndReuseNoName(t *testing.T) {
 	}
 }
 
+func TestAnOlderCopyOfTheStoreShowsItsLoss(t *testing.T) {
+	f := newFleet(t, soleWorker)
+	f.commit(liveBatch("a", 0, 10))
+	restore := backUp(t, string(f.bucket))
+	file := fileBatch("file", 0, 10, time.Now(), true)
+	f.commit(file, liveBatch("gone", 0, 10))
+	restore()
+	f.commit(file)
+	f.want(map[string]int64{"a": 10, "file": 10})
+	f.wantAudit(2, 0, 2)
+	f.wantIncident(ledger.KindFile, "the 2 batches counted since")
+}
+
 func TestAFailingReadIsNoDamageButAStall(t *testing.T) {
 	for _, folder := range []string{"_commits/0", "_seen", "_parked", "_staging"} {
 		t.Run(folder, func(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 const (
 	commitsFolder = "_commits/"
 	samplesFolder = "samples/"
+	dailyFolder   = "daily/"
 	// StagingFolder holds the files of commits that are under way.
 	StagingFolder = "_staging/"
 	// SeenFolder holds the marks of files that have been counted.

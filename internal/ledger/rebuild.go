@@ -70,7 +70,18 @@ func (s shard) rebuild(ctx context.Context, at *position, stream jetstream.Strea
 			return err
 		}
 		if at.head.Progress != nil {
+			countedSince := at.head.Progress.Totals.Counted - m.Totals.Counted
 			m.Progress = *at.head.Progress
+			if countedSince > 0 && stored <= m.Number {
+				rolledUp, err := hasOnlyRollUps(ctx, s.ledger.bucket)
+				if err != nil {
+					return err
+				}
+				found.Remedy = fmt.Sprintf("No minute file holds the %d batches counted since. Unless a roll-up does, they are gone; send those files again.", countedSince)
+				if !rolledUp { // The whole store is an older copy.
+					m.Totals.Counted -= countedSince
+				}
+			}
 			m.Totals.Lost += max(0, m.unaccounted())
 		} else if m.Origin == 0 || m.Origin == info.Config.FirstSeq {
 			// What the stream lacks was purged by the commits that are missing.
@@ -86,6 +97,17 @@ func (s shard) rebuild(ctx context.Context, at *position, stream jetstream.Strea
 	m.Number = max(at.head.Number, stored)
 	at.incidents = append(at.incidents, found)
 	return nil
+}
+
+// hasOnlyRollUps reports whether some date has a roll-up, and has lost its minute files to retention.
+func hasOnlyRollUps(ctx context.Context, bucket store.Bucket) (bool, error) {
+	dates, err := bucket.Folders(ctx, dailyFolder)
+	for _, date := range dates {
+		if files, err := store.All(ctx, bucket, samplesFolder+date+"/"); err != nil || len(files) == 0 {
+			return true, err
+		}
+	}
+	return false, err
 }
 
 // dropRetiredMarks lets the marks of files that later commits have stored take the place of m's own.

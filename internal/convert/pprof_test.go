@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	httppprof "net/http/pprof"
 	"runtime"
@@ -69,7 +70,7 @@ func TestAnEmptySnapshotCounts(t *testing.T) {
 
 func TestGosHeapDifferenceIsNoLevel(t *testing.T) {
 	answer := httptest.NewRecorder()
-	httppprof.Handler("heap").ServeHTTP(answer, httptest.NewRequest("GET", "/?seconds=1", nil))
+	httppprof.Handler("heap").ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/?seconds=1", nil))
 	p, err := profile.Parse(answer.Body)
 	same(t, err, nil)
 	r := converted(t, encoded(p))

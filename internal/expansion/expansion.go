@@ -16,8 +16,9 @@ const (
 	// MaxBatchBytes takes a worker a few seconds to write.
 	MaxBatchBytes = 1 << 30
 
-	// FrameBytes is what a frame takes in the lists of a row, and EntryBytes what a label or a comment does.
+	// FrameBytes is what a frame takes in the lists of a row.
 	FrameBytes = 48
+	// EntryBytes is what a label or a comment takes there.
 	EntryBytes = 16
 )
 

@@ -128,6 +128,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	server := &http.Server{
 		Handler: http.NewCrossOriginProtection().Handler(s.mux), TLSConfig: s.security, Protocols: new(http.Protocols),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, WriteTimeout: 30 * time.Minute, MaxHeaderBytes: 64 << 10,
+		// A stream cannot be cut off while its whole connection takes no bytes, so that connection is closed.
+		HTTP2:    &http.HTTP2Config{WriteByteTimeout: bodySilence},
 		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
 	server.Protocols.SetHTTP1(true)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -44,7 +45,7 @@ func (b *watchedBody) extend() { _ = b.controller.SetReadDeadline(time.Now().Add
 
 func (b *watchedBody) Read(into []byte) (int, error) {
 	n, err := b.watch.Transfer(b.extend, func() (int, error) { return b.ReadCloser.Read(into) })
-	if err == io.EOF { // A deadline that passes later would cancel the request.
+	if errors.Is(err, io.EOF) { // A deadline that passes later would cancel the request.
 		_ = b.controller.SetReadDeadline(time.Time{})
 	}
 	return n, err

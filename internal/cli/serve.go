@@ -27,8 +27,8 @@ func serveCommand() *cobra.Command {
 		Long: `Takes profiles over HTTP, and serves queries and the web page.
 
 Without --nats it also embeds NATS and a worker, which is all that one machine
-needs. With --nats it only hands batches on, and of the worker's flags only
---memory counts: it bounds what uploads may take.
+needs. With --nats it only hands batches on, and of the worker's flags
+only --memory counts: it bounds what uploads may take.
 
 It listens on loopback. Another address needs a token, or --insecure.`,
 		Example: `  fleetprof serve

@@ -166,6 +166,7 @@ func TestUploadsAreVerified(t *testing.T) {
 func TestHealth(t *testing.T) {
 	f := start(t)
 	testfleet.Must(t, os.Remove(f.bucket.Location("_store.json")))
+	testfleet.Must(t, os.Mkdir(f.bucket.Location("_store.json"), 0o700)) // A file that is only lost is written again.
 	f.want(200, "ok", "GET", "/healthz", nil)
 	f.want(503, "the store does not answer", "GET", "/readyz", nil)
 	f.want(200, "fleetprof_status_up 0", "GET", "/metrics", nil)

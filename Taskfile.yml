@@ -16,7 +16,7 @@ tasks:
     cmds:
       - >-
         go test -race -short -vet=off ./stages ./unwind ./symbolize ./symbolize/internal/cache
-        ./ingest ./ingest/internal/spool ./internal/receive ./internal/server ./internal/store
+        ./ingest ./ingest/internal/spool ./cmd/internal/server/receive ./cmd/internal/server ./internal/store
 
   bench:
     desc: Measure every speed target beside its peer (about 10 minutes; see docs/performance.md)
@@ -64,7 +64,7 @@ tasks:
 
   lint:web:
     desc: Check the page's JavaScript with tsc and ESLint (needs Node.js and npm)
-    dir: internal/web
+    dir: cmd/internal/server/web
     cmds:
       # Go ignores a folder whose name starts with _, and so the Go files that npm packages bring.
       - npm ci --prefix _lint --ignore-scripts --no-audit --no-fund --prefer-offline
@@ -74,12 +74,12 @@ tasks:
   screenshot:
     desc: Take the README's picture of the page (needs Chromium)
     cmds:
-      - go test ./internal/e2e -count=1 -run '^TestScreenshot$' -screenshot {{.ROOT_DIR}}/docs/screenshot.png
+      - go test ./e2e -count=1 -run '^TestScreenshot$' -screenshot {{.ROOT_DIR}}/docs/screenshot.png
 
   bench:web:
     desc: Measure the page's frame times with 100,000 distinct stacks (needs Chromium)
     cmds:
-      - go test ./internal/e2e -v -run '^$' -bench '^BenchmarkPage$' -benchtime 1x
+      - go test ./e2e -v -run '^$' -bench '^BenchmarkPage$' -benchtime 1x
 
   cross:
     desc: Build without cgo for amd64, arm64 and armv7

@@ -1,8 +1,8 @@
 package aggregate
 
 import (
-	"github.com/fleetprof/fleetprof/internal/columns"
-	"github.com/fleetprof/fleetprof/internal/dense"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
 // emptyText is the code of "" in every [textColumn].

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/fleetprof/fleetprof/internal/columns"
-	"github.com/fleetprof/fleetprof/internal/folded"
+	"github.com/fleetprof/fleetprof/internal/format/folded"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/fleetprof/fleetprof/internal/expansion"
+	"github.com/fleetprof/fleetprof/internal/limit/expansion"
 )
 
 // Frame is one function at a location, physical or inlined.

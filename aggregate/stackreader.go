@@ -1,8 +1,8 @@
 package aggregate
 
 import (
-	"github.com/fleetprof/fleetprof/internal/columns"
-	"github.com/fleetprof/fleetprof/internal/dense"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
 // StackColumns names the columns that a [Decoder] needs for whole stacks.

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/columns"
-	"github.com/fleetprof/fleetprof/internal/dense"
-	"github.com/fleetprof/fleetprof/internal/expansion"
+	"github.com/fleetprof/fleetprof/internal/limit/expansion"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/testenv/rows"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 )
 
 // describe adds rows up the slow way, by a text that holds every field.

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/ingest"
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfdata"
-	"github.com/fleetprof/fleetprof/internal/convert"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/internal/unpack"
+	"github.com/fleetprof/fleetprof/internal/format/convert"
+	"github.com/fleetprof/fleetprof/internal/format/unpack"
 )
 
 // Expand turns the inputs of a command into the captures to read, and the ELF files that lie beside them.

@@ -6,7 +6,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/perftest"
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
 // grouped returns a capture whose samples read a clock and page faults, and the function that adds one.

@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/convert"
+	"github.com/fleetprof/fleetprof/internal/format/convert"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

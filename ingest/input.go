@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfdata"
-	"github.com/fleetprof/fleetprof/internal/scratch"
-	"github.com/fleetprof/fleetprof/internal/unpack"
+	"github.com/fleetprof/fleetprof/internal/format/unpack"
+	"github.com/fleetprof/fleetprof/internal/store/scratch"
 )
 
 // magicBytes is enough to tell a perf pipe from a perf file.

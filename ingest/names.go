@@ -11,9 +11,9 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
-	"github.com/fleetprof/fleetprof/internal/convert"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/internal/unpack"
+	"github.com/fleetprof/fleetprof/internal/format/convert"
+	"github.com/fleetprof/fleetprof/internal/format/unpack"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/fleetprof/fleetprof/internal/budget"
-	"github.com/fleetprof/fleetprof/internal/convert"
-	"github.com/fleetprof/fleetprof/internal/unpack"
+	"github.com/fleetprof/fleetprof/internal/format/convert"
+	"github.com/fleetprof/fleetprof/internal/format/unpack"
+	"github.com/fleetprof/fleetprof/internal/limit/budget"
 )
 
 const defaultMaxProfileBytes = 512 << 20

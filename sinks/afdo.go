@@ -8,10 +8,10 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow"
 
-	"github.com/fleetprof/fleetprof/internal/afdo"
-	"github.com/fleetprof/fleetprof/internal/afdo/derive"
-	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/autofdo/derive"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/schemas/tables"
+	"github.com/fleetprof/fleetprof/sinks/afdo"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 

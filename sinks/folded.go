@@ -10,9 +10,9 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/zeebo/xxh3"
 
-	"github.com/fleetprof/fleetprof/internal/columns"
-	"github.com/fleetprof/fleetprof/internal/dense"
-	"github.com/fleetprof/fleetprof/internal/saturate"
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
 // Folded merges records of the samples table into folded text: "root;...;leaf COUNT".

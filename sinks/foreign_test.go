@@ -15,8 +15,8 @@ import (
 	"github.com/apache/arrow/go/v17/arrow/memory"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/testenv"
-	"github.com/fleetprof/fleetprof/internal/testenv/rows"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/sinks"
 )
 

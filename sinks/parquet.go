@@ -16,8 +16,8 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/fleetprof/fleetprof/internal/columns"
-	"github.com/fleetprof/fleetprof/internal/footersum"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/footersum"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 	"github.com/fleetprof/fleetprof/sinks/internal/chunk"
 )

@@ -10,7 +10,7 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/dense"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
 // locationTable fills the locations, functions and mappings of one profile.

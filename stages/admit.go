@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/bus"
-	"github.com/fleetprof/fleetprof/internal/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/bus"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/intake"
+	"github.com/fleetprof/fleetprof/internal/queue/uploads"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -20,7 +20,7 @@ const (
 // arrivals tells whether the uploads of a build ID have reached the store.
 type arrivals struct {
 	bucket     store.Bucket
-	inbox      *intake.Inbox // Nil beside an embedded NATS.
+	inbox      *uploads.Inbox // Nil beside an embedded NATS.
 	symbolizer *symbolize.Symbolizer
 
 	mutex sync.Mutex

@@ -19,11 +19,11 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/bus"
-	"github.com/fleetprof/fleetprof/internal/incident"
-	"github.com/fleetprof/fleetprof/internal/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/bus"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testfleet"
+	"github.com/fleetprof/fleetprof/internal/store/incident"
+	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

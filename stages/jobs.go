@@ -13,11 +13,11 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/incident"
-	"github.com/fleetprof/fleetprof/internal/ledger"
-	"github.com/fleetprof/fleetprof/internal/nightly"
-	"github.com/fleetprof/fleetprof/internal/selector"
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/autofdo/nightly"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/incident"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 

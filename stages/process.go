@@ -7,7 +7,7 @@ import (
 	"runtime/debug"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/naming"
+	"github.com/fleetprof/fleetprof/internal/archive/naming"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
 	"github.com/fleetprof/fleetprof/unwind"

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/dense"
-	"github.com/fleetprof/fleetprof/internal/naming"
+	"github.com/fleetprof/fleetprof/internal/archive/naming"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
 	"github.com/fleetprof/fleetprof/unwind"

@@ -10,9 +10,9 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
-	"github.com/fleetprof/fleetprof/internal/dense"
-	"github.com/fleetprof/fleetprof/internal/naming"
-	"github.com/fleetprof/fleetprof/internal/saturate"
+	"github.com/fleetprof/fleetprof/internal/archive/naming"
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
 )

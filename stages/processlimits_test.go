@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/ledger"
-	"github.com/fleetprof/fleetprof/internal/testfleet"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
+	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

@@ -5,10 +5,10 @@ import (
 	"context"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/dense"
-	"github.com/fleetprof/fleetprof/internal/expansion"
-	"github.com/fleetprof/fleetprof/internal/naming"
-	"github.com/fleetprof/fleetprof/internal/pattern"
+	"github.com/fleetprof/fleetprof/internal/archive/naming"
+	"github.com/fleetprof/fleetprof/internal/limit/expansion"
+	"github.com/fleetprof/fleetprof/internal/limit/pattern"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
 )

@@ -4,7 +4,7 @@ import (
 	"maps"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/saturate"
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
 // Stats says how well samples were unwound and named. All its numbers count

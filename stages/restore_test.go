@@ -11,10 +11,10 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/fleetprof/fleetprof/ingest"
-	"github.com/fleetprof/fleetprof/internal/bus"
-	"github.com/fleetprof/fleetprof/internal/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/bus"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testfleet"
+	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 )
 
 // diskFleet is a fleet whose NATS keeps its streams in a folder.

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/fleetprof/fleetprof/internal/bus"
-	"github.com/fleetprof/fleetprof/internal/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/bus"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testfleet"
+	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 )
 
 // hostDay is what the model keeps a total for.

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/intake"
-	"github.com/fleetprof/fleetprof/internal/ledger"
-	"github.com/fleetprof/fleetprof/internal/selector"
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/uploads"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/stages/internal/lease"
@@ -66,7 +66,7 @@ type Worker struct {
 	options WorkerOptions
 	bucket  store.Bucket
 	ledger  *ledger.Ledger
-	inbox   *intake.Inbox
+	inbox   *uploads.Inbox
 	symbols *arrivals
 	log     *slog.Logger
 	metrics *metrics
@@ -116,7 +116,7 @@ func newWorker(ctx context.Context, bucket store.Bucket, options WorkerOptions) 
 		coreCount: int64(runtime.GOMAXPROCS(0)) + 1,
 	}
 	if !books.Embedded() {
-		if w.inbox, err = intake.OpenInbox(ctx, books, bucket, cmp.Or(options.InboxBytes, 2<<30), w.log); err != nil {
+		if w.inbox, err = uploads.OpenInbox(ctx, books, bucket, cmp.Or(options.InboxBytes, 2<<30), w.log); err != nil {
 			return nil, err
 		}
 	}

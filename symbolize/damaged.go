@@ -11,8 +11,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/fleetprof/fleetprof/internal/incident"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/incident"
 	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 

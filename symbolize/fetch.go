@@ -14,8 +14,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/fleetprof/fleetprof/internal/incident"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/incident"
 	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/incident"
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/store/incident"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
 // damages change a file in place, as a mapping of it sees.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
 // sources are the two units of the C++ test program.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
 func TestFunctionsWithoutLinkageNames(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
 func add(t testing.TB, bucket Bucket, dir, name string) bool {

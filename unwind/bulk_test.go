@@ -14,7 +14,7 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/unwind/internal/code"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"weak"
 
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

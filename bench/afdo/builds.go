@@ -12,7 +12,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/afdo"
+	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
 
 // program says how to build a program, and with which arguments to sample it, count its instructions and time it.

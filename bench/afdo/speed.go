@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/fleetprof/fleetprof/internal/afdo"
+	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
 
 // compareCreators times afdo create beside create_gcov, on one capture with branch stacks.

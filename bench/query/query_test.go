@@ -23,8 +23,8 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testenv"
-	"github.com/fleetprof/fleetprof/internal/testenv/rows"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/sinks"
 )
 

@@ -4,8 +4,8 @@ package main
 import (
 	"os"
 
-	"github.com/fleetprof/fleetprof/internal/agentcli"
-	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/agentcli"
+	"github.com/fleetprof/fleetprof/cmd/internal/command"
 )
 
 func main() { os.Exit(command.MainAlone(agentcli.Command("fleetprof-agent", "fleetprof-agent"))) }

@@ -4,8 +4,8 @@ package main
 import (
 	"os"
 
-	"github.com/fleetprof/fleetprof/internal/cli"
-	"github.com/fleetprof/fleetprof/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/cli"
+	"github.com/fleetprof/fleetprof/cmd/internal/command"
 )
 
 func main() { os.Exit(command.Main(cli.Root())) }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/probe"
 	"github.com/fleetprof/fleetprof/ingest/internal/sampler"
-	"github.com/fleetprof/fleetprof/internal/clean"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -53,7 +53,7 @@ func (s Sampling) Check() error {
 		return err
 	}
 	for key, value := range s.Labels {
-		if key == "" || clean.Text(key) != key || clean.Text(value) != value || len(s.Labels) > batch.MaxLabels/2 {
+		if key == "" || safetext.Text(key) != key || safetext.Text(value) != value || len(s.Labels) > batch.MaxLabels/2 {
 			return fmt.Errorf("--label %.64q: up to %d labels are taken, each with a name, in UTF-8 of at most %d bytes", key, batch.MaxLabels/2, batch.MaxLabelBytes)
 		}
 	}

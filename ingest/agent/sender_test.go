@@ -11,7 +11,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/spool"
 	"github.com/fleetprof/fleetprof/internal/publish"
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

@@ -16,9 +16,9 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/selector"
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testenv/rows"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 	"github.com/fleetprof/fleetprof/sinks"

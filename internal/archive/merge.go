@@ -8,8 +8,8 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow"
 
-	"github.com/fleetprof/fleetprof/internal/columns"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 
 // ErrTooManyStacks means that a merged profile would not fit in the memory allowed for it.

@@ -5,7 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/selector"
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/sinks"
 )

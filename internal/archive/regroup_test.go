@@ -7,7 +7,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testenv/rows"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 )
 
 func TestRegroupingKeepsEveryRowOnce(t *testing.T) {

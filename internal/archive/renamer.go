@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/columns"
-	"github.com/fleetprof/fleetprof/internal/naming"
+	"github.com/fleetprof/fleetprof/internal/archive/naming"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 

@@ -15,11 +15,11 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/incident"
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testenv"
-	"github.com/fleetprof/fleetprof/internal/testenv/rows"
-	"github.com/fleetprof/fleetprof/internal/testfleet"
+	"github.com/fleetprof/fleetprof/internal/store/incident"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
+	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 

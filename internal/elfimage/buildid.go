@@ -7,7 +7,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 
-	"github.com/fleetprof/fleetprof/internal/buildid"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
 
 // BuildID returns the GNU build ID in hexadecimal, or "" if the file has no sound one.

@@ -8,19 +8,19 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/fleetprof/fleetprof/internal/bus"
-	"github.com/fleetprof/fleetprof/internal/client"
+	"github.com/fleetprof/fleetprof/internal/publish/httpclient"
+	"github.com/fleetprof/fleetprof/internal/queue/bus"
 )
 
 // httpRoute publishes through 'fleetprof serve'.
-type httpRoute struct{ server *client.Client }
+type httpRoute struct{ server *httpclient.Client }
 
 func (r httpRoute) close() { r.server.Close() }
 
 func (r httpRoute) publish(ctx context.Context, _, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, 4*attemptTimeout) // A device's link may be slow.
 	defer cancel()
-	return classifyHTTP(r.server.Call(ctx, http.MethodPost, client.BatchesRoute, bytes.NewReader(data), nil))
+	return classifyHTTP(r.server.Call(ctx, http.MethodPost, httpclient.BatchesRoute, bytes.NewReader(data), nil))
 }
 
 func (r httpRoute) missing(ctx context.Context, offers []bus.Offer) (answer bus.Answer, err error) {
@@ -28,7 +28,7 @@ func (r httpRoute) missing(ctx context.Context, offers []bus.Offer) (answer bus.
 	defer cancel()
 	question, err := json.Marshal(offers)
 	if err == nil {
-		err = r.server.Call(ctx, http.MethodPost, client.MissingRoute, bytes.NewReader(question), &answer)
+		err = r.server.Call(ctx, http.MethodPost, httpclient.MissingRoute, bytes.NewReader(question), &answer)
 	}
 	return answer, classifyHTTP(err)
 }
@@ -52,9 +52,9 @@ func (r httpRoute) upload(ctx context.Context, _ string, files []SymbolFile, _ i
 }
 
 func classifyHTTP(err error) error {
-	refusal, answered := errors.AsType[*client.Refusal](err)
+	refusal, answered := errors.AsType[*httpclient.Refusal](err)
 	switch {
-	case client.Passing(err):
+	case httpclient.Passing(err):
 		return passing{err, answered}
 	case answered && (refusal.Status == http.StatusRequestEntityTooLarge || refusal.Status == http.StatusUnprocessableEntity):
 		return fmt.Errorf("%w: %w", ErrRefused, err)

@@ -14,7 +14,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/nats-io/nats.go"
 
-	"github.com/fleetprof/fleetprof/internal/bus"
+	"github.com/fleetprof/fleetprof/internal/queue/bus"
 )
 
 // answerTimeout is how long a reply is awaited at first. A reply that is lost with a server costs no more than this.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/fleetprof/fleetprof/internal/bus"
-	"github.com/fleetprof/fleetprof/internal/client"
+	"github.com/fleetprof/fleetprof/internal/publish/httpclient"
+	"github.com/fleetprof/fleetprof/internal/queue/bus"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -93,7 +93,7 @@ func New(options Options) (*Publisher, error) {
 	case overNATS:
 		p.route = &natsRoute{options: options, conn: options.Conn}
 	default:
-		server, err := client.New(options.Server, options.Token, options.TLS)
+		server, err := httpclient.New(options.Server, options.Token, options.TLS)
 		if err != nil {
 			return nil, err
 		}

@@ -18,7 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/testfleet"
+	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 )
 
 var must = testfleet.Must

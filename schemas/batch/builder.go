@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/fleetprof/fleetprof/internal/expansion"
+	"github.com/fleetprof/fleetprof/internal/limit/expansion"
 )
 
 // A Builder cuts by an upper bound on the size before compression, so that a batch is sure to fit.

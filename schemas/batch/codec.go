@@ -8,7 +8,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/fleetprof/fleetprof/internal/protoscan"
+	"github.com/fleetprof/fleetprof/internal/format/protoscan"
 )
 
 var (

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"hash/maphash"
 
-	"github.com/fleetprof/fleetprof/internal/expansion"
+	"github.com/fleetprof/fleetprof/internal/limit/expansion"
 )
 
 // ExpandedBytes estimates the size of the rows that a valid batch becomes, before compression and from

@@ -6,7 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/fleetprof/fleetprof/internal/statecode"
+	"github.com/fleetprof/fleetprof/internal/format/statecode"
 )
 
 // RegisterVG is where [Registers] keeps arm64's vector granule, DWARF's register 46.

@@ -18,9 +18,9 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/columns"
-	"github.com/fleetprof/fleetprof/internal/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 
 // Output runs a command and returns its standard output. An error holds its standard error.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
-	"github.com/fleetprof/fleetprof/internal/clean"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -156,7 +156,7 @@ func (d *draft) nameOffset(binary *draftBinary, source *track.Binary, offset uin
 	}
 	binary.listed[i] = struct{}{}
 	start, limit, name := source.Names.Table.Symbol(i)
-	symbol := &batch.Symbol{Start: start - source.Names.Base, Limit: limit - source.Names.Base, Name: clean.Text(name)}
+	symbol := &batch.Symbol{Start: start - source.Names.Base, Limit: limit - source.Names.Base, Name: safetext.Text(name)}
 	if symbol.Start < symbol.Limit {
 		binary.Symbols = append(binary.Symbols, symbol)
 		d.bytes += symbolBytes + len(symbol.Name)

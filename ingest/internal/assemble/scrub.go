@@ -7,7 +7,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/fleetprof/fleetprof/internal/statecode"
+	"github.com/fleetprof/fleetprof/internal/format/statecode"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

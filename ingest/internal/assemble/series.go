@@ -8,8 +8,8 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
-	"github.com/fleetprof/fleetprof/internal/clean"
-	"github.com/fleetprof/fleetprof/internal/eventname"
+	"github.com/fleetprof/fleetprof/internal/format/eventname"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -43,7 +43,7 @@ func (a *Assembler) seriesIndex(process *track.Process, event *perfevent.Event, 
 func (a *Assembler) newSeries(process *track.Process, event *perfevent.Event, arch batch.Arch) *batch.Series {
 	name, modifiers := event.Split()
 	name, pmu := eventname.Split(name)
-	series := &batch.Series{Process: cmp.Or(process.Name, "unknown"), Arch: arch, Event: clean.Text(name), Unit: "count"}
+	series := &batch.Series{Process: cmp.Or(process.Name, "unknown"), Arch: arch, Event: safetext.Text(name), Unit: "count"}
 	if event.IsClock() {
 		series.Unit = "nanoseconds"
 		if event == a.firstClock() {
@@ -55,16 +55,16 @@ func (a *Assembler) newSeries(process *track.Process, event *perfevent.Event, ar
 	}
 	labels := map[string]string{}
 	if modifiers != "" {
-		labels["modifiers"] = clean.Text(modifiers)
+		labels["modifiers"] = safetext.Text(modifiers)
 	}
 	if pmu != "" {
-		labels[eventname.PMULabel] = clean.Text(pmu)
+		labels[eventname.PMULabel] = safetext.Text(pmu)
 	}
 	if a.ProcessLabels != nil {
 		maps.Copy(labels, a.ProcessLabels(process))
 	}
 	maps.Copy(labels, a.Labels)
-	series.Service, series.Host = cmp.Or(labels["service"], series.Process), cmp.Or(labels["host"], clean.Text(a.Host))
+	series.Service, series.Host = cmp.Or(labels["service"], series.Process), cmp.Or(labels["host"], safetext.Text(a.Host))
 	delete(labels, "service")
 	delete(labels, "host")
 	series.Labels = labels

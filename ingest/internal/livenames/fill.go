@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/fleetprof/fleetprof/internal/clean"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -58,7 +58,7 @@ func Fill(b *batch.Batch, sources []Source) {
 			continue
 		}
 		for _, s := range want.source.Symbols(slices.Sorted(maps.Keys(want.addresses))) {
-			name := clean.Text(s.Name)
+			name := safetext.Text(s.Name)
 			if room -= symbolBytes + len(name); room >= 0 && s.Start >= want.base {
 				b.Binaries[i].Symbols = append(b.Binaries[i].Symbols, &batch.Symbol{Start: s.Start - want.base, Limit: s.Limit - want.base, Name: name})
 			}

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
-	"github.com/fleetprof/fleetprof/internal/budget"
+	"github.com/fleetprof/fleetprof/internal/limit/budget"
 )
 
 // clock ties the times of records, which count from the host's boot, to the wall clock.

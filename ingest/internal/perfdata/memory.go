@@ -2,7 +2,7 @@ package perfdata
 
 import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
-	"github.com/fleetprof/fleetprof/internal/budget"
+	"github.com/fleetprof/fleetprof/internal/limit/budget"
 )
 
 const (

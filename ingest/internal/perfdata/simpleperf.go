@@ -8,7 +8,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
-	"github.com/fleetprof/fleetprof/internal/protoscan"
+	"github.com/fleetprof/fleetprof/internal/format/protoscan"
 )
 
 // Types of file in simpleperf's symbol sections, DSO_* in simpleperf.

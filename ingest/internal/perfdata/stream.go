@@ -8,7 +8,7 @@ import (
 	"io"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
-	"github.com/fleetprof/fleetprof/internal/unpack"
+	"github.com/fleetprof/fleetprof/internal/format/unpack"
 )
 
 // The record types that perf itself writes, PERF_RECORD_* in perf.

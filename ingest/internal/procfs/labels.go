@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/clean"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 )
 
 const (
@@ -75,7 +75,7 @@ func (l *Labeler) parse(cgroups string) map[string]string {
 		labels["container_id"] = id[:shortIDDigits]
 	}
 	for key, value := range labels {
-		labels[key] = clean.Text(value)
+		labels[key] = safetext.Text(value)
 	}
 	return labels
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/ingest/internal/transient"
-	"github.com/fleetprof/fleetprof/internal/buildid"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
 
 const (

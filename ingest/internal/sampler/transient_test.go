@@ -11,8 +11,8 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
-	"github.com/fleetprof/fleetprof/internal/buildid"
-	"github.com/fleetprof/fleetprof/internal/testenv"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 

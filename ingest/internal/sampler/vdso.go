@@ -9,7 +9,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/transient"
-	"github.com/fleetprof/fleetprof/internal/buildid"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
 
 const maxVDSOBytes = 1 << 20

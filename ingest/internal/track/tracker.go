@@ -12,7 +12,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
-	"github.com/fleetprof/fleetprof/internal/clean"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -99,7 +99,7 @@ func (t *Tracker) Comm(c perfevent.Comm) {
 		p.Space, p.jit = new(Space), nil
 	}
 	if c.PID == c.TID || p.Name == "" {
-		p.Name = clean.Text(c.Name)
+		p.Name = safetext.Text(c.Name)
 	}
 }
 
@@ -209,7 +209,7 @@ func (t *Tracker) file(m perfevent.Mmap) (*Binary, uint64) {
 	binary := t.binaries[key]
 	if binary == nil {
 		t.sweep()
-		binary = &Binary{Path: clean.Text(strings.TrimSuffix(key.path, " (deleted)")), BuildID: m.BuildID, Origin: origin, Source: m}
+		binary = &Binary{Path: safetext.Text(strings.TrimSuffix(key.path, " (deleted)")), BuildID: m.BuildID, Origin: origin, Source: m}
 		t.binaries[key] = binary
 	}
 	return binary, m.Offset
@@ -251,7 +251,7 @@ func (t *Tracker) mapKernel(m perfevent.Mmap) {
 		return
 	}
 	m.Start, m.Length = mapping.Start, mapping.Limit-mapping.Start
-	mapping.Binary = &Binary{Path: clean.Text(path), BuildID: m.BuildID, Origin: batch.Origin_ORIGIN_KERNEL, Source: m}
+	mapping.Binary = &Binary{Path: safetext.Text(path), BuildID: m.BuildID, Origin: batch.Origin_ORIGIN_KERNEL, Source: m}
 	var modules Mappings
 	if path == KernelPath { // Its range may reach over modules that came first.
 		modules = slices.DeleteFunc(slices.Clone(t.Kernel.Code), func(m Mapping) bool { return m.Binary.Path == KernelPath })

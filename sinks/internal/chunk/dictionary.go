@@ -10,7 +10,7 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/parquet-go/parquet-go/hashprobe"
 
-	"github.com/fleetprof/fleetprof/internal/columns"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 
 // maxBoundBytes keeps whole stacks out of the footer. A column with a longer least or greatest text gets no bounds.

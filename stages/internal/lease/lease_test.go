@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/fleetprof/fleetprof/internal/testfleet"
+	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 )
 
 func TestAWorkerThatStopsInMidRenewalLeavesNoLease(t *testing.T) {

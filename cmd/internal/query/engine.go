@@ -1,0 +1,239 @@
+package query
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+)
+
+// DefaultMaxBytes holds some millions of distinct stacks.
+const DefaultMaxBytes = 1 << 30
+
+// defaultEvent is shown wherever it exists and no other is asked for.
+const defaultEvent = "cpu"
+
+// Engine answers queries from one store. It is safe for concurrent use.
+type Engine struct {
+	Store store.Bucket
+	// MaxBytes bounds what one query holds. Zero means [DefaultMaxBytes].
+	MaxBytes int64
+}
+
+// OpenStore opens a store for reading. A folder that is not there is an error, where a writer would create it.
+func OpenStore(ctx context.Context, location string) (store.Bucket, error) {
+	bucket, err := store.Open(ctx, location)
+	if err != nil || !bucket.Local() {
+		return bucket, err
+	}
+	switch info, err := os.Stat(location); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no store at %s; give its folder with --store, or make one with 'fleetprof run'", location)
+	case err != nil:
+		return nil, err
+	case !info.IsDir():
+		return nil, fmt.Errorf("%s is a file; --store takes the folder that holds samples/", location)
+	}
+	return bucket, nil
+}
+
+func (e *Engine) maxBytes() int64 { return cmp.Or(e.MaxBytes, DefaultMaxBytes) }
+
+// Event is what a profile measures.
+type Event struct {
+	Name string `json:"name"`
+	Unit string `json:"unit"`
+	// Kind is sampled, total or gauge.
+	Kind    string `json:"kind"`
+	Samples int64  `json:"samples"`
+}
+
+// scope is the one event that a query reads. Its unit and kind are learned from the first row.
+type scope struct {
+	Event
+	matchers []selector.Matcher
+	// found tells, for the selection and the base, whether any row matched.
+	found [2]bool
+	// rounded is set if a bound fell inside an hour of which only the roll-up is left.
+	rounded bool
+	// snapshots finds running totals that were added up.
+	snapshots runningTotals
+	// remarks are further notes for the reader.
+	remarks []string
+}
+
+// errMixedUnits ends a read that met its event in a second unit.
+var errMixedUnits = errors.New("the event comes in two units, which cannot be added")
+
+func newScope(event string, matchers ...selector.Matcher) *scope {
+	return &scope{Event: Event{Name: event}, matchers: append(matchers, selector.Equal("event", event))}
+}
+
+func (s *scope) request(of Selection) archive.Request {
+	of.Select = of.Select.And(s.matchers...)
+	return of.request()
+}
+
+// admit refuses rows whose values cannot be added to those before them.
+func (s *scope) admit(side int, of Selection, rows archive.Rows) error {
+	read, err := rows.Columns("unit", "kind")
+	if err != nil {
+		return err
+	}
+	if !s.found[0] && !s.found[1] {
+		s.Unit, s.Kind = strings.Clone(read[0].Text(0)), strings.Clone(read[1].Text(0))
+	}
+	s.found[side] = true
+	s.rounded = s.rounded || rows.Splits(of.From, of.To)
+	if slices.ContainsFunc(usedTexts(read[0].Leaves[0]), func(unit string) bool { return unit != s.Unit }) {
+		return errMixedUnits
+	}
+	kinds := usedTexts(read[1].Leaves[0])
+	if slices.Contains(kinds, sampledKind) { // As in a pprof, whichever came first.
+		s.Kind = sampledKind
+	}
+	if slices.Contains(kinds, totalKind) {
+		return s.snapshots.add(side, rows)
+	}
+	return nil
+}
+
+// usedTexts returns the distinct texts of a leaf. They share its memory.
+func usedTexts(leaf columns.Leaf) (texts []string) {
+	if leaf.Dictionary.Len() == 1 && leaf.Len() > 0 {
+		return []string{leaf.Text(0)}
+	}
+	seen := make([]bool, leaf.Dictionary.Len())
+	for _, code := range leaf.Int32s {
+		if !seen[code] {
+			seen[code], texts = true, append(texts, leaf.Dictionary.Text(code))
+		}
+	}
+	return texts
+}
+
+// withEvent is [Engine.readEvent], with a note if damaged files are missing from what was read.
+func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) error) (*scope, error) {
+	s, err := e.readEvent(ctx, q, read)
+	empty, isEmpty := errors.AsType[*EmptyError](err)
+	if err != nil && !isEmpty {
+		return s, err
+	}
+	for _, selection := range q.sides() {
+		count, err := archive.CountSetAside(ctx, e.Store, selection.request())
+		if err != nil {
+			return s, err
+		}
+		if count > 0 {
+			note := fmt.Sprintf("Warning: samples may be missing, since damaged files of these dates (%d) were moved to %s; see 'fleetprof status'.", count, archive.DamagedFolder)
+			if s.remarks = append(s.remarks, note); isEmpty {
+				empty.Reason += ". " + note
+			}
+			break
+		}
+	}
+	return s, err
+}
+
+// readEvent runs read for the query's event. Finding out which events and units exist costs a scan, so the
+// likely one is tried first, and read must start afresh each time. If no row matches, the error is an [*EmptyError].
+func (e *Engine) readEvent(ctx context.Context, q *Query, read func(*scope) error) (*scope, error) {
+	s := newScope(cmp.Or(q.Event, defaultEvent))
+	err := read(s)
+	if errors.Is(err, errMixedUnits) {
+		s, err = e.inMainUnit(ctx, q, s.Name, read)
+	}
+	if err != nil || s.found[0] && (q.Event != "" || s.isCPUTime()) {
+		return s, err
+	}
+	catalog, err := e.Catalog(ctx, q.Selection)
+	if err != nil {
+		return s, err
+	}
+	i := slices.IndexFunc(catalog.Events, func(event Event) bool {
+		name, hasUnit := strings.CutSuffix(q.Event, "@"+event.Unit)
+		return q.Event == "" || hasUnit && sameEvent(name, event.Name)
+	})
+	if i < 0 {
+		return s, e.explainEmpty(ctx, q.Selection, q.Event)
+	}
+	event := catalog.Events[i]
+	if q.Event == "" && catalog.hasSeveralUnits(event.Name) {
+		return e.inMainUnit(ctx, q, event.Name, read)
+	}
+	s = newScope(cmp.Or(strings.TrimSuffix(q.Event, "@"+event.Unit), event.Name), selector.Equal("unit", event.Unit))
+	if err := read(s); err != nil || s.found[0] {
+		return s, err
+	}
+	return s, e.explainEmpty(ctx, q.Selection, q.Event)
+}
+
+// inMainUnit runs read for an event that comes in several units, and notes those that it leaves out.
+func (e *Engine) inMainUnit(ctx context.Context, q *Query, event string, read func(*scope) error) (*scope, error) {
+	units, err := archive.Units(ctx, e.Store, newScope(event).request(q.Selection), event)
+	if err != nil || len(units) == 0 {
+		return newScope(event), err
+	}
+	s := newScope(event, selector.Equal("unit", units[0]))
+	var others []string
+	for _, unit := range units[1:] {
+		others = append(others, event+"@"+unit)
+	}
+	note := fmt.Sprintf("%.200q comes in units that cannot be added, and only its rows in %.200q are shown.", event, units[0])
+	if len(others) > 0 { // Otherwise they are in the base.
+		note += " For the others, ask for the event " + some(others) + "."
+	}
+	s.remarks = []string{note}
+	return s, read(s)
+}
+
+// merge hands visit the rows of each side, with gauges averaged. held says how much memory the visitor holds.
+func (e *Engine) merge(ctx context.Context, q *Query, s *scope, held func() int64, visit func(side int, rows archive.Rows) error) error {
+	for side, selection := range q.sides() {
+		merge := archive.Merge{Request: s.request(selection), MaxBytes: e.maxBytes(), Held: held}
+		err := merge.Run(ctx, e.Store, func(rows archive.Rows) error {
+			if err := s.admit(side, selection, rows); err != nil {
+				return err
+			}
+			return visit(side, rows)
+		})
+		if err != nil || !s.found[0] {
+			return err
+		}
+	}
+	return nil
+}
+
+// needBase fails if a comparison has nothing to compare with.
+func (e *Engine) needBase(ctx context.Context, q *Query, s *scope) error {
+	if q.Base == nil || s.found[1] {
+		return nil
+	}
+	err := e.explainEmpty(ctx, *q.Base, s.Name)
+	if empty, ok := errors.AsType[*EmptyError](err); ok {
+		empty.Reason = "the base is empty: " + empty.Reason
+	}
+	return err
+}
+
+// notes returns what a reader should know about the answer.
+func (s *scope) notes() []string {
+	notes := slices.Clone(s.remarks)
+	if s.rounded {
+		notes = append(notes, "Only hourly rows are left for part of this range, so an hour there counts whole if it begins within the range.")
+	}
+	if s.snapshots.repeatedBy != "" {
+		notes = append(notes, fmt.Sprintf("Warning: the service %.200q sent %.200q repeatedly as running totals since its process started. "+
+			"They are added up here, so the result may be too large; send differences instead (in Go, fetch with ?seconds=N).", s.snapshots.repeatedBy, s.Name))
+	}
+	return notes
+}

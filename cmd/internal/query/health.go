@@ -1,0 +1,61 @@
+package query
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/fleetprof/fleetprof/internal/advice"
+	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
+)
+
+// Health says how whole the stacks of a selection are, and what lacks names.
+type Health struct {
+	Samples int64 `json:"samples"`
+	// Stops has the most samples first.
+	Stops   []Stop                `json:"stops"`
+	Missing archive.MissingReport `json:"missing"`
+}
+
+// Stop counts the walks of one service that ended in one binary for one reason, which may be "complete".
+type Stop struct {
+	Service string `json:"service"`
+	Binary  string `json:"binary"`
+	Reason  string `json:"reason"`
+	Samples int64  `json:"samples"`
+	Advice  string `json:"advice"`
+}
+
+// Health covers the query's event, or all events if it names none.
+func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
+	request := q.request()
+	if q.Event != "" {
+		name, _, _ := strings.Cut(q.Event, "@")
+		request.Select = request.Select.And(underEveryName(selector.Selector{selector.Equal("event", name)})...)
+	}
+	health, stops := &Health{Stops: []Stop{}}, map[[3]string]*Stop{}
+	err = archive.ScanGroups(ctx, e.Store, request, func(group *archive.Group) error {
+		return sumRuns(group, [3]string{"service", "unwind_binary", "unwind"}, func(key [3]string, samples int64) {
+			if stops[key] == nil {
+				key = [3]string{strings.Clone(key[0]), strings.Clone(key[1]), strings.Clone(key[2])}
+				stops[key] = &Stop{Service: key[0], Binary: key[1], Reason: key[2], Advice: advice.ForStop(key[2])}
+			}
+			stops[key].Samples = saturate.Add(stops[key].Samples, samples)
+			health.Samples = saturate.Add(health.Samples, samples)
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, stop := range stops {
+		health.Stops = append(health.Stops, *stop)
+	}
+	slices.SortFunc(health.Stops, func(a, b Stop) int {
+		return cmp.Or(cmp.Compare(b.Samples, a.Samples), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Binary, b.Binary), cmp.Compare(a.Reason, b.Reason))
+	})
+	health.Missing, err = archive.FindMissing(ctx, e.Store, request)
+	return health, err
+}

@@ -1,0 +1,148 @@
+package query
+
+import (
+	"bufio"
+	_ "embed"
+	"encoding/xml"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
+)
+
+// The measures of the picture, in pixels. svg.js shares them.
+const (
+	svgWidth     = 1200
+	svgMargin    = 10
+	svgRow       = 17
+	svgCharacter = 7.3
+	// svgLeast is the narrowest frame that is drawn. Zooming in makes those below a pixel useful.
+	svgLeast = 0.1
+)
+
+//go:embed svg.js
+var svgScript string
+
+const svgStyle = `text{font:12px ui-monospace,Menlo,Consolas,"DejaVu Sans Mono",monospace;fill:#1c1c1c}` +
+	`#frames g,.button{cursor:pointer}#frames text{pointer-events:none}#frames rect{stroke:#fff;stroke-width:.4}#frames g:hover rect{stroke:#1c1c1c}` +
+	`.inlined text{font-style:italic}.found rect{fill:#d58cf0}.button{fill:#0b57d0;text-anchor:end}`
+
+// drawnFrame places a node by shares of the whole width.
+type drawnFrame struct {
+	*placedNode
+	left, width float64
+}
+
+// writeSVG draws an icicle graph that needs no other file. Widths are those of
+// the selection; in a comparison, colours show the change.
+func (m *merged) writeSVG(w *bufio.Writer) error {
+	frames, depth := m.drawnFrames()
+	summary := m.summary()
+	if m.Base != nil {
+		summary = append(summary, "Red frames have a larger share than in the base, and blue ones a smaller.")
+	}
+	top := svgRow*len(summary) + 2*svgMargin
+	height := top + svgRow*depth + svgMargin
+	fmt.Fprintf(w, `<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d">
+<title>%s</title><style>%s</style><rect width="100%%" height="100%%" fill="#fff"/>
+`, svgWidth, height, xmlText(summary[0]), svgStyle)
+	for i, line := range summary {
+		fmt.Fprintf(w, "<text x=\"%d\" y=\"%d\">%s</text>\n", svgMargin, svgMargin+svgRow*(i+1)-5, xmlText(fitted(line, svgWidth-280)))
+	}
+	fmt.Fprintf(w, "<text id=\"search\" class=\"button\" x=\"%d\" y=\"%d\"/>\n<g id=\"frames\">\n", svgWidth-svgMargin, svgMargin+svgRow-5)
+	greatest := 0.0
+	for _, frame := range frames {
+		greatest = max(greatest, math.Abs(m.change(&frame.total)))
+	}
+	for _, frame := range frames {
+		m.writeFrame(w, frame, top+svgRow*int(frame.depth), greatest)
+	}
+	_, err := fmt.Fprintf(w, "</g>\n<script><![CDATA[\n%s]]></script>\n</svg>\n", svgScript)
+	return err
+}
+
+func (m *merged) drawnFrames() (frames []drawnFrame, depth int) {
+	// next holds, for each depth, where the next frame begins.
+	next := []float64{0}
+	hidden := int32(math.MaxInt32)
+	for i := range m.nodes {
+		n := &m.nodes[i]
+		if n.depth > hidden {
+			continue
+		}
+		frame := drawnFrame{n, next[n.depth], max(ratio(n.total[0].Value, m.total[0].Value), 0)}
+		next = append(next[:n.depth], frame.left+frame.width, frame.left)
+		if hidden = n.depth; frame.width*(svgWidth-2*svgMargin) >= svgLeast {
+			frames, depth, hidden = append(frames, frame), max(depth, int(n.depth)+1), math.MaxInt32
+		}
+	}
+	return frames, depth
+}
+
+func (m *merged) writeFrame(w *bufio.Writer, frame drawnFrame, y int, greatestChange float64) {
+	name, class, note := safetext.Printable(m.names[frame.name]), "", ""
+	if frame.kind == kindInlined {
+		class, note = ` class="inlined"`, ", inlined"
+	}
+	fill := kindColour(frame.kind, name)
+	if m.Base != nil {
+		note += fmt.Sprintf(", %s in the base", percent(m.share(&frame.total, 1)))
+		fill = changeColour(m.change(&frame.total), greatestChange)
+	}
+	x, width := svgMargin+frame.left*(svgWidth-2*svgMargin), frame.width*(svgWidth-2*svgMargin)
+	fmt.Fprintf(w, `<g%s><title>%s&#10;%s, %s%s</title><rect x="%.3f" y="%d" width="%.3f" height="%d" fill="%s"/><text x="%.1f" y="%d">%s</text></g>`+"\n",
+		class, xmlText(name), quantity(frame.total[0].Value, m.event.Unit), percent(m.share(&frame.total, 0)), note,
+		x, y, width, svgRow-1, fill, x+3, y+12, xmlText(fitted(name, width)))
+}
+
+// fitted cuts a text to a width.
+func fitted(text string, width float64) string {
+	room := int((width - 6) / svgCharacter)
+	if room < 3 {
+		return ""
+	}
+	if characters := []rune(text); len(characters) > room {
+		return string(characters[:room-1]) + "…"
+	}
+	return text
+}
+
+func xmlText(text string) string {
+	var escaped strings.Builder
+	_ = xml.EscapeText(&escaped, []byte(text)) // A Builder does not fail.
+	return escaped.String()
+}
+
+// kindColour gives a function the same shade in every picture.
+func kindColour(kind byte, name string) string {
+	shade := int(xxh3.HashString(name) % 32)
+	switch kind {
+	case kindKernel:
+		return rgb(140+shade, 205+shade/2, 170+shade)
+	case kindUnnamed, kindUnnamedKernel:
+		return rgb(200+shade/2, 200+shade/2, 200+shade/2)
+	case kindGroup:
+		return rgb(180+shade, 200+shade/2, 240)
+	case kindInlined:
+		return rgb(252, 210+shade, 160+shade)
+	default:
+		return rgb(248, 150+2*shade, 90+shade)
+	}
+}
+
+func changeColour(change, greatest float64) string {
+	fade := 0
+	if greatest > 0 {
+		fade = int(130 * math.Sqrt(math.Abs(change)/greatest))
+	}
+	if change > 0 {
+		return rgb(232+fade/6, 232-fade, 232-fade)
+	}
+	return rgb(232-fade, 232-fade/2, 232+fade/6)
+}
+
+func rgb(red, green, blue int) string { return fmt.Sprintf("#%02x%02x%02x", red, green, blue) }

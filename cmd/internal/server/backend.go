@@ -1,0 +1,64 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/internal/queue/ledger"
+	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/symbolize"
+)
+
+// ErrUnavailable means that NATS did not acknowledge a batch in time. It may have it all the same,
+// so answer with a status that clients retry on, and never reuse the batch's ordinals for other samples.
+var ErrUnavailable = errors.New("the queue cannot take data now")
+
+// publishFor is short enough for clients that wait 10 seconds for an answer.
+const publishFor = 5 * time.Second
+
+// Backend is what routes work with.
+type Backend struct {
+	Store      store.Bucket
+	Symbolizer *symbolize.Symbolizer
+
+	ledger    *ledger.Ledger
+	publisher *ingest.Publisher
+	room      func() error
+	sizer     batchSizer
+}
+
+// NewBackend joins the parts. room says why nothing more should be queued now, and may be nil.
+func NewBackend(bucket store.Bucket, symbolizer *symbolize.Symbolizer, books *ledger.Ledger, room func() error) (*Backend, error) {
+	publisher, err := ingest.NewPublisher(ingest.PublisherOptions{Conn: books.JetStream().Conn(), Patience: publishFor})
+	if room == nil {
+		room = func() error { return nil }
+	}
+	return &Backend{Store: bucket, Symbolizer: symbolizer, ledger: books, publisher: publisher, room: room}, err
+}
+
+// Publish returns nil once NATS has the batch. An error matches [ErrUnavailable], or else is the batch's fault.
+func (b *Backend) Publish(ctx context.Context, samples *batch.Batch) error {
+	data, err := batch.Encode(samples)
+	if err != nil {
+		return err
+	}
+	return b.publishEncoded(ctx, samples.Producer, data)
+}
+
+func (b *Backend) publishEncoded(ctx context.Context, producer, data []byte) error {
+	err := b.room()
+	if err == nil {
+		err = b.publisher.PublishEncoded(ctx, producer, data)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return nil
+}
+
+// Status returns the backlog and the audit of batches.
+func (b *Backend) Status(ctx context.Context) (*ledger.Status, error) { return b.ledger.Status(ctx) }

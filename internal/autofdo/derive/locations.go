@@ -1,0 +1,156 @@
+package derive
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/fleetprof/fleetprof/internal/machine/disasm"
+	"github.com/fleetprof/fleetprof/sinks/afdo"
+	"github.com/fleetprof/fleetprof/symbolize"
+)
+
+// count works out how often each instruction of a function ran, and so each source location.
+// It returns nil for a function that is better left out.
+func (b *binary) count(f *function, family family, source source) (*counted, error) {
+	code, err := b.program.Function(f.entry, f.pieces)
+	if err != nil {
+		return nil, err
+	}
+	entry, found := code.Find(f.entry)
+	if !found {
+		return nil, nil
+	}
+	var counts []float64
+	head := f.entered
+	if source.branchStacks {
+		counts = countRanges(code, f)
+	} else {
+		counts, head = estimateFromSamples(code, entry, f.hits)
+	}
+
+	c := &counted{symbol: f.symbol, family: family, entry: f.entry, size: len(code.Instructions)}
+	places := b.locate(&c.Instance, code, family)
+	countPositions(places, counts)
+	b.addTargets(places, code, f.calls, counts, source)
+	c.Timestamp = uint64(max(f.firstSeen, 0)) * 1000
+	// The outlined part of a function is entered from that function, which has been counted.
+	if name, _, _ := b.PhysicalName(symbolize.Address(f.entry)); !strings.Contains(name, ".part.") && !strings.Contains(name, ".cold") {
+		c.Head = whole(head)
+	}
+	if source.branchStacks && c.Total() <= minBranchTotal {
+		return nil, nil
+	}
+	c.calls = directCalls(code, places, counts)
+	for _, count := range counts {
+		c.work += count
+	}
+	return c, nil
+}
+
+// place is where an instruction belongs in the source.
+type place struct {
+	position     *afdo.Position // nil if it has no line
+	instance     *afdo.Instance
+	location     afdo.Location
+	depth        int    // of inlining
+	copy         uint64 // which copy of that position's code it is part of
+	multiplicity uint64
+}
+
+// locate returns the place of each instruction, and adds those positions to root.
+func (b *binary) locate(root *afdo.Instance, code *disasm.Function, family family) []place {
+	places := make([]place, len(code.Instructions))
+	var frames, previous []symbolize.Frame
+	var here place
+	for i, in := range code.Instructions {
+		if frames = b.Frames(frames[:0], symbolize.Address(in.Address)); !slices.Equal(frames, previous) {
+			here, previous = b.place(root, frames, family), append(previous[:0], frames...)
+		}
+		places[i] = here
+	}
+	return places
+}
+
+func (b *binary) place(in *afdo.Instance, frames []symbolize.Frame, family family) (p place) {
+	// Code that is inlined deeper than a profile may hold counts at the deepest call site that fits.
+	frames = frames[max(len(frames)-1-afdo.MaxDepth, 0):]
+	if len(frames) == 0 || slices.ContainsFunc(frames, func(f symbolize.Frame) bool { return f.Line == 0 || f.StartLine == 0 || f.SystemName == "" }) {
+		return place{}
+	}
+	for i, frame := range slices.Backward(frames) {
+		d := family.decode(frame.Discriminator)
+		location := afdo.Location{Line: uint16(frame.Line - frame.StartLine), Discriminator: d.base}
+		p.copy = p.copy*65537 + uint64(d.copy)
+		switch {
+		case i == 0:
+			p.position, p.instance, p.location, p.multiplicity = in.Position(location), in, location, d.multiplicity
+		case !isOwnPart(frame, frames[i-1]):
+			in = in.Inline(afdo.Callsite{Location: location, Callee: b.symbol(frames[i-1])})
+			p.depth++
+		}
+	}
+	return p
+}
+
+// isOwnPart recognizes a part that GCC split off a function and later inlined back.
+// DWARF shows it as a call from the function's declaration to itself, which the source does not have.
+func isOwnPart(caller, callee symbolize.Frame) bool {
+	return caller.Line == caller.StartLine && caller.Discriminator == 0 &&
+		caller.StartLine == callee.StartLine && caller.DeclFile == callee.DeclFile &&
+		(caller.SystemName == callee.SystemName || isMangled(caller.SystemName) && !isMangled(callee.SystemName) && strings.Contains(caller.SystemName, callee.SystemName))
+}
+
+// countPositions gives each position its count. The instructions of one copy
+// run together, so they count once, by the largest. Copies add up.
+func countPositions(places []place, counts []float64) {
+	type copyKey struct {
+		position *afdo.Position
+		copy     uint64
+	}
+	largest := map[copyKey]uint64{}
+	for i, p := range places {
+		if p.position != nil {
+			key := copyKey{p.position, p.copy}
+			largest[key] = max(largest[key], whole(counts[i]*float64(p.multiplicity)))
+		}
+	}
+	for key, count := range largest {
+		key.position.Count = afdo.Sum(key.position.Count, count)
+	}
+}
+
+// addTargets notes what each call reached. Branch stacks count calls. Call stacks only show how time
+// was shared among the targets, so the count of the call instruction is shared out in that ratio.
+func (b *binary) addTargets(places []place, code *disasm.Function, calls []evidence, counts []float64, source source) {
+	totals := map[int]float64{}
+	for _, call := range calls {
+		if i, found := code.Find(call.address); found {
+			totals[i] += call.weight
+		}
+	}
+	for _, call := range calls {
+		i, found := code.Find(call.address)
+		if !found || places[i].position == nil || call.weight == 0 {
+			continue
+		}
+		count := call.weight
+		if !source.branchStacks {
+			if code.Instructions[i].Kind != disasm.IndirectCall {
+				continue
+			}
+			count = max(counts[i]*call.weight/totals[i], 1)
+		}
+		if callee := b.functionAt(call.target); callee != nil {
+			places[i].position.AddTarget(callee.symbol, whole(count))
+		}
+	}
+}
+
+// whole rounds a count into the range that compilers can read.
+func whole(count float64) uint64 {
+	if count > 0 {
+		return uint64(math.Round(min(count, 1<<62)))
+	}
+	return 0
+}

@@ -1,0 +1,94 @@
+package derive
+
+import (
+	"github.com/fleetprof/fleetprof/internal/autofdo/flow"
+	"github.com/fleetprof/fleetprof/internal/machine/disasm"
+)
+
+const (
+	// countsPerSample keeps fractions: one sample in a block of 20 instructions gives each a count of 50.
+	countsPerSample = 1000
+	// coldCount is for code that drew no sample. To GCC, 0 means "unknown", and it would guess instead.
+	coldCount = 10
+	// unseenSamples is what every arc is credited with, since none can be ruled out.
+	unseenSamples = 0.01
+
+	// Costs are in instructions. Edges cost next to nothing.
+	edgeCost = 0.1
+	// detourCost lets flow enter or leave at any block, for a price. That covers what
+	// disassembly cannot see: exceptions, longjmp, calls that never return and unread jump tables.
+	detourCost = 50
+)
+
+// estimateFromSamples turns the samples at each instruction into how often it ran, and how often the function was entered.
+// Samples pile up on slow instructions, so they are pooled over each block and then made to agree with the flow graph.
+func estimateFromSamples(code *disasm.Function, entry int, hits []evidence) (counts []float64, head float64) {
+	samples := make([]float64, len(code.Instructions))
+	for _, hit := range hits {
+		if i, found := code.Find(hit.address); found {
+			samples[i] += hit.weight
+		}
+	}
+	arcs := flowGraph(code, entry, samples)
+	blockCounts := flow.Estimate(firstBlockNode+2*len(code.Blocks), arcs)
+	counts = make([]float64, len(code.Instructions))
+	for b, block := range code.Blocks {
+		for i := block.First; i < block.End; i++ {
+			if code.Instructions[i].Kind != disasm.Padding { // It has the line of whatever came before.
+				counts[i] = max(blockCounts[b]*countsPerSample, coldCount)
+			}
+		}
+	}
+	return counts, max(blockCounts[len(code.Blocks)]*countsPerSample, coldCount)
+}
+
+// The nodes of a function's flow graph. All indirect jumps meet at one; each block has two.
+const (
+	dispatchNode = flow.Outside + 1 + iota
+	firstBlockNode
+)
+
+func nodeBefore(block int) int { return firstBlockNode + 2*block }
+func nodeAfter(block int) int  { return nodeBefore(block) + 1 }
+
+// flowGraph returns the arcs of a function. The first ones are its blocks, and the next is its entry.
+func flowGraph(code *disasm.Function, entry int, samples []float64) (arcs []flow.Arc) {
+	for b, block := range code.Blocks {
+		arc := flow.Arc{From: nodeBefore(b), To: nodeAfter(b), Cost: edgeCost, Samples: unseenSamples}
+		for i := block.First; i < block.End; i++ {
+			arc.Samples += samples[i]
+			if code.Instructions[i].Kind != disasm.Padding {
+				arc.Cost++
+			}
+		}
+		arcs = append(arcs, arc)
+	}
+	link := func(from, to int, cost float64) {
+		arcs = append(arcs, flow.Arc{From: from, To: to, Cost: cost, Samples: unseenSamples})
+	}
+	link(flow.Outside, nodeBefore(code.BlockOf(entry)), edgeCost)
+	link(flow.Outside, dispatchNode, detourCost)
+	if len(code.Cases) == 0 {
+		link(dispatchNode, flow.Outside, edgeCost) // Its indirect jumps are tail calls.
+	} else {
+		link(dispatchNode, flow.Outside, detourCost)
+	}
+	for _, b := range code.Cases {
+		link(dispatchNode, nodeBefore(b), edgeCost)
+	}
+	for b, block := range code.Blocks {
+		for _, next := range block.Next {
+			link(nodeAfter(b), nodeBefore(next), edgeCost)
+		}
+		if block.Dispatches {
+			link(nodeAfter(b), dispatchNode, edgeCost)
+		}
+		link(flow.Outside, nodeBefore(b), detourCost)
+		if block.Leaves {
+			link(nodeAfter(b), flow.Outside, edgeCost)
+		} else {
+			link(nodeAfter(b), flow.Outside, detourCost)
+		}
+	}
+	return arcs
+}

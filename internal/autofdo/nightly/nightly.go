@@ -1,0 +1,95 @@
+// Package nightly owns the AutoFDO profiles in a store: what one night makes of
+// the code table, where it is published, and when an earlier profile is kept instead.
+//
+//	afdo/latest/ARCH/BINARY.afdo      gcov version 3
+//	afdo/latest/ARCH/BINARY.gcov2     beside it, if GCC 15 or earlier built the binary
+//	afdo/latest/ARCH/BINARY.llvm      beside it, if clang did
+//	afdo/latest/ARCH/BINARY.json      the manifest
+//	afdo/YYYY-MM-DD/ARCH/BINARY.*     the same for each night
+package nightly
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/apache/arrow/go/v17/arrow"
+
+	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/autofdo/derive"
+	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/symbolize"
+)
+
+// Folder holds all profiles, and Latest the newest good one of each binary.
+const (
+	Folder = "afdo/"
+	Latest = Folder + "latest/"
+)
+
+// DefaultMinSamples is enough for a small program. A large one wants a hundred times as many.
+const DefaultMinSamples = 1000
+
+// Options says what one night publishes.
+type Options struct {
+	// From and To bound the hours whose samples count. A zero time is no bound.
+	From, To time.Time
+	// Date is the night. Zero means today, in UTC.
+	Date time.Time
+	// Select can leave out rows, as {binary!~"/usr/lib/.*"} does those of system libraries.
+	Select selector.Selector
+	// MinSamples is what a profile needs to replace one that had more. Zero means [DefaultMinSamples].
+	MinSamples int64
+}
+
+// Result is what a night did for one program.
+type Result struct {
+	// Binary is the program's file name.
+	Binary, Arch string
+	// Samples counts those that fell in it.
+	Samples int64
+	// Key is the version 3 profile that was written. If it is empty, Reason says why.
+	Key, Reason string
+}
+
+// Publish makes a profile for each program that was sampled in the window, over all its hosts and releases.
+// It may be repeated, and nights may be caught up in any order, but only one call may run on a store at a time.
+// An error means that the store or a symbol server failed, and that the night should be tried again.
+func Publish(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Symbolizer, options Options) ([]Result, error) {
+	if options.Date.IsZero() {
+		options.Date = time.Now()
+	}
+	options.MinSamples = cmp.Or(options.MinSamples, DefaultMinSamples)
+
+	var counts derive.Counts
+	request := archive.Request{Table: archive.Code, From: options.From, To: options.To, Select: options.Select}
+	if err := archive.Scan(ctx, bucket, request, func(record arrow.Record) error { counts.Add(record); return nil }); err != nil {
+		return nil, err
+	}
+	programs, err := derive.Programs(ctx, symbolizer, counts.Builds())
+	if err != nil {
+		return nil, err
+	}
+	published, err := List(ctx, bucket)
+	if err != nil {
+		return nil, err
+	}
+	n := night{bucket: bucket, symbolizer: symbolizer, Options: options}
+	var results []Result
+	var failures []error
+	for i, place := range assignPlaces(programs, published) {
+		result, err := n.publish(ctx, programs[i], place)
+		if err != nil {
+			failures = append(failures, fmt.Errorf("the AutoFDO profile of %s: %w", result.Binary, err))
+			result.Key, result.Reason = "", err.Error()
+		}
+		if ctx.Err() != nil {
+			return results, ctx.Err()
+		}
+		results = append(results, result)
+	}
+	return results, errors.Join(failures...)
+}

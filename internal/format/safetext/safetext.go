@@ -1,0 +1,51 @@
+// Package safetext owns the repair of outside text and build IDs, so that a batch can carry them and a terminal can show them.
+package safetext
+
+import (
+	"bytes"
+	"encoding/hex"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// maxNameBytes is above the longest names that C++ templates give in practice.
+const maxNameBytes = 32 << 10
+
+// Text returns s as valid UTF-8 of at most [batch.MaxLabelBytes].
+func Text(s string) string { return cut(s, batch.MaxLabelBytes) }
+
+// Name is [Text] for a function's name, which may be longer.
+func Name(s string) string { return cut(s, maxNameBytes) }
+
+func cut(s string, limit int) string {
+	s = strings.ToValidUTF8(s[:min(len(s), limit+4)], "\uFFFD")
+	if len(s) > limit {
+		s = strings.ToValidUTF8(s[:limit], "")
+	}
+	return s
+}
+
+// Printable quotes a text that could move a terminal's cursor or pass for several lines.
+func Printable(text string) string {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return strconv.QuoteToGraphic(text)
+	}
+	return text
+}
+
+// BuildID returns id in hexadecimal, without the zeros by which recorders pad
+// the common lengths of 8 and 16 bytes to 20. An ID of only zeros is none.
+func BuildID(id []byte) string {
+	if len(id) == 20 {
+		for _, length := range []int{0, 8, 16} {
+			if len(bytes.TrimRight(id, "\x00")) <= length {
+				return hex.EncodeToString(id[:length])
+			}
+		}
+	}
+	return hex.EncodeToString(id)
+}

@@ -150,7 +150,7 @@ func (f *fleet) replaceQueue() {
 }
 
 func TestABadParkedBatchHurtsOnlyItself(t *testing.T) {
-	eachHarm(t, func(t *testing.T, f *fleet, kind string, harm func(string)) {
+	eachHarm(t, func(_ *testing.T, f *fleet, kind string, harm func(string)) {
 		parked := awaiting(fileBatch("parked", 0, 10, time.Now(), true), "abcd")
 		f.commit(parked)
 		harm("_parked/*")
@@ -205,7 +205,7 @@ func TestABadManifestIsMadeUpFor(t *testing.T) {
 func TestACommitWithABadStagedFileIsMadeAgain(t *testing.T) {
 	for _, victim := range []string{"samples/", "code/", "_seen/", "_parked/", "_rejected/", "*.manifest.staged", "*.done.staged", "*"} {
 		t.Run(victim, func(t *testing.T) {
-			eachHarm(t, func(t *testing.T, f *fleet, kind string, harm func(string)) {
+			eachHarm(t, func(_ *testing.T, f *fleet, kind string, harm func(string)) {
 				f.commit(liveBatch("a", 0, 10))
 				f.sendRaw([]byte("garbage"))
 				f.commitUnpromoted("_commits", liveBatch("a", 10, 10), fileBatch("file", 0, 10, time.Now().Add(-2*day), true), awaiting(liveBatch("parked", 0, 5), "abcd"))

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
@@ -22,7 +23,7 @@ func TestLateSymbolsRepairMinutesAndRollUps(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, date := range dates {
-		if _, err := archive.RollUp(t.Context(), store.Folder(late), date); err != nil {
+		if _, err := maintain.RollUp(t.Context(), store.Folder(late), date); err != nil {
 			t.Fatal(err)
 		}
 	}

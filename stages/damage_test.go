@@ -19,6 +19,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
@@ -312,7 +313,7 @@ func TestOlderManifestsReplaceNoFileAndReuseNoName(t *testing.T) {
 			}
 			former := f.keys("samples/")
 			if strings.HasSuffix(form, "rolled up") {
-				_, err := archive.Retention{MinutesFor: day}.Apply(t.Context(), f.bucket, archive.RetentionPass{Now: time.Now()})
+				_, err := maintain.Retention{MinutesFor: day}.Apply(t.Context(), f.bucket, maintain.RetentionPass{Now: time.Now()})
 				testfleet.Must(t, err)
 			}
 			if !strings.HasSuffix(form, "same queue") {

@@ -3,7 +3,6 @@ package stages
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/binary"
 	"encoding/hex"
 	"flag"
@@ -231,10 +230,9 @@ func (s *simulation) job(name string) {
 		s.expiredBefore = s.clock.Add(-simulatedJobs.RetainFor).Format(time.DateOnly)
 	}
 	s.act(name, func(p *simulatedProcess) error {
-		run := map[string]func(context.Context, *progress) (bool, error){
-			"daily": p.rollUp, "retention": p.retain, "repair": p.repairNames, "pprof": p.publishHours, "afdo": p.publishNights,
-		}[name]
-		return p.runJob(s.t.Context(), &job{name: name, run: run})
+		runner := p.jobRunner()
+		runner.Now = func() time.Time { return s.clock }
+		return runner.RunOnce(s.t.Context(), name)
 	})
 }
 
@@ -375,7 +373,6 @@ func (s *simulation) startProcess() *simulatedProcess {
 	var err error
 	p.Worker, err = s.worker(bucket, WorkerOptions{NATS: p.conn, Jobs: &simulatedJobs, StopOnError: true})
 	testfleet.Must(s.t, err)
-	p.now = now
 	return p
 }
 

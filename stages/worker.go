@@ -70,7 +70,6 @@ type Worker struct {
 	symbols *arrivals
 	log     *slog.Logger
 	metrics *metrics
-	now     func() time.Time
 	process func(context.Context, *batch.Batch, int, *aggregate.Tally) (Stats, error)
 
 	// cores bounds the batches in hand over all shards.
@@ -109,7 +108,7 @@ func newWorker(ctx context.Context, bucket store.Bucket, options WorkerOptions) 
 		return nil, err
 	}
 	w := &Worker{
-		options: options, bucket: bucket, ledger: books, now: time.Now,
+		options: options, bucket: bucket, ledger: books,
 		log:     cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		process: NewProcessor(options.Symbolizer).Process,
 		// One more than the cores keeps them busy while a batch waits for its turn.
@@ -161,7 +160,7 @@ func (w *Worker) perform(ctx context.Context, duty int) {
 			w.fail(err)
 		}
 	case w.options.Jobs != nil:
-		w.runJobs(ctx)
+		w.jobRunner().Lead(ctx)
 	}
 }
 
@@ -180,9 +179,6 @@ func (w *Worker) watchStore(ctx context.Context) {
 
 // memoryShare is how much one shard may gather. Writing it takes about as much again, and the collector doubles both.
 func (w *Worker) memoryShare() int64 { return w.options.MemoryBytes / 5 / max(w.shardsHeld.Load(), 1) }
-
-// jobMemory is how much a periodic job may hold, beside the shards.
-func (w *Worker) jobMemory() int64 { return w.options.MemoryBytes / 4 }
 
 // sleep reports whether the time passed before ctx ended.
 func sleep(ctx context.Context, duration time.Duration) bool {

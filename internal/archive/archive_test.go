@@ -16,6 +16,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
@@ -61,7 +62,7 @@ func selected(all []aggregate.Row, request archive.Request) map[string]int64 {
 func rollUpAll(t *testing.T, bucket store.Bucket, wantWritten bool) {
 	t.Helper()
 	for day := range 3 {
-		if wrote, err := archive.RollUp(t.Context(), bucket, rows.Start.AddDate(0, 0, day)); err != nil || wrote != wantWritten {
+		if wrote, err := maintain.RollUp(t.Context(), bucket, rows.Start.AddDate(0, 0, day)); err != nil || wrote != wantWritten {
 			t.Fatalf("rolling up day %d: wrote %v, %v", day, wrote, err)
 		}
 	}
@@ -154,7 +155,7 @@ func TestPublishedProfilesSumCountersAndAverageGauges(t *testing.T) {
 			{Time: at, Series: rows.CPU("api", fmt.Sprint(i)), Stack: rows.Stack("main work"), Counts: aggregate.Counts{Samples: 2, Value: level}},
 		})
 	}
-	keys, err := archive.PublishPprof(t.Context(), bucket, time.Time{}, time.Time{}, archive.LatestPprof, 1<<20)
+	keys, err := maintain.PublishPprof(t.Context(), bucket, time.Time{}, time.Time{}, maintain.LatestPprof, 1<<20)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -192,7 +193,7 @@ func FuzzScan(f *testing.F) {
 		if err := store.Put(t.Context(), bucket, key, content); err != nil {
 			t.Fatal(err)
 		}
-		_, err := archive.PublishPprof(t.Context(), bucket, time.Time{}, time.Time{}, archive.LatestPprof, 1<<30)
+		_, err := maintain.PublishPprof(t.Context(), bucket, time.Time{}, time.Time{}, maintain.LatestPprof, 1<<30)
 		if err != nil && !strings.Contains(err.Error(), bucket.Location(key)) {
 			t.Errorf("the error does not name the file: %v", err)
 		}

@@ -66,10 +66,10 @@ func setAsideWithNeighbours(ctx context.Context, bucket store.Bucket, key string
 	}
 	neighbours, err := store.All(ctx, bucket, path.Dir(key)+"/")
 	for _, neighbour := range neighbours {
-		if !isTableFile(neighbour.Key) {
+		if !IsTableFile(neighbour.Key) {
 			continue
 		}
-		if opening := withFile(ctx, bucket, neighbour.Key, func(*file) error { return nil }); errors.As(opening, new(*DamageError)) {
+		if opening := WithFile(ctx, bucket, neighbour.Key, func(*File) error { return nil }); errors.As(opening, new(*DamageError)) {
 			if _, err := setAside(ctx, bucket, neighbour.Key); err != nil {
 				return true, err
 			}
@@ -89,7 +89,7 @@ func setAside(ctx context.Context, bucket store.Bucket, key string) (moved bool,
 	defer object.Close()
 	f, err := readFooter(object, bucket, key)
 	if err == nil {
-		err = f.verify(ctx)
+		err = f.Verify(ctx)
 	}
 	damage, damaged := errors.AsType[*DamageError](err)
 	if !damaged {

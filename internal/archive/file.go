@@ -25,8 +25,8 @@ const maxGroupValues = 1 << 26
 // remoteReadBytes is how much one request to a bucket fetches.
 const remoteReadBytes = 1 << 20
 
-// file is an open Parquet file of one of the tables.
-type file struct {
+// File is an open Parquet file of one of the tables.
+type File struct {
 	*parquet.File
 	object        *watchedObject
 	key, location string
@@ -50,7 +50,8 @@ func (o *watchedObject) ReadAt(into []byte, offset int64) (int, error) {
 	return n, err
 }
 
-func openFile(ctx context.Context, bucket store.Bucket, key string) (*file, error) {
+// OpenFile opens a file and checks its footer.
+func OpenFile(ctx context.Context, bucket store.Bucket, key string) (*File, error) {
 	object, err := bucket.Open(ctx, key)
 	if err != nil {
 		return nil, err
@@ -62,8 +63,8 @@ func openFile(ctx context.Context, bucket store.Bucket, key string) (*file, erro
 	return f, nil
 }
 
-func readFooter(object store.Object, bucket store.Bucket, key string) (*file, error) {
-	f := &file{object: &watchedObject{Object: object}, key: key, location: bucket.Location(key), leaves: map[string][]int{}}
+func readFooter(object store.Object, bucket store.Bucket, key string) (*File, error) {
+	f := &File{object: &watchedObject{Object: object}, key: key, location: bucket.Location(key), leaves: map[string][]int{}}
 	options := []parquet.FileOption{parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)}
 	if !bucket.Local() {
 		options = append(options, parquet.ReadBufferSize(remoteReadBytes), parquet.OptimisticRead(true))
@@ -88,25 +89,26 @@ func readFooter(object store.Object, bucket store.Bucket, key string) (*file, er
 	return f, err
 }
 
-func (f *file) Close() error { return f.object.Close() }
+// Close releases the file.
+func (f *File) Close() error { return f.object.Close() }
 
-// version is for replacing the file only if nobody else has. It may read the whole file.
-func (f *file) version() store.Version { return store.VersionOf(f.object.Object) }
+// Version is for replacing the file only if nobody else has. It may read the whole file.
+func (f *File) Version() store.Version { return store.VersionOf(f.object.Object) }
 
-// verify reads every column.
-func (f *file) verify(ctx context.Context) error {
+// Verify reads every column.
+func (f *File) Verify(ctx context.Context) error {
 	table := Samples
 	if strings.HasPrefix(f.key, string(Code)) {
 		table = Code
 	}
-	return f.scan(ctx, &Request{Table: table}, func(group *Group) error {
+	return f.Scan(ctx, &Request{Table: table}, func(group *Group) error {
 		_, err := group.Record()
 		return err
 	})
 }
 
 // guard turns an error of reading, or a panic that damaged data causes, into a [DamageError] unless the store has failed.
-func (f *file) guard(read func() error) (err error) {
+func (f *File) guard(read func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%v", cause)
@@ -121,7 +123,7 @@ func (f *file) guard(read func() error) (err error) {
 }
 
 // readColumn reads one column of a row group.
-func (f *file) readColumn(group parquet.RowGroup, field arrow.Field) (column columns.Column, err error) {
+func (f *File) readColumn(group parquet.RowGroup, field arrow.Field) (column columns.Column, err error) {
 	err = f.guard(func() error {
 		leafTypes, isList := []arrow.Field{field}, false
 		if list, ok := field.Type.(arrow.ListLikeType); ok {

@@ -15,7 +15,7 @@ import (
 // Group is the rows of one row group that a request selects. Its columns are
 // read when first asked for, and only until the scan moves on.
 type Group struct {
-	file   *file
+	file   *File
 	group  parquet.RowGroup
 	schema *arrow.Schema
 	read   map[string]columns.Column

@@ -1,5 +1,4 @@
-// Package archive owns the Parquet tables in a store: where their files lie,
-// reading them back as Arrow records, and the jobs that derive files from them.
+// Package archive owns the Parquet tables in a store: where their files lie, and reading them back.
 package archive
 
 import (
@@ -78,3 +77,6 @@ func Files(ctx context.Context, bucket store.Bucket, table Table, date time.Time
 	slices.SortFunc(files, func(a, b store.Info) int { return strings.Compare(a.Key, b.Key) })
 	return files, nil
 }
+
+// IsTableFile reports whether a key or a name is one that readers of a table take up.
+func IsTableFile(key string) bool { return strings.HasSuffix(key, fileSuffix) }

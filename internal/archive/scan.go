@@ -40,13 +40,13 @@ func Scan(ctx context.Context, bucket store.Bucket, request Request, visit func(
 
 // ScanGroups is [Scan] for callers that choose columns as they go. It visits no empty group.
 func ScanGroups(ctx context.Context, bucket store.Bucket, request Request, visit func(*Group) error) error {
-	return eachFile(ctx, bucket, &request, func(f *file) error { return f.scan(ctx, &request, visit) })
+	return eachFile(ctx, bucket, &request, func(f *File) error { return f.Scan(ctx, &request, visit) })
 }
 
 // Keys returns the files that a scan would read, for another reader. It checks that each one opens.
 // A roll-up that is replaced afterwards may hold the rows of later keys too.
 func Keys(ctx context.Context, bucket store.Bucket, request Request) (keys []string, err error) {
-	err = eachFile(ctx, bucket, &request, func(f *file) error {
+	err = eachFile(ctx, bucket, &request, func(f *File) error {
 		keys = append(keys, f.key)
 		return ctx.Err()
 	})
@@ -55,11 +55,11 @@ func Keys(ctx context.Context, bucket store.Bucket, request Request) (keys []str
 
 // Verify reads all of a file, and returns the error that a scan of it would.
 func Verify(ctx context.Context, bucket store.Bucket, key string) error {
-	return withFile(ctx, bucket, key, func(f *file) error { return f.verify(ctx) })
+	return WithFile(ctx, bucket, key, func(f *File) error { return f.Verify(ctx) })
 }
 
 // eachFile opens the files that together hold each row of the request's dates once.
-func eachFile(ctx context.Context, bucket store.Bucket, request *Request, visit func(*file) error) error {
+func eachFile(ctx context.Context, bucket store.Bucket, request *Request, visit func(*File) error) error {
 	folders := []Table{request.Table}
 	if request.Table == Samples {
 		folders = append(folders, Daily)
@@ -78,21 +78,21 @@ func eachFile(ctx context.Context, bucket store.Bucket, request *Request, visit 
 	return nil
 }
 
-func eachFileOfDate(ctx context.Context, bucket store.Bucket, request *Request, date time.Time, visit func(*file) error) error {
+func eachFileOfDate(ctx context.Context, bucket store.Bucket, request *Request, date time.Time, visit func(*File) error) error {
 	files, err := Files(ctx, bucket, request.Table, date)
 	if err != nil {
 		return err
 	}
 	if request.Table == Samples {
-		daily, err := openRollUp(ctx, bucket, date)
+		daily, err := OpenRollUp(ctx, bucket, date)
 		if err != nil {
 			return err
 		}
 		if daily != nil {
 			defer daily.Close()
 			// Once retention has taken minute files, only the roll-up has their rows.
-			if late := daily.lacks(files); request.coversWholeHours(date) || len(files)-len(late) < len(daily.sources) {
-				if err := visit(daily.file); err != nil {
+			if late := daily.Lacks(files); request.coversWholeHours(date) || len(files)-len(late) < len(daily.Sources) {
+				if err := visit(daily.File); err != nil {
 					return err
 				}
 				files = late
@@ -100,7 +100,7 @@ func eachFileOfDate(ctx context.Context, bucket store.Bucket, request *Request, 
 		}
 	}
 	for _, info := range files {
-		if err := withFile(ctx, bucket, info.Key, visit); err != nil {
+		if err := WithFile(ctx, bucket, info.Key, visit); err != nil {
 			return err
 		}
 	}
@@ -120,12 +120,14 @@ func splitsAnHour(date time.Time, times ...time.Time) bool {
 	return slices.ContainsFunc(times, func(t time.Time) bool { return t.Truncate(day).Equal(date) && !t.Truncate(time.Hour).Equal(t) })
 }
 
-func scanKey(ctx context.Context, bucket store.Bucket, key string, request *Request, visit func(*Group) error) error {
-	return withFile(ctx, bucket, key, func(f *file) error { return f.scan(ctx, request, visit) })
+// ScanFile is [File.Scan] for a key.
+func ScanFile(ctx context.Context, bucket store.Bucket, key string, request *Request, visit func(*Group) error) error {
+	return WithFile(ctx, bucket, key, func(f *File) error { return f.Scan(ctx, request, visit) })
 }
 
-func withFile(ctx context.Context, bucket store.Bucket, key string, use func(*file) error) error {
-	f, err := openFile(ctx, bucket, key)
+// WithFile opens a file for as long as use runs.
+func WithFile(ctx context.Context, bucket store.Bucket, key string, use func(*File) error) error {
+	f, err := OpenFile(ctx, bucket, key)
 	if err != nil {
 		return err
 	}
@@ -133,7 +135,8 @@ func withFile(ctx context.Context, bucket store.Bucket, key string, use func(*fi
 	return use(f)
 }
 
-func (f *file) scan(ctx context.Context, request *Request, visit func(*Group) error) error {
+// Scan visits the row groups in which a request selects rows.
+func (f *File) Scan(ctx context.Context, request *Request, visit func(*Group) error) error {
 	schema := request.Table.Schema()
 	for _, rowGroup := range f.RowGroups() {
 		if err := ctx.Err(); err != nil {

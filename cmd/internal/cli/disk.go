@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/queue/embedded"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
@@ -37,13 +37,13 @@ func withCause(fullDisk, err error) error {
 
 // makeRoom applies retention to a store whose disk is full. The periodic job cannot, while the queue has no room to start.
 func makeRoom(ctx context.Context, bucket store.Bucket, jobs *stages.Jobs, log *slog.Logger) {
-	retention := archive.Retention{For: jobs.RetainFor, Bytes: jobs.RetainBytes, MinutesFor: jobs.RetainMinutesFor}
+	retention := maintain.Retention{For: jobs.RetainFor, Bytes: jobs.RetainBytes, MinutesFor: jobs.RetainMinutesFor}
 	full := roomIn(bucket)
-	if full == nil || retention == (archive.Retention{}) {
+	if full == nil || retention == (maintain.Retention{}) {
 		return
 	}
 	settle := func(ctx context.Context) error { return ledger.Settle(ctx, bucket) }
-	freed, err := retention.Apply(ctx, bucket, archive.RetentionPass{Now: time.Now(), Settle: settle})
+	freed, err := retention.Apply(ctx, bucket, maintain.RetentionPass{Now: time.Now(), Settle: settle})
 	log.Warn("applied retention before starting", "reason", full, "freed_bytes", freed)
 	if err != nil {
 		log.Warn("retention failed", "error", err)

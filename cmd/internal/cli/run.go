@@ -16,6 +16,7 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/ingest"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/autofdo/nightly"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
@@ -180,10 +181,10 @@ func (p *localPipeline) keep(ctx context.Context, binary *batch.Binary) (waitFor
 
 // finish makes the outputs from the whole store, and reports.
 func (p *localPipeline) finish(ctx context.Context) (err error) {
-	var repaired archive.Repaired
+	var repaired maintain.Repaired
 	resent := p.after.Resent - p.before.Resent
 	if resent > 0 {
-		if repaired, err = archive.Repair(ctx, p.bucket, p.symbolizer); err != nil {
+		if repaired, err = maintain.Repair(ctx, p.bucket, p.symbolizer); err != nil {
 			return err
 		}
 	}
@@ -191,7 +192,7 @@ func (p *localPipeline) finish(ctx context.Context) (err error) {
 	var profiles []nightly.Result
 	var outputs errgroup.Group
 	outputs.Go(func() (err error) {
-		pprofs, err = archive.PublishPprof(ctx, p.bucket, time.Time{}, time.Time{}, archive.LatestPprof, runMemoryBytes)
+		pprofs, err = maintain.PublishPprof(ctx, p.bucket, time.Time{}, time.Time{}, maintain.LatestPprof, runMemoryBytes)
 		return err
 	})
 	outputs.Go(func() (err error) {
@@ -220,7 +221,7 @@ func (p *localPipeline) finish(ctx context.Context) (err error) {
 	return err
 }
 
-func printRepeat(w io.Writer, wholly bool, repaired archive.Repaired) {
+func printRepeat(w io.Writer, wholly bool, repaired maintain.Repaired) {
 	if wholly {
 		fmt.Fprintln(w, "\nThis input was already counted, so no total has changed.")
 	} else {

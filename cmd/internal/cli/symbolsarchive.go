@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -79,7 +80,7 @@ A stack that was cut short for want of a binary stays cut: its stack words are n
 				return err
 			}
 			defer symbolizer.Close()
-			repaired, err := archive.Repair(cmd.Context(), bucket, symbolizer)
+			repaired, err := maintain.Repair(cmd.Context(), bucket, symbolizer)
 			if err == nil {
 				printRepaired(cmd.ErrOrStderr(), repaired)
 			}
@@ -91,7 +92,7 @@ A stack that was cut short for want of a binary stays cut: its stack words are n
 	return cmd
 }
 
-func printRepaired(w io.Writer, repaired archive.Repaired) {
+func printRepaired(w io.Writer, repaired maintain.Repaired) {
 	if repaired.Files == 0 {
 		fmt.Fprintln(w, "No archived frame gains from the symbols at hand. 'fleetprof symbols missing' lists what is lacking.")
 		return

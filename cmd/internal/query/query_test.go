@@ -17,6 +17,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
@@ -176,7 +177,7 @@ func TestGaugesAreAveragedBySource(t *testing.T) {
 		timeline, err := e.Timeline(t.Context(), Query{})
 		must(t, err)
 		same(t, timeline.Values, []int64{130, 800})
-		_, err = archive.RollUp(t.Context(), e.Store, rows.Start)
+		_, err = maintain.RollUp(t.Context(), e.Store, rows.Start)
 		must(t, err)
 	}
 }
@@ -216,7 +217,7 @@ func TestNothingFoundSaysWhatExists(t *testing.T) {
 
 func TestHourlyRowsAreOwnedUpTo(t *testing.T) {
 	e := twoReleases(t)
-	_, err := archive.RollUp(t.Context(), e.Store, rows.Start)
+	_, err := maintain.RollUp(t.Context(), e.Store, rows.Start)
 	must(t, err)
 	notes := func(parameters string) int {
 		answer, err := e.Run(t.Context(), parse(t, parameters))

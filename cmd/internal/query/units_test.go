@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -16,7 +16,7 @@ func amountOf(service, event, unit string) *aggregate.Series {
 }
 
 func published(t *testing.T, e *Engine) map[string]sums {
-	keys, err := archive.PublishPprof(t.Context(), e.Store, time.Time{}, time.Time{}, "", 1<<20)
+	keys, err := maintain.PublishPprof(t.Context(), e.Store, time.Time{}, time.Time{}, "", 1<<20)
 	must(t, err)
 	all := map[string]sums{}
 	for _, key := range keys {

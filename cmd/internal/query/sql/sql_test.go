@@ -19,6 +19,7 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
@@ -96,7 +97,7 @@ func fleet(t *testing.T, lastWeek, thisWeek time.Time) store.Bucket {
 
 	bucket := store.Folder(filepath.Join(t.TempDir(), "it's [a] st*re?", "date=x"))
 	rows.Commit(t, bucket, "a", all)
-	_, err := archive.RollUp(t.Context(), bucket, lastWeek.Truncate(24*time.Hour))
+	_, err := maintain.RollUp(t.Context(), bucket, lastWeek.Truncate(24*time.Hour))
 	testfleet.Must(t, err)
 	return bucket
 }
@@ -141,7 +142,7 @@ func TestViewsCountEachRowOnce(t *testing.T) {
 	}
 	same(t, totals(), "s,h,d\n,,\n")
 	commit("a", 5, 1)
-	_, err := archive.RollUp(t.Context(), options.Store, rows.Start)
+	_, err := maintain.RollUp(t.Context(), options.Store, rows.Start)
 	testfleet.Must(t, err)
 	commit("b", 70, 10)
 	same(t, totals(), "s,h,d\n11,11,1\n")

@@ -1,10 +1,11 @@
-package archive
+package maintain
 
 import (
 	"context"
 	"io"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/sinks"
@@ -15,7 +16,7 @@ const LatestPprof = "pprof/latest/"
 
 // PeriodPprof returns the folder for the profiles of the period that begins at a time.
 func PeriodPprof(start time.Time) string {
-	return "pprof/" + start.UTC().Format(datePrefix+time.DateOnly+"/150405") + "/"
+	return "pprof/" + start.UTC().Format("date="+time.DateOnly+"/150405") + "/"
 }
 
 // gaugeBytes bounds the rows of gauges, which must all be held until they can be averaged.
@@ -25,8 +26,8 @@ const gaugeBytes = 2 << 30
 // into a folder, and returns the keys. A zero time is no bound. Profiles are trimmed to fit in maxBytes.
 func PublishPprof(ctx context.Context, bucket store.Bucket, from, to time.Time, folder string, maxBytes int64) (keys []string, _ error) {
 	profiles, wanted := new(sinks.Pprof), append(sinks.PprofColumns(), "service")
-	merge := Merge{Request: Request{From: from, To: to, Columns: []string{"service"}}, MaxBytes: maxBytes + gaugeBytes, Held: profiles.Bytes}
-	err := merge.Run(ctx, bucket, func(rows Rows) error {
+	merge := archive.Merge{Request: archive.Request{From: from, To: to, Columns: []string{"service"}}, MaxBytes: maxBytes + gaugeBytes, Held: profiles.Bytes}
+	err := merge.Run(ctx, bucket, func(rows archive.Rows) error {
 		record, err := rows.RecordFor(profiles, wanted...)
 		if err == nil {
 			profiles.Add(record)
@@ -61,7 +62,7 @@ func PublishPprof(ctx context.Context, bucket store.Bucket, from, to time.Time, 
 }
 
 // contestedUnits returns the unit whose file gets the plain name, for each event where that is in doubt.
-func contestedUnits(ctx context.Context, bucket store.Bucket, request Request, events []sinks.Event) (map[string]string, error) {
+func contestedUnits(ctx context.Context, bucket store.Bucket, request archive.Request, events []sinks.Event) (map[string]string, error) {
 	plain := map[string]string{}
 	for i, event := range events {
 		if event.Name == "cpu" && event.Unit != "nanoseconds" {
@@ -69,7 +70,7 @@ func contestedUnits(ctx context.Context, bucket store.Bucket, request Request, e
 			plain[event.Name] = "nanoseconds"
 		} else if _, done := plain[event.Name]; !done && i > 0 && events[i-1].Name == event.Name {
 			request.Select = selector.Selector{selector.Equal("event", event.Name)}
-			units, err := Units(ctx, bucket, request, event.Name)
+			units, err := archive.Units(ctx, bucket, request, event.Name)
 			if err != nil {
 				return nil, err
 			}

@@ -1,4 +1,4 @@
-package archive
+package maintain
 
 import (
 	"context"
@@ -6,16 +6,16 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
 // DatedFolders hold a folder for each date. They are in the order of deleting:
 // a roll-up goes after its minute files, so that a query sees all of a date or none.
-var DatedFolders = []string{string(Samples) + "/", string(Daily) + "/", string(Code) + "/", "pprof/", "afdo/", DamagedFolder}
+var DatedFolders = []string{string(archive.Samples) + "/", string(archive.Daily) + "/", string(archive.Code) + "/", "pprof/", "afdo/", archive.DamagedFolder}
 
 var dateInKey = regexp.MustCompile(`^[^/]+/(?:date=)?(\d{4}-\d\d-\d\d)/`)
 
@@ -105,7 +105,7 @@ func (d *deleter) deleteDates(ctx context.Context) error {
 func (d *deleter) currentDate(dates []string, objects map[string][]store.Info) string {
 	today := d.Now.UTC().Format(time.DateOnly)
 	for _, date := range slices.Backward(dates) {
-		if date <= today && slices.ContainsFunc(objects[date], func(object store.Info) bool { return isTableFile(object.Key) }) {
+		if date <= today && slices.ContainsFunc(objects[date], func(object store.Info) bool { return archive.IsTableFile(object.Key) }) {
 			return date
 		}
 	}
@@ -184,7 +184,7 @@ func (d *deleter) forget(ctx context.Context, firstKept string) error {
 
 // deleteMinutes deletes old minute files once their roll-up holds them.
 func (d *deleter) deleteMinutes(ctx context.Context) (failures error) {
-	dates, err := Dates(ctx, d.bucket, Samples)
+	dates, err := archive.Dates(ctx, d.bucket, archive.Samples)
 	if err != nil {
 		return err
 	}
@@ -192,30 +192,28 @@ func (d *deleter) deleteMinutes(ctx context.Context) (failures error) {
 		if date.Format(time.DateOnly) >= d.cutoff(d.MinutesFor) || ctx.Err() != nil {
 			break
 		}
-		failures = errors.Join(failures, Recovering(ctx, d.bucket, func() error { return d.deleteMinutesOf(ctx, date) }))
+		failures = errors.Join(failures, archive.Recovering(ctx, d.bucket, func() error { return d.deleteMinutesOf(ctx, date) }))
 	}
 	return failures
 }
 
 // deleteMinutesOf reads all of the roll-up first, since it is about to be the only copy.
 func (d *deleter) deleteMinutesOf(ctx context.Context, date time.Time) error {
-	files, err := Files(ctx, d.bucket, Samples, date)
+	files, err := archive.Files(ctx, d.bucket, archive.Samples, date)
 	if err != nil || len(files) == 0 {
 		return err
 	}
 	if _, err := RollUp(ctx, d.bucket, date); err != nil {
 		return err
 	}
-	daily, err := openRollUp(ctx, d.bucket, date)
+	daily, err := archive.OpenRollUp(ctx, d.bucket, date)
 	if daily == nil {
 		return err
 	}
 	defer daily.Close()
-	if err := daily.verify(ctx); err != nil {
+	if err := daily.Verify(ctx); err != nil {
 		return err
 	}
-	_, err = d.delete(ctx, slices.DeleteFunc(files, func(info store.Info) bool { return !daily.holds(info) }))
+	_, err = d.delete(ctx, slices.DeleteFunc(files, func(info store.Info) bool { return !daily.Holds(info) }))
 	return err
 }
-
-func isTableFile(key string) bool { return strings.HasSuffix(key, fileSuffix) }

@@ -1,4 +1,4 @@
-package archive_test
+package maintain_test
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
@@ -47,9 +48,9 @@ func wantSamples(t *testing.T, bucket store.Bucket, want map[string]int64) {
 	}
 }
 
-func retain(t *testing.T, bucket store.Bucket, retention archive.Retention, now time.Time) {
+func retain(t *testing.T, bucket store.Bucket, retention maintain.Retention, now time.Time) {
 	t.Helper()
-	_, err := retention.Apply(t.Context(), bucket, archive.RetentionPass{Now: now})
+	_, err := retention.Apply(t.Context(), bucket, maintain.RetentionPass{Now: now})
 	testfleet.Must(t, err)
 }
 
@@ -71,7 +72,7 @@ func (s *interrupted) Replace(ctx context.Context, key string, unchanged store.V
 }
 
 func TestRepairKeepsWhatARollUpGainsMeanwhile(t *testing.T) {
-	folder, thinning := store.Folder(t.TempDir()), archive.Retention{MinutesFor: day}
+	folder, thinning := store.Folder(t.TempDir()), maintain.Retention{MinutesFor: day}
 	commitSamples(t, folder, "early", dayAt(0), 100)
 	retain(t, folder, thinning, dayAt(5))
 	_, err := symbolize.Add(t.Context(), folder, symbolize.Source{Path: testenv.Root("examples", "fleet", "x86-64", "gateway")})
@@ -80,7 +81,7 @@ func TestRepairKeepsWhatARollUpGainsMeanwhile(t *testing.T) {
 	testfleet.Must(t, err)
 	defer symbolizer.Close()
 
-	repaired, err := archive.Repair(t.Context(), &interrupted{folder, func() {
+	repaired, err := maintain.Repair(t.Context(), &interrupted{folder, func() {
 		commitSamples(t, folder, "late", dayAt(0), 23)
 		retain(t, folder, thinning, dayAt(5))
 	}}, symbolizer)
@@ -95,7 +96,7 @@ func TestTheSizeLimitSparesTodayFromAFastClock(t *testing.T) {
 	for n, host := range []string{"yesterday", "today", "fast"} {
 		commitSamples(t, folder, host, dayAt(n), 7)
 	}
-	retain(t, folder, archive.Retention{Bytes: 1}, dayAt(1).Add(time.Hour))
+	retain(t, folder, maintain.Retention{Bytes: 1}, dayAt(1).Add(time.Hour))
 	wantSamples(t, folder, map[string]int64{"today": 7, "fast": 7})
 }
 
@@ -104,7 +105,7 @@ func TestTheSizeLimitFinishesADateThatItBegan(t *testing.T) {
 	for n, host := range []string{"half deleted", "yesterday", "today"} {
 		commitSamples(t, folder, host, dayAt(n), 7)
 	}
-	_, err := archive.Retention{Bytes: 1 << 30}.Apply(t.Context(), folder, archive.RetentionPass{Now: dayAt(2), Unfinished: dayAt(0).Format(time.DateOnly)})
+	_, err := maintain.Retention{Bytes: 1 << 30}.Apply(t.Context(), folder, maintain.RetentionPass{Now: dayAt(2), Unfinished: dayAt(0).Format(time.DateOnly)})
 	testfleet.Must(t, err)
 	wantSamples(t, folder, map[string]int64{"yesterday": 7, "today": 7})
 }
@@ -127,7 +128,7 @@ func TestADamagedFileIsSetAsideAndNamedUntilItIsDealtWith(t *testing.T) {
 	testfleet.Must(t, err)
 	testfleet.Must(t, errors.Join(os.Truncate(folder.Location(cut), 100), os.Truncate(folder.Location(archive.Samples.Key(dayAt(0), "expired")), 0)))
 
-	retain(t, folder, archive.Retention{For: 15 * day, MinutesFor: day}, dayAt(20))
+	retain(t, folder, maintain.Retention{For: 15 * day, MinutesFor: day}, dayAt(20))
 	wantSamples(t, folder, map[string]int64{"beside it": 7, "later": 7})
 	for from, want := range map[int]int{10: 1, 11: 0} {
 		if count, err := archive.CountSetAside(t.Context(), folder, archive.Request{From: dayAt(from)}); count != want || err != nil {
@@ -148,13 +149,13 @@ func TestADamagedFileIsSetAsideAndNamedUntilItIsDealtWith(t *testing.T) {
 func TestMinutesAreNotDeletedForADamagedRollUp(t *testing.T) {
 	folder := store.Folder(t.TempDir())
 	commitSamples(t, folder, "a", dayAt(0), 7)
-	_, err := archive.RollUp(t.Context(), folder, dayAt(0))
+	_, err := maintain.RollUp(t.Context(), folder, dayAt(0))
 	testfleet.Must(t, err)
 	key := archive.Daily.Key(dayAt(0), "hours")
 	content, err := store.Read(t.Context(), folder, key)
 	testfleet.Must(t, err)
 	testfleet.Must(t, store.Put(t.Context(), folder, key, slices.Replace(content, 10, 200, make([]byte, 190)...)))
-	retain(t, folder, archive.Retention{MinutesFor: day}, dayAt(5))
+	retain(t, folder, maintain.Retention{MinutesFor: day}, dayAt(5))
 	wantSamples(t, folder, map[string]int64{"a": 7})
 }
 
@@ -172,7 +173,7 @@ func (unreadableObject) ReadAt([]byte, int64) (int, error) { return 0, syscall.E
 func TestAFailingStoreIsNotTakenForDamage(t *testing.T) {
 	folder := store.Folder(t.TempDir())
 	commitSamples(t, folder, "a", dayAt(0), 7)
-	if _, err := archive.RollUp(t.Context(), unreadable{folder}, dayAt(0)); !errors.Is(err, syscall.ETIMEDOUT) || errors.As(err, new(*archive.DamageError)) {
+	if _, err := maintain.RollUp(t.Context(), unreadable{folder}, dayAt(0)); !errors.Is(err, syscall.ETIMEDOUT) || errors.As(err, new(*archive.DamageError)) {
 		t.Errorf("got %v", err)
 	}
 	wantSamples(t, folder, map[string]int64{"a": 7})

@@ -1,14 +1,11 @@
-package archive
+package maintain
 
 import (
 	"io"
-	"slices"
 	"time"
 
-	"github.com/apache/arrow/go/v17/arrow"
-
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 	"github.com/fleetprof/fleetprof/sinks"
 )
@@ -34,8 +31,8 @@ func newMerger(w io.Writer, period time.Duration, change func(*aggregate.Row) er
 	return &merger{file: file, period: period, change: change, tally: aggregate.NewTallyBy(period)}, err
 }
 
-func (m *merger) add(group *Group) error {
-	record, err := group.RecordFor(&m.decoder, RowColumns()...)
+func (m *merger) add(group *archive.Group) error {
+	record, err := group.RecordFor(&m.decoder, archive.RowColumns()...)
 	if err != nil {
 		return err
 	}
@@ -70,31 +67,4 @@ func (m *merger) close(metadata map[string]string) error {
 		return err
 	}
 	return m.file.Close(metadata)
-}
-
-// RowColumns names the columns that a decoder needs for whole rows. The others follow from them.
-func RowColumns() (names []string) {
-	for _, field := range tables.Samples().Fields() {
-		if !slices.Contains([]string{"leaf", "folded", "inlined", "unwind_binary"}, field.Name) {
-			names = append(names, field.Name)
-		}
-	}
-	return names
-}
-
-// StackMemory is a reader that remembers stacks by their stack_id, such as an [aggregate.Decoder].
-type StackMemory interface{ Knows(stackID uint64) bool }
-
-// RecordFor is [Group.Record] for such a reader. If it knows every stack in the
-// group, the stacks' lists, which are most of a file, are left unread.
-func (g *Group) RecordFor(reader StackMemory, names ...string) (arrow.Record, error) {
-	record, err := g.Record("stack_id")
-	if err != nil {
-		return nil, err
-	}
-	if slices.ContainsFunc(columns.Named(record, "stack_id").Leaves[0].Int64s, func(id int64) bool { return !reader.Knows(uint64(id)) }) {
-		return g.Record(names...)
-	}
-	lists := aggregate.StackColumns()
-	return g.Record(append(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(lists, name) }), "stack_id")...)
 }

@@ -1,4 +1,4 @@
-package archive
+package maintain
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -28,7 +29,7 @@ type Repaired struct {
 // same totals, so every query is right throughout, and it is safe to interrupt or repeat.
 func Repair(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Symbolizer) (Repaired, error) {
 	var total Repaired
-	dates, err := Dates(ctx, bucket, Samples, Daily)
+	dates, err := archive.Dates(ctx, bucket, archive.Samples, archive.Daily)
 	if err != nil {
 		return total, err
 	}
@@ -36,8 +37,8 @@ func Repair(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Symb
 	var failures error
 	for _, date := range dates {
 		// Minute files go first, so that a roll-up made meanwhile is either whole or repaired next.
-		minutes, minutesErr := repairDate(ctx, bucket, Samples, date, names)
-		hours, hoursErr := repairDate(ctx, bucket, Daily, date, names)
+		minutes, minutesErr := repairDate(ctx, bucket, archive.Samples, date, names)
+		hours, hoursErr := repairDate(ctx, bucket, archive.Daily, date, names)
 		// The two tables hold the same samples.
 		total.Files += minutes.Files + hours.Files
 		total.Samples += max(minutes.Samples, hours.Samples)
@@ -50,13 +51,13 @@ func Repair(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Symb
 }
 
 // repairDate goes on past a file that fails, and returns the first failure.
-func repairDate(ctx context.Context, bucket store.Bucket, table Table, date time.Time, names *renamer) (done Repaired, failure error) {
-	files, err := Files(ctx, bucket, table, date)
+func repairDate(ctx context.Context, bucket store.Bucket, table archive.Table, date time.Time, names *renamer) (done Repaired, failure error) {
+	files, err := archive.Files(ctx, bucket, table, date)
 	if err != nil {
 		return done, err
 	}
 	for _, info := range files {
-		err := Recovering(ctx, bucket, func() error {
+		err := archive.Recovering(ctx, bucket, func() error {
 			var gained Repaired
 			err := repairFile(ctx, bucket, info.Key, names, &gained)
 			if err == nil {
@@ -72,24 +73,24 @@ func repairDate(ctx context.Context, bucket store.Bucket, table Table, date time
 }
 
 func repairFile(ctx context.Context, bucket store.Bucket, key string, names *renamer, done *Repaired) error {
-	f, err := openFile(ctx, bucket, key)
+	f, err := archive.OpenFile(ctx, bucket, key)
 	if errors.Is(err, fs.ErrNotExist) { // Retention has just deleted it.
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer f.Close()
-	everything := &Request{Table: Samples}
-	if err := f.scan(ctx, everything, names.findImprovable); !errors.Is(err, errImprovable) {
+	everything := &archive.Request{Table: archive.Samples}
+	if err := f.Scan(ctx, everything, names.findImprovable); !errors.Is(err, errImprovable) {
 		return err
 	}
 	metadata := map[string]string{}
-	if sources, found := f.Lookup(sourcesKey); found {
-		metadata[sourcesKey] = sources
+	if sources, found := f.Lookup(archive.SourcesKey); found {
+		metadata[archive.SourcesKey] = sources
 	}
 	done.Files++
 	// Meanwhile retention may delete the file, or a roll-up gain late data.
-	return store.Replace(ctx, bucket, key, f.version(), func(w io.Writer) error {
+	return store.Replace(ctx, bucket, key, f.Version(), func(w io.Writer) error {
 		merger, err := newMerger(w, time.Minute, func(row *aggregate.Row) error {
 			changed, err := names.rename(row)
 			if changed {
@@ -103,7 +104,7 @@ func repairFile(ctx context.Context, bucket store.Bucket, key string, names *ren
 		if err != nil {
 			return err
 		}
-		if err := f.scan(ctx, everything, merger.add); err != nil {
+		if err := f.Scan(ctx, everything, merger.add); err != nil {
 			return err
 		}
 		return merger.close(metadata)

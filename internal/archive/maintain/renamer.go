@@ -1,4 +1,4 @@
-package archive
+package maintain
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/naming"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -40,7 +41,7 @@ func newRenamer(ctx context.Context, symbolizer *symbolize.Symbolizer) *renamer 
 }
 
 // findImprovable fails with errImprovable if the group is worth writing again.
-func (r *renamer) findImprovable(group *Group) error {
+func (r *renamer) findImprovable(group *archive.Group) error {
 	// The dictionary of build IDs alone clears most groups.
 	record, err := group.Record("build_ids")
 	if err != nil {

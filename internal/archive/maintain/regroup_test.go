@@ -1,4 +1,4 @@
-package archive
+package maintain
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 )
@@ -19,7 +20,7 @@ func TestRegroupingKeepsEveryRowOnce(t *testing.T) {
 	read := func() (sums map[string]int64, groups int) {
 		var decoder aggregate.Decoder
 		sums = map[string]int64{}
-		err := ScanGroups(t.Context(), bucket, Request{Table: Samples, To: rows.Start.Add(day)}, func(group *Group) error {
+		err := archive.ScanGroups(t.Context(), bucket, archive.Request{Table: archive.Samples, To: rows.Start.AddDate(0, 0, 1)}, func(group *archive.Group) error {
 			record, err := group.Record()
 			if err != nil {
 				return err

@@ -1,10 +1,19 @@
 version: "3"
 
+vars:
+  # gRPC's tracing brings in html/template, whose use of reflection makes the linker keep every exported method.
+  BUILD: go build -trimpath -tags grpcnotrace -ldflags='-s -w'
+
 tasks:
   build:
     desc: Build the programs into bin/
     cmds:
-      - go build -trimpath -o bin/ ./cmd/...
+      - "{{.BUILD}} -o bin/ ./cmd/..."
+
+  release:
+    desc: Build archives for amd64 (with and without DuckDB), arm64 and ARMv7 into dist/, with checksums
+    cmds:
+      - deploy/release {{.CLI_ARGS}}
 
   test:
     desc: Run all tests
@@ -85,16 +94,16 @@ tasks:
     desc: Build without cgo for amd64, arm64 and armv7
     cmds:
       - for: [amd64, arm64, arm]
-        cmd: CGO_ENABLED=0 GOOS=linux GOARCH={{.ITEM}} GOARM=7 go build -o bin/{{.ITEM}}/ ./cmd/...
+        cmd: CGO_ENABLED=0 GOOS=linux GOARCH={{.ITEM}} GOARM=7 {{.BUILD}} -o bin/{{.ITEM}}/ ./cmd/...
 
   cross:check:
     desc: Compile, without cgo or optimizing, all for armv7 and the agent for arm64
     # Each further build of the libraries takes minutes, and has no file of ours that these two and the native one lack.
     env: {GOOS: linux, GOARM: "7"}
-    vars: {BUILD: "go build '-gcflags=all=-N -l -dwarf=false' -ldflags=-w -o /dev/null"}
+    vars: {COMPILE: "go build '-gcflags=all=-N -l -dwarf=false' -ldflags=-w -o /dev/null"}
     cmds:
-      - CGO_ENABLED=0 GOARCH=arm {{.BUILD}} ./cmd/...
-      - CGO_ENABLED=0 GOARCH=arm64 {{.BUILD}} ./cmd/fleetprof-agent
+      - CGO_ENABLED=0 GOARCH=arm {{.COMPILE}} ./cmd/...
+      - CGO_ENABLED=0 GOARCH=arm64 {{.COMPILE}} ./cmd/fleetprof-agent
 
   generate:
     desc: Regenerate the code that is made from other files (needs protoc)

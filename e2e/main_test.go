@@ -41,7 +41,15 @@ func TestMain(m *testing.M) {
 
 var buildOnce = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(scratch, "fleetprof")
-	if output, err := exec.Command("go", "build", "-o", path, testenv.Root("cmd", "fleetprof")).CombinedOutput(); err != nil {
+	build := []string{"build", "-o", path}
+	// 'task cover' names a folder, in which each run of the program leaves its counters.
+	if counters := os.Getenv("FLEETPROF_TEST_COVERDIR"); counters != "" {
+		build = append(build, "-cover")
+		if err := os.Setenv("GOCOVERDIR", counters); err != nil {
+			return "", err
+		}
+	}
+	if output, err := exec.Command("go", append(build, testenv.Root("cmd", "fleetprof"))...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building fleetprof: %w\n%s", err, output)
 	}
 	return path, nil

@@ -2,7 +2,8 @@
 // the shared test material beside it, and other programs.
 //
 // A test that lacks one is skipped with the reason. With FLEETPROF_TEST_STRICT
-// set, as in CI, it fails instead.
+// set, as in CI, it fails instead. Set to "programs", as on a clone that stands
+// alone, it still lets a test skip for want of the shared material.
 package testenv
 
 import (
@@ -14,10 +15,12 @@ import (
 	"testing"
 )
 
+const strictVariable = "FLEETPROF_TEST_STRICT"
+
 // Skip skips the test for want of something that CI installs.
 func Skip(t testing.TB, format string, args ...any) {
 	t.Helper()
-	if os.Getenv("FLEETPROF_TEST_STRICT") != "" {
+	if os.Getenv(strictVariable) != "" {
 		t.Fatalf(format, args...)
 	}
 	t.Skipf(format, args...)
@@ -42,7 +45,11 @@ func Shared(t testing.TB, elements ...string) string {
 	t.Helper()
 	path := Root(append([]string{"..", "shared"}, elements...)...)
 	if _, err := os.Stat(path); err != nil {
-		Skip(t, "needs ../shared/%s beside the repository", filepath.Join(elements...))
+		reason := "needs ../shared/" + filepath.Join(elements...) + " beside the repository"
+		if os.Getenv(strictVariable) == "programs" {
+			t.Skip(reason)
+		}
+		Skip(t, "%s", reason)
 	}
 	return path
 }

@@ -20,7 +20,7 @@ import (
 
 var (
 	compiler = flag.String("cc", "x86_64-conda-linux-gnu-gcc", "GCC 16 or later")
-	small    = flag.String("small", "../shared/afdo/bench", "folder with vm.c, icall.c and scan.c")
+	small    = flag.String("small", "bench/afdo/testdata", "folder with vm.c, icall.c and scan.c")
 	only     = flag.String("only", "vm,icall,scan,lua,speed", "what to measure")
 	repeats  = flag.Int("repeats", 51, "timed runs of each build; the median counts")
 )

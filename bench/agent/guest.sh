@@ -1,15 +1,16 @@
 # What the benchmarks under QEMU share. Source it in the work folder, with $repository set.
 # BIN may name a folder that already holds fleetprof, and fleetprof-agent in a folder for each GOARCH.
 # shellcheck shell=bash disable=SC2034,SC2154
-shared=$repository/../shared
+qemu=$repository/bench/qemu
+shipped=(-tags grpcnotrace "-ldflags=-s -w")
 bin=${BIN:-$PWD/bin}
 
 # build GOARCH... makes the programs, unless BIN is set.
 build() {
   [ -z "${BIN:-}" ] || return 0
-  go -C "$repository" build -o "$bin/" ./cmd/fleetprof
+  go -C "$repository" build "${shipped[@]}" -o "$bin/" ./cmd/fleetprof
   for arch; do
-    CGO_ENABLED=0 GOARCH=$arch GOARM=7 go -C "$repository" build -o "$bin/$arch/" ./cmd/fleetprof-agent
+    CGO_ENABLED=0 GOARCH=$arch GOARM=7 go -C "$repository" build "${shipped[@]}" -o "$bin/$arch/" ./cmd/fleetprof-agent
   done
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures fleetprof-agent at its defaults while the corpus workload keeps every CPU busy.
+# Measures fleetprof-agent at its defaults while bench/workloads/orders keeps every CPU busy.
 #
 #   overhead.sh [SECONDS [new]]
 #
@@ -8,14 +8,14 @@
 # BIN may name a folder that already holds fleetprof and fleetprof-agent.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/../.." && pwd)
-workload=$repository/../shared/corpus/workload
+workload=$repository/bench/workloads/orders
 seconds=${1:-60} warm_up=30
 work=$(mktemp -d)
 trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait; rm -rf "$work"' EXIT
 cd "$work"
 
 bin=${BIN:-$work}
-[ -n "${BIN:-}" ] || CGO_ENABLED=0 go -C "$repository" build -o "$bin/" ./cmd/...
+[ -n "${BIN:-}" ] || CGO_ENABLED=0 go -C "$repository" build -tags grpcnotrace -ldflags='-s -w' -o "$bin/" ./cmd/...
 id=$(printf ID-0000000000000 | od -An -tx1 | tr -d ' ')
 g++ -O2 -g -fomit-frame-pointer -pthread -Wl,--build-id="0x$id" "$workload"/*.cc -o orders
 "$bin/fleetprof" serve --store store --cache cache --listen 127.0.0.1:0 2>serve.log &

@@ -14,7 +14,7 @@ mkdir -p "${1:?give a work folder}" && cd "$1"
 build arm
 
 frequency=250 seconds=600
-[ -d root-armhf ] || "$shared/qemu/fetch" armhf >/dev/null
+"$qemu/fetch" armhf
 rm -rf wrap root-armhf/{payload,out} && mkdir wrap root-armhf/payload
 cp "$bin/arm/fleetprof-agent" root-armhf/payload/
 arm-linux-gnueabihf-gcc -O1 -funwind-tables -static -o root-armhf/payload/spin "$repository/bench/agent/testdata/spin.c"
@@ -27,7 +27,7 @@ grep VmHWM /proc/\$!/status >/out/memory
 kill \$!; wait
 cp -r /tmp/spool /tmp/log /out/
 JOB
-"$shared/qemu/boot" armhf wrap/job.sh >wrap/console
+"$qemu/boot" armhf wrap/job.sh >wrap/console
 mv root-armhf/out/* wrap/
 cp wrap/log wrap/guest.log
 deliver wrap

@@ -33,7 +33,7 @@ type settings struct {
 
 func main() {
 	var s settings
-	flag.StringVar(&s.capture, "capture", "", "perf.data of this machine, recorded with --call-graph dwarf")
+	flag.StringVar(&s.capture, "capture", "", "perf.data of this machine, recorded with --call-graph dwarf (default: record g++ afresh)")
 	flag.IntVar(&s.hosts, "hosts", 10_000, "number of hosts")
 	flag.IntVar(&s.links, "connections", 5000, "connections that the hosts share; each takes two open files in this process")
 	flag.IntVar(&s.perBatch, "samples", 50, "samples in a batch")
@@ -44,9 +44,6 @@ func main() {
 	flag.IntVar(&s.memoryMiB, "memory", 512, "the worker's --memory, in MiB")
 	flag.Parse()
 	log.SetFlags(0)
-	if s.capture == "" {
-		log.Fatal("give -capture; 'task bench:pipeline -- -dir DIR' leaves DIR/g++.data")
-	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx, s)
@@ -61,6 +58,12 @@ func run(ctx context.Context, s settings) error {
 		return err
 	}
 	defer os.RemoveAll(scratch)
+	if s.capture == "" {
+		s.capture = filepath.Join(scratch, "g++.data")
+		if err := rig.Record(ctx, scratch, "g++", s.capture); err != nil {
+			return err
+		}
+	}
 	program, err := rig.Build(ctx, scratch)
 	if err != nil {
 		return err

@@ -19,15 +19,14 @@ import (
 // bench holds what all rows share.
 type bench struct {
 	ctx context.Context
-	// shared is the folder of shared test material, dir keeps captures, and scratch is deleted at the end.
-	shared, dir, scratch string
-	program              string
-	runs                 int
+	// dir keeps captures, and scratch is deleted at the end.
+	dir, scratch string
+	program      string
+	runs         int
 }
 
 func main() {
 	var b bench
-	flag.StringVar(&b.shared, "shared", "../shared", "folder with baselines/ and qemu/")
 	flag.StringVar(&b.dir, "dir", "", "folder that keeps the captures (3 GB) from one run to the next (default: a temporary one)")
 	flag.IntVar(&b.runs, "runs", 3, "how often to run each command; the median counts")
 	withARM := flag.Bool("armv7", true, "record on an ARMv7 kernel under QEMU")
@@ -50,10 +49,8 @@ func (b *bench) run(withARM bool) (err error) {
 	if b.dir == "" {
 		b.dir = b.scratch
 	}
-	for _, path := range []*string{&b.shared, &b.dir} {
-		if *path, err = filepath.Abs(*path); err != nil {
-			return err
-		}
+	if b.dir, err = filepath.Abs(b.dir); err != nil {
+		return err
 	}
 	if err := os.MkdirAll(b.dir, 0o777); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/fleetprof/fleetprof/bench/internal/rig"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
 // workload is a capture, and what has been measured on it.
@@ -23,19 +24,14 @@ type workload struct {
 
 // recordNative records the two workloads on this machine, for about 30 seconds each.
 func (b *bench) recordNative() (workloads []*workload, _ error) {
-	for _, w := range []struct{ name, script string }{
-		{"python", `for i in 1 2 3 4 5 6; do /usr/bin/python3.11 "$0/work.py"; done`},
-		{"g++", `for i in 1 2 3 4; do g++ -O2 -c "$0/big.cc" -o big.o; done`},
-	} {
-		capture := filepath.Join(b.dir, w.name+".data")
-		workloads = append(workloads, &workload{name: w.name, capture: capture})
+	for _, name := range []string{"python", "g++"} {
+		capture := filepath.Join(b.dir, name+".data")
+		workloads = append(workloads, &workload{name: name, capture: capture})
 		if exists(capture) {
 			continue
 		}
-		log.Println("recording", w.name)
-		if _, err := rig.Output(b.ctx, b.scratch, "perf", "record", "-e", "cpu-clock", "-F", "4000", "--call-graph", "dwarf", "-m", "4096", "-N",
-			"-o", capture, "bash", "-c", w.script, filepath.Join(b.shared, "baselines")); err != nil {
-			return nil, errors.Join(err, os.Remove(capture))
+		if err := rig.Record(b.ctx, b.scratch, name, capture); err != nil {
+			return nil, err
 		}
 	}
 	return workloads, nil
@@ -58,9 +54,9 @@ func (b *bench) recordARM() (*workload, error) {
 	if err := os.WriteFile(filepath.Join(b.dir, "job.sh"), []byte(armJob), 0o600); err != nil {
 		return nil, err
 	}
-	const script = `test -d root-armhf || bash "$0/qemu/fetch" armhf
-		mkdir -p root-armhf/payload && cp "$0/baselines/work.py" root-armhf/payload/ && bash "$0/qemu/boot" armhf job.sh`
-	console, err := rig.Output(b.ctx, b.dir, "bash", "-ec", script, b.shared)
+	const script = `"$0/qemu/fetch" armhf
+		mkdir -p root-armhf/payload && cp "$0/workloads/work.py" root-armhf/payload/ && "$0/qemu/boot" armhf job.sh`
+	console, err := rig.Output(b.ctx, b.dir, "bash", "-ec", script, testenv.Root("bench"))
 	if err == nil && !exists(w.capture) {
 		err = fmt.Errorf("the guest recorded nothing:\n%s", console)
 	}

@@ -157,7 +157,7 @@ func recordPython(b *testing.B, program, folder string) (stacks []aggregate.Stac
 	capture, recorded := filepath.Join(folder, "python.data"), filepath.Join(b.TempDir(), "store")
 	if !exists(capture) {
 		testenv.Run(b, folder, testenv.Program(b, "perf"), "record", "-q", "-e", "cpu-clock:u", "-F", "4000", "--call-graph", "dwarf", "-o", capture,
-			testenv.Program(b, "python3.11"), testenv.Shared(b, "baselines", "work.py"))
+			testenv.Program(b, "python3.11"), testenv.Root("bench", "workloads", "work.py"))
 	}
 	testenv.Run(b, folder, program, "run", capture, "--store", recorded, "--cache", filepath.Join(folder, "cache"))
 	var decoder aggregate.Decoder

@@ -20,12 +20,17 @@ tasks:
     cmds:
       - go test ./...
 
+  cover:
+    desc: Print each stage's test coverage, with what the end-to-end tests run in the built program
+    cmds:
+      - .ci/cover {{.CLI_ARGS}}
+
   race:
     desc: Run the tests of the concurrent code under the race detector
     cmds:
       - >-
         go test -race -short -vet=off ./stages ./unwind ./symbolize ./symbolize/internal/cache
-        ./ingest ./ingest/internal/spool ./cmd/internal/server/receive ./cmd/internal/server ./internal/store
+        ./aggregate ./ingest ./ingest/agent ./ingest/internal/spool ./cmd/internal/server/receive ./cmd/internal/server ./internal/store
 
   bench:
     desc: Measure every speed target beside its peer (about 10 minutes; see docs/performance.md)
@@ -40,9 +45,14 @@ tasks:
       - go run ./bench/pipeline {{.CLI_ARGS}}
 
   bench:load:
-    desc: Have 10,000 simulated hosts send to one worker for 10 minutes (give -- -capture FILE)
+    desc: Have 10,000 simulated hosts send to one worker for 10 minutes
     cmds:
       - go run ./bench/load {{.CLI_ARGS}}
+
+  bench:stacks:
+    desc: Record a program with a known call graph on ARMv7, arm64 and x86-64, and judge our stacks and perf's (needs root)
+    cmds:
+      - bench/stacks/score.sh "${TMPDIR:-/tmp}/fleetprof-stacks" {{.CLI_ARGS}}
 
   bench:symbolize:
     desc: Compare symbolize with llvm-symbolizer, and its index with GSYM
@@ -68,7 +78,7 @@ tasks:
     desc: Run the linters
     cmds:
       - golangci-lint run ./...
-      - git grep -lIE '^#!.*(bash|/sh)$' | xargs shellcheck
+      - git grep -lIE '^#!.*(bash|/sh)$|^# shellcheck shell=' | xargs shellcheck
       - task: lint:web
 
   lint:web:

@@ -15,6 +15,7 @@ resources:
 # Point these at your own registry.
 images:
   - {name: fleetprof, newName: registry.example.com/fleetprof}
+  - {name: fleetprof-worker, newName: registry.example.com/fleetprof-worker}
   - {name: fleetprof-agent, newName: registry.example.com/fleetprof-agent}
 
 configMapGenerator:

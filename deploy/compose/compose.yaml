@@ -81,6 +81,7 @@ services:
 
   worker:
     <<: *fleetprof
+    build: {context: ../.., dockerfile: deploy/Containerfile, target: worker}
     command: [worker, --flush, 1m]
     deploy: {replicas: 3}
   serve:

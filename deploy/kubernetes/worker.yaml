@@ -16,7 +16,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 65532, fsGroup: 65532}
       containers:
         - name: worker
-          image: fleetprof
+          image: fleetprof-worker
           args: [worker]
           envFrom:
             - configMapRef: {name: fleetprof}

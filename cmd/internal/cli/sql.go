@@ -38,7 +38,7 @@ func sqlCommand() *cobra.Command {
 The views are samples, hourly, daily and code. The table macros are functions(SOURCE), stacks(SOURCE),
 callers(SOURCE, NAME) and callees(SOURCE, NAME), where SOURCE names a view or a WITH clause.
 
-It needs a build with cgo.`,
+It needs a build with cgo, and without the noduckdb tag.`,
 		Example: `  fleetprof sql "SELECT service, sum(value) / 1e9 AS seconds FROM samples WHERE event = 'cpu' GROUP BY ALL"
   fleetprof sql --from now-1d --format csv "FROM functions(hourly) LIMIT 20"`,
 		Args: cobra.ExactArgs(1),

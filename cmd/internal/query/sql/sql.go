@@ -38,8 +38,9 @@ type Result struct {
 	Rows [][]any
 }
 
-// errUnavailable is the answer of a build without cgo.
-var errUnavailable = errors.New("this build has no DuckDB, since it was made without cgo; build with CGO_ENABLED=1 and g++, " +
+// errUnavailable is the answer of a build without DuckDB.
+var errUnavailable = errors.New("this build has no DuckDB, since it was made with the noduckdb tag, without cgo, or for a 32-bit machine; " +
+	"use the linux-amd64 release, build for amd64 or arm64 with CGO_ENABLED=1, g++ and no such tag, " +
 	"or give the store's Parquet files to the duckdb program, as in: FROM 'STORE/samples/**/*.parquet'")
 
 // errFiles marks a failure of DuckDB that a damaged file could explain.

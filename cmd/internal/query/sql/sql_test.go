@@ -29,7 +29,7 @@ import (
 
 func needDuckDB(t *testing.T) {
 	if !Available {
-		t.Skip("needs a build with cgo")
+		t.Skip("needs a build with DuckDB")
 	}
 }
 

@@ -19,108 +19,116 @@ import (
 )
 
 const (
-	// After this many workers have died on a shard without a commit, the next takes one batch at a time.
-	triesBeforeCare = 3
-	// A batch that was alone with this many workers when they died is set aside.
-	maxStrikes = 2
+	// Once more workers than this have started on a shard without a commit, batches run one at a time,
+	// to find the one that crashes them.
+	maxStartsBeforeIsolation = 3
+	// A batch is set aside once this many workers have crashed while processing nothing else.
+	maxCrashesPerBatch = 2
 )
 
-var errDeadly = fmt.Errorf("%d workers died while it was the only batch in hand, as they do when out of memory", maxStrikes)
+var errCrashesWorkers = fmt.Errorf("%d workers died while it was the only batch in hand, as they do when out of memory", maxCrashesPerBatch)
 
-// spawn runs the task for one batch on a free core. deadly tells it not to touch the batch.
-func (r *round) spawn(sequence uint64, task func(deadly bool) error) error {
-	r.change()
-	if !r.tried {
-		trouble := r.commit.Trouble()
-		trouble.Tries++
-		if err := r.commit.SetTrouble(r.ctx, trouble); err != nil {
+// batchTask deals with one batch. If quarantine is set, the batch has crashed
+// earlier workers, and must be set aside without being decoded.
+type batchTask func(quarantine bool) error
+
+// spawn runs the task for one batch on a free core, or alone if workers keep crashing on this shard.
+func (tx *transaction) spawn(sequence uint64, task batchTask) error {
+	tx.markChanged()
+	if !tx.startRecorded {
+		crashes := tx.commit.CrashRecord()
+		crashes.Starts++
+		if err := tx.commit.SetCrashRecord(tx.ctx, crashes); err != nil {
 			return err
 		}
-		r.tried = true
+		tx.startRecorded = true
 	}
-	if r.commit.Trouble().Tries > triesBeforeCare {
-		return r.runAlone(sequence, task)
+	if tx.commit.CrashRecord().Starts > maxStartsBeforeIsolation {
+		return tx.runAlone(sequence, task)
 	}
-	if err := r.cores.Acquire(r.ctx, 1); err != nil {
-		return context.Cause(r.ctx)
+	if err := tx.cores.Acquire(tx.ctx, 1); err != nil {
+		return context.Cause(tx.ctx)
 	}
-	r.tasks.Go(func() error {
-		defer r.cores.Release(1)
+	tx.tasks.Go(func() error {
+		defer tx.cores.Release(1)
 		return task(false)
 	})
 	return nil
 }
 
-// runAlone names the batch in the head while it is in hand, so that the next worker knows what killed this one.
-func (r *round) runAlone(sequence uint64, task func(deadly bool) error) error {
-	if err := r.cores.Acquire(r.ctx, r.coreCount); err != nil {
-		return context.Cause(r.ctx)
+// runAlone runs a task while no other runs. For that time the shard's head names the batch
+// as the suspect, so that the next worker knows which batch crashed this one.
+func (tx *transaction) runAlone(sequence uint64, task batchTask) error {
+	if err := tx.cores.Acquire(tx.ctx, tx.coreCount); err != nil {
+		return context.Cause(tx.ctx)
 	}
-	defer r.cores.Release(r.coreCount)
-	trouble := r.commit.Trouble()
+	defer tx.cores.Release(tx.coreCount)
+	crashes := tx.commit.CrashRecord()
 	switch {
-	case trouble.Suspect != 0 && trouble.Suspect != sequence:
+	case crashes.Suspect != 0 && crashes.Suspect != sequence:
 		return task(false)
-	case trouble.Strikes >= maxStrikes:
-		r.due = time.After(0)
+	case crashes.SuspectStarts >= maxCrashesPerBatch:
+		tx.commitDue = time.After(0)
 		return task(true)
 	}
-	if err := r.commit.SetTrouble(r.ctx, ledger.Trouble{Tries: trouble.Tries, Suspect: sequence, Strikes: trouble.Strikes + 1}); err != nil {
+	suspected := ledger.CrashRecord{Starts: crashes.Starts, Suspect: sequence, SuspectStarts: crashes.SuspectStarts + 1}
+	if err := tx.commit.SetCrashRecord(tx.ctx, suspected); err != nil {
 		return err
 	}
 	err := task(false)
-	return errors.Join(err, r.commit.SetTrouble(r.ctx, ledger.Trouble{Tries: trouble.Tries}))
+	return errors.Join(err, tx.commit.SetCrashRecord(tx.ctx, ledger.CrashRecord{Starts: crashes.Starts}))
 }
 
-// take decodes a batch, waits for its turn at the marks, and counts it.
-func (r *round) take(d delivery, deadly bool, previous <-chan struct{}, turn chan<- struct{}) error {
+// take decodes a batch, admits it and counts it. Batches are admitted in stream order:
+// this one waits until previous is closed, and closes admitted for the next.
+func (tx *transaction) take(d delivery, quarantine bool, previous <-chan struct{}, admitted chan<- struct{}) error {
 	var b *batch.Batch
 	var times timing
-	fault := errDeadly
-	if !deadly {
-		b, times, fault = r.decode(d)
+	fault := errCrashesWorkers
+	if !quarantine {
+		b, times, fault = tx.decode(d)
 	}
 	select {
 	case <-previous:
-	case <-r.ctx.Done():
-		return context.Cause(r.ctx)
+	case <-tx.ctx.Done():
+		return context.Cause(tx.ctx)
 	}
-	err := r.settleReplay(d)
-	skip, now := 0, false
+	err := tx.settleReplay(d)
+	skip, countNow := 0, false
 	if err == nil && fault == nil {
-		skip, now, err = r.admit(d, b, times)
+		skip, countNow, err = tx.admit(d, b, times)
 		if damaged, ok := errors.AsType[*ledger.DamagedMarkError](err); ok {
-			fault, err = r.reportMark(damaged), nil
+			fault, err = tx.reportMark(damaged), nil
 		}
 	}
 	if err != nil {
-		return err // The turn stays open, so no later batch passes this one.
+		return err // The channel stays open, so no later batch overtakes this one.
 	}
-	close(turn)
+	close(admitted)
 	switch {
 	case fault != nil:
-		return r.reject(d, fault)
-	case now:
-		return r.count(d, b, times, skip)
+		return tx.reject(d, fault)
+	case countNow:
+		return tx.count(d, b, times, skip)
 	}
 	return nil
 }
 
 // reportMark returns the reason for setting aside a batch that may have been counted before.
-func (r *round) reportMark(damaged *ledger.DamagedMarkError) error {
+func (tx *transaction) reportMark(damaged *ledger.DamagedMarkError) error {
 	const remedy = "The file that it stands for was counted before, wholly or in part, so its batches are set aside. To count them all the same, delete the mark and run 'fleetprof rejected replay'."
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	r.reportFile(damaged.Key, damaged, remedy)
+	tx.mutex.Lock()
+	defer tx.mutex.Unlock()
+	tx.reportFile(damaged.Key, damaged, remedy)
 	return fmt.Errorf("it may have been counted before, and the mark that would tell cannot be read: %w", damaged)
 }
 
-func (r *round) decode(d delivery) (*batch.Batch, timing, error) {
+func (tx *transaction) decode(d delivery) (*batch.Batch, timing, error) {
 	b, err := batch.Decode(d.data)
 	if err != nil {
 		return nil, timing{}, err
 	}
-	if bus.ShardOf(b.Producer, r.ledger.Shards()) != r.index {
+	if bus.ShardOf(b.Producer, tx.ledger.Shards()) != tx.index {
 		return nil, timing{}, fmt.Errorf("it was published to the wrong subject, not to %s", bus.BatchSubject(b.Producer))
 	}
 	times := retime(b, d.arrived)
@@ -130,22 +138,23 @@ func (r *round) decode(d delivery) (*batch.Batch, timing, error) {
 	return b, times, nil
 }
 
-// admit takes a batch's ordinals, and says whether to count it now and from which sample on.
-func (r *round) admit(d delivery, b *batch.Batch, times timing) (skip int, now bool, err error) {
-	awaited, err := r.awaited(b)
+// admit records a batch's sample ordinals in its producer's mark. skip is how many samples
+// at its start are duplicates. countNow is false if all are, or if the batch has been parked.
+func (tx *transaction) admit(d delivery, b *batch.Batch, times timing) (skip int, countNow bool, err error) {
+	awaited, err := tx.awaited(b)
 	if err != nil {
 		return 0, false, err
 	}
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	mark, err := r.commit.Mark(r.ctx, hex.EncodeToString(b.Producer), b.FromFile)
+	tx.mutex.Lock()
+	defer tx.mutex.Unlock()
+	mark, err := tx.commit.Mark(tx.ctx, hex.EncodeToString(b.Producer), b.FromFile)
 	if err != nil {
 		return 0, false, err
 	}
 	mark.Ended = mark.Ended || b.Last
 	if skip = mark.Take(b.FirstOrdinal, b.Len()); skip == b.Len() {
 		mark.Seen = max(mark.Seen, d.arrived.Unix()) // A restored stream holds batches from long ago.
-		r.commit.Totals.Resent++
+		tx.commit.Totals.Resent++
 		return skip, false, nil
 	}
 	mark.Seen = d.arrived.Unix()
@@ -153,92 +162,93 @@ func (r *round) admit(d delivery, b *batch.Batch, times timing) (skip int, now b
 		mark.Date = max(mark.Date, times.latest.Format(time.DateOnly))
 	}
 	if times.stray != nil {
-		r.commit.Totals.Retimed++
-		r.notifyOnce(`the clock of host %.100q said %s; its samples are filed at their time of arrival, with the label %s="wrong"`,
+		tx.commit.Totals.Retimed++
+		tx.notifyOnce(`the clock of host %.100q said %s; its samples are filed at their time of arrival, with the label %s="wrong"`,
 			times.stray.Host, times.strayTime.Format(time.DateOnly), clockLabel)
 	}
-	return skip, len(awaited) == 0 || !r.park(d, ledger.TakenBy(b, skip), awaited), nil
+	parked := len(awaited) > 0 && tx.park(d, ledger.TakenBy(b, skip), awaited)
+	return skip, !parked, nil
 }
 
 // count processes a batch whose ordinals are taken.
-func (r *round) count(d delivery, b *batch.Batch, times timing, skip int) error {
-	stats, err := r.process(r.ctx, b, skip, r.tally)
+func (tx *transaction) count(d delivery, b *batch.Batch, times timing, skip int) error {
+	stats, err := tx.process(tx.ctx, b, skip, tx.tally)
 	if err != nil && !errors.Is(err, ErrPoison) {
 		return err
 	}
-	r.mutex.Lock()
+	tx.mutex.Lock()
 	if err == nil {
-		r.stats.Add(stats)
-		r.commit.Totals.Counted++
+		tx.stats.Add(stats)
+		tx.commit.Totals.Counted++
 		for date := range times.dates() {
-			r.batchesOn[date]++
+			tx.batchesOn[date]++
 		}
-		if r.options.Jobs != nil {
+		if tx.options.Jobs != nil {
 			for hour := range times.hours {
-				r.commit.Hours[hour] = r.commit.Number
+				tx.commit.Hours[hour] = tx.commit.Number
 			}
 		}
-		r.mutex.Unlock()
+		tx.mutex.Unlock()
 		return nil
 	}
-	r.giveBack(ledger.TakenBy(b, skip))
-	r.mutex.Unlock()
-	return r.reject(d, err)
+	tx.reopenOnCommit(ledger.TakenBy(b, skip))
+	tx.mutex.Unlock()
+	return tx.reject(d, err)
 }
 
-// giveBack lets a replay count a batch. It takes effect with the commit, so that a resend meanwhile is not set aside too.
-// It needs the mutex.
-func (r *round) giveBack(taken ledger.Taken) { r.givenBack = append(r.givenBack, taken) }
+// reopenOnCommit frees the ordinals of a batch that was not counted, so that a replay can count it.
+// That takes effect with the commit, so that a resend meanwhile is not set aside too. The caller holds the mutex.
+func (tx *transaction) reopenOnCommit(taken ledger.Taken) { tx.toReopen = append(tx.toReopen, taken) }
 
-func (r *round) reject(d delivery, reason error) error {
-	name := cmp.Or(d.parkedAs, fmt.Sprintf("%d-%d", r.index, d.sequence))
+func (tx *transaction) reject(d delivery, reason error) error {
+	name := cmp.Or(d.parkedAs, fmt.Sprintf("%d-%d", tx.index, d.sequence))
 	// A restored stream brings batches a second time, and gives their sequences to others.
-	stored, err := store.Read(r.ctx, r.bucket, ledger.RejectedFolder+name+ledger.BatchSuffix)
+	stored, err := store.Read(tx.ctx, tx.bucket, ledger.RejectedFolder+name+ledger.BatchSuffix)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	r.mutex.Lock()
+	tx.mutex.Lock()
 	if err == nil && bytes.Equal(stored, d.data) {
-		r.commit.Totals.Resent++
-		r.mutex.Unlock()
+		tx.commit.Totals.Resent++
+		tx.mutex.Unlock()
 		return nil
 	} else if err == nil {
-		name = r.nameInCommit(d)
+		name = tx.nameInCommit(d)
 	}
 	key := ledger.RejectedFolder + name
-	r.setAside++
-	r.commit.Totals.Rejected++
-	r.notify("batch %s was set aside: %v", name, reason)
-	r.mutex.Unlock()
-	if err := r.commit.Put(r.ctx, key+ledger.ReasonSuffix, []byte(reason.Error()+"\n")); err != nil {
+	tx.setAside++
+	tx.commit.Totals.Rejected++
+	tx.notify("batch %s was set aside: %v", name, reason)
+	tx.mutex.Unlock()
+	if err := tx.commit.Put(tx.ctx, key+ledger.ReasonSuffix, []byte(reason.Error()+"\n")); err != nil {
 		return err
 	}
-	return r.commit.Put(r.ctx, key+ledger.BatchSuffix, d.data)
+	return tx.commit.Put(tx.ctx, key+ledger.BatchSuffix, d.data)
 }
 
-// nameInCommit tells a batch from an earlier one with the same sequence.
-func (r *round) nameInCommit(d delivery) string {
-	return fmt.Sprintf("%d-%d-%d", r.index, d.sequence, r.commit.Number)
+// nameInCommit adds the commit's number to a batch's name, since a restored stream reuses sequences.
+func (tx *transaction) nameInCommit(d delivery) string {
+	return fmt.Sprintf("%d-%d-%d", tx.index, d.sequence, tx.commit.Number)
 }
 
-// settleReplay takes a batch off the rejected ones in the commit that deals with it anew.
-func (r *round) settleReplay(d delivery) error {
+// settleReplay deletes the rejected copy of a replayed batch, in the same commit that processes the replay.
+func (tx *transaction) settleReplay(d delivery) error {
 	name, isBatch := strings.CutSuffix(d.replayOf, ledger.BatchSuffix)
 	if !isBatch || !ledger.IsRejected(d.replayOf) {
 		return nil
 	}
 	// Any host can set the header, so it holds only for the very bytes that were set aside.
-	stored, err := store.Read(r.ctx, r.bucket, d.replayOf)
+	stored, err := store.Read(tx.ctx, tx.bucket, d.replayOf)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	if err == nil && bytes.Equal(stored, d.data) && !slices.Contains(r.commit.Deletes, d.replayOf) {
-		r.commit.Deletes = append(r.commit.Deletes, d.replayOf, name+ledger.ReasonSuffix)
-		r.commit.Totals.Rejected--
-		r.commit.Totals.Resent++
-		r.setAside++
+	tx.mutex.Lock()
+	defer tx.mutex.Unlock()
+	if err == nil && bytes.Equal(stored, d.data) && !slices.Contains(tx.commit.Deletes, d.replayOf) {
+		tx.commit.Deletes = append(tx.commit.Deletes, d.replayOf, name+ledger.ReasonSuffix)
+		tx.commit.Totals.Rejected--
+		tx.commit.Totals.Resent++
+		tx.setAside++
 	}
 	return nil
 }

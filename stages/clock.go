@@ -40,8 +40,8 @@ func (t timing) dates() map[int64]bool {
 	return dates
 }
 
-// retime moves the samples of a wrong clock to the time of arrival. Left alone
-// they would be out of every query's sight, and of retention's reach or in it at once.
+// retime moves the samples of a wrong clock to the time of arrival. Otherwise no query
+// would find them, and retention would delete them either at once or never.
 func retime(b *batch.Batch, arrived time.Time) (found timing) {
 	const hour = int64(time.Hour / time.Microsecond)
 	earliest, limit := int64(0), arrived.Add(farFuture).UnixMicro()

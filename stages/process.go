@@ -23,29 +23,29 @@ type Processor struct {
 	NoInline, NoDemangle bool
 
 	builds buildCache
-	// idle holds the lanes that are not in use. A sync.Pool would drop their warm caches.
-	idle chan *lane
+	// idle holds the workspaces that are not in use. A sync.Pool would drop their warm caches.
+	idle chan *workspace
 }
 
 // NewProcessor returns a processor that finds binaries through a symbolizer.
 func NewProcessor(symbolizer *symbolize.Symbolizer) *Processor {
-	return &Processor{builds: buildCache{symbolizer: symbolizer}, idle: make(chan *lane, runtime.GOMAXPROCS(0))}
+	return &Processor{builds: buildCache{symbolizer: symbolizer}, idle: make(chan *workspace, runtime.GOMAXPROCS(0))}
 }
 
 // Process adds the samples of a valid batch to a tally, apart from the first skip.
-// It adds all of them or, with an error, none. An error that does not match [ErrPoison] may pass.
+// It adds all of them or, with an error, none. An error that does not match [ErrPoison] is transient.
 func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into *aggregate.Tally) (stats Stats, err error) {
-	err = p.withSoundFiles(ctx, b, func(l *lane) error {
+	err = p.withIntactFiles(ctx, b, func(ws *workspace) error {
 		stats = Stats{}
-		if err := l.count(ctx, skip, &stats); err != nil {
+		if err := ws.count(ctx, skip, &stats); err != nil {
 			return err
 		}
-		rows, err := l.rows(ctx, &stats)
+		rows, err := ws.rows(ctx, &stats)
 		if err == nil {
-			err = checkIntact(l.binaries)
+			err = checkIntact(ws.binaries)
 		}
 		if err == nil {
-			into.Add(rows, l.branchRows())
+			into.Add(rows, ws.branchRows())
 		}
 		return err
 	})
@@ -55,14 +55,14 @@ func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into 
 	return stats, nil
 }
 
-// withLane opens a batch's binaries, and runs work on a lane that is ready for it.
-func (p *Processor) withLane(ctx context.Context, b *batch.Batch, work func(*lane) error) (err error) {
+// withWorkspace opens a batch's binaries, and runs work on a workspace that is ready for it.
+func (p *Processor) withWorkspace(ctx context.Context, b *batch.Batch, work func(*workspace) error) (err error) {
 	// A mapped file that someone cuts short faults when it is read.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	var binaries []openBinary
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = blame(cause, binaries)
+			err = panicToError(cause, binaries)
 		}
 		release(binaries)
 	}()
@@ -72,17 +72,17 @@ func (p *Processor) withLane(ctx context.Context, b *batch.Batch, work func(*lan
 	if binaries, err = p.builds.open(ctx, b.Binaries); err != nil {
 		return err
 	}
-	var l *lane
+	var ws *workspace
 	select {
-	case l = <-p.idle:
+	case ws = <-p.idle:
 	default:
-		l = &lane{walker: unwind.NewWalker()}
+		ws = &workspace{walker: unwind.NewWalker()}
 	}
-	l.start(b, binaries, naming.Style{NoInline: p.NoInline, NoDemangle: p.NoDemangle})
-	err = work(l)
-	l.finish()
+	ws.start(b, binaries, naming.Style{NoInline: p.NoInline, NoDemangle: p.NoDemangle})
+	err = work(ws)
+	ws.finish()
 	select {
-	case p.idle <- l:
+	case p.idle <- ws:
 	default:
 	}
 	return err

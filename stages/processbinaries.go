@@ -26,10 +26,10 @@ const (
 type buildCache struct {
 	symbolizer *symbolize.Symbolizer
 
-	mu        sync.Mutex
-	builds    map[string]*build
-	locations atomic.Int64
-	editions  atomic.Uint64
+	mu          sync.Mutex
+	builds      map[string]*build
+	locations   atomic.Int64
+	generations atomic.Uint64
 }
 
 // build is what we have derived from one module. It is used only while a batch holds that module open.
@@ -41,10 +41,10 @@ type build struct {
 }
 
 type locationCache struct {
-	edition uint64
-	mu      sync.Mutex
-	known   dense.Table[place, *aggregate.Location]
-	total   *atomic.Int64
+	generation uint64
+	mu         sync.Mutex
+	known      dense.Table[place, *aggregate.Location]
+	total      *atomic.Int64
 }
 
 // place is a position in a binary.
@@ -58,8 +58,9 @@ type openBinary struct {
 	*batch.Binary
 	build     *build
 	locations *locationCache
-	// edition is the same only for binaries that give the same locations. It is never 0.
-	edition uint64
+	// generation keys the cache of recent locations. Two binaries share one only if
+	// they resolve each address alike. It is never 0, which marks an empty entry.
+	generation uint64
 	// missing says why we lack the file.
 	missing string
 }
@@ -68,7 +69,7 @@ type openBinary struct {
 func (c *buildCache) open(ctx context.Context, binaries []*batch.Binary) ([]openBinary, error) {
 	opened := make([]openBinary, len(binaries))
 	for i, binary := range binaries {
-		opened[i] = openBinary{Binary: binary, edition: c.editions.Add(1)}
+		opened[i] = openBinary{Binary: binary, generation: c.generations.Add(1)}
 		if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL || binary.Origin == batch.Origin_ORIGIN_ANONYMOUS {
 			continue
 		}
@@ -80,7 +81,7 @@ func (c *buildCache) open(ctx context.Context, binaries []*batch.Binary) ([]open
 		default:
 			opened[i].build, opened[i].locations = c.lookUp(binary, module)
 			if len(binary.Symbols) == 0 {
-				opened[i].edition = opened[i].locations.edition
+				opened[i].generation = opened[i].locations.generation
 			}
 		}
 	}
@@ -111,7 +112,7 @@ func (c *buildCache) lookUp(binary *batch.Binary, module *symbolize.Module) (*bu
 		c.builds[binary.BuildId] = known
 	}
 	if known.paths[binary.Path] == nil {
-		known.paths[binary.Path] = &locationCache{edition: c.editions.Add(1), total: &c.locations}
+		known.paths[binary.Path] = &locationCache{generation: c.generations.Add(1), total: &c.locations}
 	}
 	return known, known.paths[binary.Path]
 }

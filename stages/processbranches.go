@@ -32,7 +32,7 @@ type branchCount struct {
 }
 
 // countBranches counts each taken branch of a sample, and the code that ran between each two.
-func (l *lane) countBranches(sample *batch.Sample) {
+func (ws *workspace) countBranches(sample *batch.Sample) {
 	if len(sample.Branches) == 0 {
 		return
 	}
@@ -46,8 +46,8 @@ func (l *lane) countBranches(sample *batch.Sample) {
 				key.start = older[1]
 			}
 		}
-		place, isNew := l.branches.Place(dense.Mix(key.from+shared, key.to+key.start<<32), key)
-		count := &l.branches.Values[place]
+		place, isNew := ws.branches.Place(dense.Mix(key.from+shared, key.to+key.start<<32), key)
+		count := &ws.branches.Values[place]
 		if isNew || sample.Time < count.first {
 			count.first = sample.Time
 		}
@@ -55,42 +55,42 @@ func (l *lane) countBranches(sample *batch.Sample) {
 	}
 }
 
-func (l *lane) branchRows() []aggregate.CodeRow {
-	rows := l.codeRows[:0]
-	for i, key := range l.branches.Keys {
-		count := l.branches.Values[i]
+func (ws *workspace) branchRows() []aggregate.CodeRow {
+	rows := ws.codeRows[:0]
+	for i, key := range ws.branches.Keys {
+		count := ws.branches.Values[i]
 		add := func(kind aggregate.CodeKind, binary *openBinary, address uint64, target place) {
 			rows = append(rows, aggregate.CodeRow{
-				FirstSeen: count.first, Series: l.series[key.series], Binary: binary.Path, BuildID: binary.BuildId, Kind: kind,
+				FirstSeen: count.first, Series: ws.series[key.series], Binary: binary.Path, BuildID: binary.BuildId, Kind: kind,
 				Address: address, Target: target.address, FileOffset: target.fileOffset, Samples: count.Samples, Value: count.Value,
 			})
 		}
-		source, from := l.codeAt(key, key.from)
-		if binary, start := l.codeAt(key, key.start); binary != nil && binary == source && start.fileOffset == from.fileOffset {
+		source, from := ws.codeAt(key, key.from)
+		if binary, start := ws.codeAt(key, key.start); binary != nil && binary == source && start.fileOffset == from.fileOffset {
 			add(aggregate.CodeRange, binary, start.address, from)
 		}
-		if binary, to := l.codeAt(key, key.to); binary != nil {
+		if binary, to := ws.codeAt(key, key.to); binary != nil {
 			if binary != source || from.fileOffset != to.fileOffset {
 				from.address = 0
 			}
 			add(aggregate.CodeBranch, binary, from.address, to)
 		}
 	}
-	l.codeRows = rows
+	ws.codeRows = rows
 	return rows
 }
 
 // codeAt returns the place of a run-time address, or a nil binary if the code table does not cover it.
-func (l *lane) codeAt(key branchKey, address uint64) (*openBinary, place) {
-	if l.series[key.series].Arch == batch.Arch_ARCH_ARM {
+func (ws *workspace) codeAt(key branchKey, address uint64) (*openBinary, place) {
+	if ws.series[key.series].Arch == batch.Arch_ARCH_ARM {
 		address &^= 1
 	}
-	mappings := l.batch.Spaces[key.space].Mappings
+	mappings := ws.batch.Spaces[key.space].Mappings
 	i := sort.Search(len(mappings), func(i int) bool { return mappings[i].Limit > address })
 	if address == 0 || i == len(mappings) || mappings[i].Start > address {
 		return nil, place{}
 	}
-	binary, offset := &l.binaries[mappings[i].Binary], address-mappings[i].Start+mappings[i].Offset
+	binary, offset := &ws.binaries[mappings[i].Binary], address-mappings[i].Start+mappings[i].Offset
 	if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL {
 		return nil, place{}
 	}

@@ -25,9 +25,9 @@ type Step struct {
 
 // Explain unwinds each sample of a valid batch slowly, and hands it to visit until that returns false.
 func (p *Processor) Explain(ctx context.Context, b *batch.Batch, visit func(Explanation) bool) error {
-	return p.withLane(ctx, b, func(l *lane) error {
+	return p.withWorkspace(ctx, b, func(ws *workspace) error {
 		for i, sample := range b.All() {
-			explanation := l.explain(sample)
+			explanation := ws.explain(sample)
 			if explanation.Ordinal = b.FirstOrdinal + uint64(i); !visit(explanation) {
 				break
 			}
@@ -36,17 +36,17 @@ func (p *Processor) Explain(ctx context.Context, b *batch.Batch, visit func(Expl
 	})
 }
 
-func (l *lane) explain(sample *batch.Sample) Explanation {
-	l.frames = l.frames[:0]
-	explanation := Explanation{Series: l.batch.Series[sample.Series], Reason: l.walk(sample)}
-	for _, frame := range l.frames {
-		explanation.Steps = append(explanation.Steps, Step{Location: l.location(sample.Space, frame), Source: "recorded chain"})
+func (ws *workspace) explain(sample *batch.Sample) Explanation {
+	ws.frames = ws.frames[:0]
+	explanation := Explanation{Series: ws.batch.Series[sample.Series], Reason: ws.walk(sample)}
+	for _, frame := range ws.frames {
+		explanation.Steps = append(explanation.Steps, Step{Location: ws.location(sample.Space, frame), Source: "recorded chain"})
 	}
 	if len(sample.Locations) > 0 || len(sample.State) == 0 {
 		return explanation
 	}
-	if space := l.spaceOf(sample); l.state.Decode(space.Arch, sample.State) == nil && hasOwnStack(sample, space.Arch, &l.state) {
-		steps, _ := l.walker.Explain(space, &l.state)
+	if space := ws.spaceOf(sample); ws.state.Decode(space.Arch, sample.State) == nil && hasOwnStack(sample, space.Arch, &ws.state) {
+		steps, _ := ws.walker.Explain(space, &ws.state)
 		user := explanation.Steps[len(explanation.Steps)-min(len(steps), len(explanation.Steps)):]
 		for i := range user {
 			user[i].Source, user[i].Rule = steps[i].Source, steps[i].Rule

@@ -14,16 +14,17 @@ const maxFileFaults = 3
 // errFileFault marks a failure that lies with a mapped symbol or cache file, never with the batch.
 var errFileFault = errors.New("a symbol file was cut short or overwritten while it was read")
 
-// withSoundFiles is withLane, repeated with the files opened anew if one of them fails.
-func (p *Processor) withSoundFiles(ctx context.Context, b *batch.Batch, work func(*lane) error) error {
+// withIntactFiles is withWorkspace, repeated with the files opened anew if one of them fails.
+func (p *Processor) withIntactFiles(ctx context.Context, b *batch.Batch, work func(*workspace) error) error {
 	for attempt := 1; ; attempt++ {
-		if err := p.withLane(ctx, b, work); !errors.Is(err, errFileFault) || attempt == maxFileFaults {
+		if err := p.withWorkspace(ctx, b, work); !errors.Is(err, errFileFault) || attempt == maxFileFaults {
 			return err
 		}
 	}
 }
 
-// checkIntact is needed even when nothing failed: the unwinder takes a fault for the end of a stack, and wrong bytes raise none.
+// checkIntact fails if a mapped file has changed. It is needed even after success: the unwinder
+// takes a memory fault for the end of a stack, and overwritten bytes cause no fault at all.
 func checkIntact(binaries []openBinary) error {
 	for _, binary := range binaries {
 		if binary.build != nil && !binary.build.module.Intact() {
@@ -33,8 +34,9 @@ func checkIntact(binaries []openBinary) error {
 	return nil
 }
 
-// blame turns a panic into an error. It is the batch's only if it was no memory fault and all files are sound.
-func blame(cause any, binaries []openBinary) error {
+// panicToError turns a panic into an error. The error is [ErrPoison] only if the panic
+// was no memory fault and all mapped files are intact.
+func panicToError(cause any, binaries []openBinary) error {
 	_, filesAtFault := cause.(interface{ Addr() uintptr })
 	for _, binary := range binaries {
 		if binary.build != nil && !binary.build.module.Verify() {

@@ -115,9 +115,9 @@ func TestFilesDamagedUnderABatch(t *testing.T) {
 func TestOnlyAPanicOverSoundFilesIsPoison(t *testing.T) {
 	b, cache := exampleBatch(t), t.TempDir()
 	p, _ := distantProcessor(t, cache)
-	err := p.withLane(t.Context(), b, func(l *lane) error {
+	err := p.withWorkspace(t.Context(), b, func(ws *workspace) error {
 		damageCache(t, cache, "file-*", emptyFile)
-		for _, binary := range l.binaries {
+		for _, binary := range ws.binaries {
 			if binary.build != nil {
 				code, _, _ := binary.build.module.Files()
 				crc32.ChecksumIEEE(code)
@@ -128,7 +128,7 @@ func TestOnlyAPanicOverSoundFilesIsPoison(t *testing.T) {
 	if !errors.Is(err, errFileFault) || errors.Is(err, ErrPoison) {
 		t.Errorf("a memory fault gave %v", err)
 	}
-	if err := p.withLane(t.Context(), b, func(*lane) error { panic("a bad batch") }); !errors.Is(err, ErrPoison) {
+	if err := p.withWorkspace(t.Context(), b, func(*workspace) error { panic("a bad batch") }); !errors.Is(err, ErrPoison) {
 		t.Errorf("a panic gave %v", err)
 	}
 }

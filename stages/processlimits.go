@@ -20,8 +20,8 @@ const (
 	maxNamedBytes = 256 << 20
 )
 
-// blameBatch marks an error as the batch's fault, unless the work was called off.
-func blameBatch(ctx context.Context, err error) error {
+// asPoison marks an error as the batch's fault, unless the work was called off.
+func asPoison(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -40,30 +40,30 @@ func checkBinaries(binaries []*batch.Binary) error {
 	return nil
 }
 
-// checkCounted is called before each sample.
-func (l *lane) checkCounted(ctx context.Context) error {
+// checkCounted enforces the limits on frames and branches. It is called before each sample.
+func (ws *workspace) checkCounted(ctx context.Context) error {
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case len(l.frames) > maxFrames:
+	case len(ws.frames) > maxFrames:
 		return fmt.Errorf("%w: its distinct stacks have over %d frames; send fewer samples in each batch", ErrPoison, maxFrames)
-	case len(l.branches.Keys) > maxBranches:
+	case len(ws.branches.Keys) > maxBranches:
 		return fmt.Errorf("%w: it has over %d distinct branches; send fewer samples in each batch", ErrPoison, maxBranches)
 	}
 	return nil
 }
 
-func (l *lane) noteNamed(location *aggregate.Location) *aggregate.Location {
-	l.namedBytes += int64(len(location.Binary))
+func (ws *workspace) noteNamed(location *aggregate.Location) *aggregate.Location {
+	ws.namedBytes += int64(len(location.Binary))
 	for _, frame := range location.Frames {
-		l.namedBytes += int64(len(frame.Function) + len(frame.SystemName) + len(frame.File))
+		ws.namedBytes += int64(len(frame.Function) + len(frame.SystemName) + len(frame.File))
 	}
 	return location
 }
 
-// checkNamed is called after each new location.
-func (l *lane) checkNamed(ctx context.Context) error {
-	if l.namedBytes > maxNamedBytes {
+// checkNamed enforces the limit on the size of names. It is called after each new location.
+func (ws *workspace) checkNamed(ctx context.Context) error {
+	if ws.namedBytes > maxNamedBytes {
 		return fmt.Errorf("the names of its addresses take over %d MiB; send fewer samples in each batch", maxNamedBytes>>20)
 	}
 	return ctx.Err()

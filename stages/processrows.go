@@ -13,68 +13,68 @@ import (
 	"github.com/fleetprof/fleetprof/unwind"
 )
 
-// recentLocationBits sizes a lane's cache of locations, to hold the return addresses of a large program.
+// recentLocationBits sizes a workspace's cache of locations, to hold the return addresses of a large program.
 const recentLocationBits = 15
 
-// recentLocation remembers the location at a file offset, for one state of knowledge about a binary.
+// recentLocation remembers the location at a file offset, for one generation of a binary's symbols.
 type recentLocation struct {
-	edition, offset uint64
-	location        *aggregate.Location
+	generation, offset uint64
+	location           *aggregate.Location
 }
 
 // unmapped is the one location of all addresses outside any mapping, which say nothing on another host.
 var unmapped = aggregate.NewLocation(aggregate.Location{FileOffset: true})
 
-// rows names the distinct stacks. The result is valid until the lane finishes.
-func (l *lane) rows(ctx context.Context, stats *Stats) ([]aggregate.Row, error) {
-	pruners, err := l.pruners(ctx)
+// rows names the distinct stacks. The result is valid until the workspace finishes.
+func (ws *workspace) rows(ctx context.Context, stats *Stats) ([]aggregate.Row, error) {
+	pruners, err := ws.pruners(ctx)
 	if err != nil {
-		return nil, blameBatch(ctx, err)
+		return nil, asPoison(ctx, err)
 	}
 	var total expansion.Total
-	for i := range l.stacks.Values {
-		raw := &l.stacks.Values[i]
-		stack, err := l.name(ctx, raw, &total)
+	for i := range ws.stacks.Values {
+		raw := &ws.stacks.Values[i]
+		stack, err := ws.name(ctx, raw, &total)
 		if err == nil {
 			stack, err = pruners[raw.series].Prune(stack), ctx.Err()
 		}
 		if err = cmp.Or(err, pruners[raw.series].Err()); err != nil {
-			return nil, blameBatch(ctx, err)
+			return nil, asPoison(ctx, err)
 		}
-		l.aggregateRows = append(l.aggregateRows, aggregate.Row{
-			Time: raw.time, Series: l.series[raw.series], Unwind: raw.reason, Counts: raw.Counts, Stack: aggregate.NewStack(stack),
+		ws.aggregateRows = append(ws.aggregateRows, aggregate.Row{
+			Time: raw.time, Series: ws.series[raw.series], Unwind: raw.reason, Counts: raw.Counts, Stack: aggregate.NewStack(stack),
 		})
 	}
-	stats.observe(l.aggregateRows, l.binaries)
-	return l.aggregateRows, nil
+	stats.observe(ws.aggregateRows, ws.binaries)
+	return ws.aggregateRows, nil
 }
 
 // name returns the locations of a stack, and adds its row to total.
-func (l *lane) name(ctx context.Context, raw *rawStack, total *expansion.Total) ([]*aggregate.Location, error) {
-	start, series := len(l.namedStacks), l.series[raw.series]
+func (ws *workspace) name(ctx context.Context, raw *rawStack, total *expansion.Total) ([]*aggregate.Location, error) {
+	start, series := len(ws.namedStacks), ws.series[raw.series]
 	var size expansion.Stack
-	for _, frame := range l.frames[raw.start:raw.end] {
-		before := l.namedBytes
-		location := l.location(raw.space, frame)
-		if l.namedBytes != before {
-			if err := l.checkNamed(ctx); err != nil {
+	for _, frame := range ws.frames[raw.start:raw.end] {
+		before := ws.namedBytes
+		location := ws.location(raw.space, frame)
+		if ws.namedBytes != before {
+			if err := ws.checkNamed(ctx); err != nil {
 				return nil, err
 			}
 		}
 		size.Add(expansion.Stack{Frames: int64(len(location.Frames)), TextBytes: location.FoldedBytes()})
-		l.namedStacks = append(l.namedStacks, location)
+		ws.namedStacks = append(ws.namedStacks, location)
 	}
 	if raw.start == raw.end {
-		l.namedStacks = append(l.namedStacks, unmapped)
+		ws.namedStacks = append(ws.namedStacks, unmapped)
 	}
-	return l.namedStacks[start:], total.AddRow(size, len(series.Labels)+len(series.NumericLabels)+len(series.Comments))
+	return ws.namedStacks[start:], total.AddRow(size, len(series.Labels)+len(series.NumericLabels)+len(series.Comments))
 }
 
 // pruners returns the pruner of each series, or nil for one that drops no frames.
-func (l *lane) pruners(ctx context.Context) (_ []*naming.Pruner, err error) {
-	pruners := make([]*naming.Pruner, len(l.series))
+func (ws *workspace) pruners(ctx context.Context) (_ []*naming.Pruner, err error) {
+	pruners := make([]*naming.Pruner, len(ws.series))
 	compiled, meter := map[[2]string]*naming.Pruner{}, pattern.NewMeter(ctx, pattern.BatchSteps)
-	for i, series := range l.series {
+	for i, series := range ws.series {
 		patterns := [2]string{series.DropFrames, series.KeepFrames}
 		if pruners[i] = compiled[patterns]; pruners[i] == nil {
 			if pruners[i], err = naming.NewMeteredPruner(meter, series.DropFrames, series.KeepFrames); err != nil {
@@ -86,33 +86,33 @@ func (l *lane) pruners(ctx context.Context) (_ []*naming.Pruner, err error) {
 	return pruners, nil
 }
 
-func (l *lane) location(space uint32, frame unwind.Frame) *aggregate.Location {
+func (ws *workspace) location(space uint32, frame unwind.Frame) *aggregate.Location {
 	switch {
 	case frame.Mapping == producerLocation:
-		if l.given[frame.Address] == nil {
-			l.given[frame.Address] = l.noteNamed(l.fromProducer(l.batch.Locations[frame.Address]))
+		if ws.given[frame.Address] == nil {
+			ws.given[frame.Address] = ws.noteNamed(ws.fromProducer(ws.batch.Locations[frame.Address]))
 		}
-		return l.given[frame.Address]
+		return ws.given[frame.Address]
 	case frame.Mapping < 0:
 		return unmapped
 	}
-	mapping := l.batch.Spaces[space].Mappings[frame.Mapping]
-	binary, offset := &l.binaries[mapping.Binary], frame.Address-mapping.Start+mapping.Offset
-	recent := &l.recent[dense.Mix(binary.edition, offset)%uint64(len(l.recent))]
-	if recent.edition != binary.edition || recent.offset != offset {
-		*recent = recentLocation{binary.edition, offset, l.noteNamed(binary.location(place{offset, true}, l.style))}
+	mapping := ws.batch.Spaces[space].Mappings[frame.Mapping]
+	binary, offset := &ws.binaries[mapping.Binary], frame.Address-mapping.Start+mapping.Offset
+	recent := &ws.recent[dense.Mix(binary.generation, offset)%uint64(len(ws.recent))]
+	if recent.generation != binary.generation || recent.offset != offset {
+		*recent = recentLocation{binary.generation, offset, ws.noteNamed(binary.location(place{offset, true}, ws.style))}
 	}
 	return recent.location
 }
 
 // fromProducer keeps the names that a producer gave, and looks up a location that has none.
-func (l *lane) fromProducer(given *batch.Location) *aggregate.Location {
+func (ws *workspace) fromProducer(given *batch.Location) *aggregate.Location {
 	at := place{given.Address, !given.ElfAddress}
 	location := aggregate.Location{Address: at.address, FileOffset: at.fileOffset}
 	if given.Binary != nil {
-		binary := &l.binaries[*given.Binary]
+		binary := &ws.binaries[*given.Binary]
 		if len(given.Lines) == 0 {
-			return binary.location(at, l.style)
+			return binary.location(at, ws.style)
 		}
 		location = binary.blankLocation(at)
 	}
@@ -121,5 +121,5 @@ func (l *lane) fromProducer(given *batch.Location) *aggregate.Location {
 			Function: line.GetFunction(), SystemName: line.GetSystemName(), File: line.GetFile(), Line: line.GetLine(), StartLine: line.GetStartLine(),
 		})
 	}
-	return l.style.Finish(location)
+	return ws.style.Finish(location)
 }

@@ -129,7 +129,7 @@ func runStepped(f *fleet, chosen func(number int64, name string) bool, at func(c
 	defer die()
 	own.SetClosedHandler(func(*nats.Conn) { die() })
 	s := &shardWorker{Worker: w, log: w.log}
-	_, _ = s.turn(ctx, ended())
+	_, _ = s.commitOnce(ctx, ended())
 	return hit.Load().(string)
 }
 

@@ -28,8 +28,8 @@ const (
 
 var errStreamReplaced = errors.New("the stream has been created anew, or restored")
 
-// permanent reports whether an error needs a fresh start of the round, not just patience.
-func permanent(err error) bool {
+// streamIsGone reports whether the stream was deleted or replaced. Waiting cannot cure that: the transaction must start over.
+func streamIsGone(err error) bool {
 	return errors.Is(err, errStreamReplaced) || errors.Is(err, jetstream.ErrStreamNotFound)
 }
 
@@ -38,20 +38,21 @@ type shardWorker struct {
 	*Worker
 	index int
 	log   *slog.Logger
-	// tried says that the head knows of this worker's try.
-	tried bool
-	// target is the highest sequence that someone has asked to see committed.
-	target atomic.Uint64
-	asked  chan struct{}
-	// failingSince is zero unless the latest turn failed.
+	// startRecorded says that this worker has counted itself in the shard's [ledger.CrashRecord].
+	// It does so once, before its first batch, so that a crash leaves a trace.
+	startRecorded bool
+	// flushTarget is the highest sequence that someone has asked to see committed.
+	flushTarget    atomic.Uint64
+	flushRequested chan struct{}
+	// failingSince is zero unless the latest attempt to commit failed.
 	failingSince time.Time
-	// cleared says that no incident calls the shard stalled.
-	cleared bool
+	// stallCleared says that any incident about this shard being stalled has been closed.
+	stallCleared bool
 }
 
-// workOn commits one round after another until stop ends. It returns only the errors that no retry can cure.
+// workOn commits one transaction after another until stop ends. It returns only the errors that no retry can cure.
 func (w *Worker) workOn(stop context.Context, index int) error {
-	s := &shardWorker{Worker: w, index: index, log: w.log.With("shard", index), asked: make(chan struct{}, 1)}
+	s := &shardWorker{Worker: w, index: index, log: w.log.With("shard", index), flushRequested: make(chan struct{}, 1)}
 	w.shardsHeld.Add(1)
 	defer w.shardsHeld.Add(-1)
 	s.log.Info("took shard")
@@ -68,7 +69,7 @@ func (w *Worker) workOn(stop context.Context, index int) error {
 	defer context.AfterFunc(stop, func() { time.AfterFunc(stopWithin, giveUp) })()
 
 	for pause := firstRetry; ; {
-		finished, err := s.turn(ctx, stop)
+		finished, err := s.commitOnce(ctx, stop)
 		switch {
 		case err == nil && finished:
 			return nil
@@ -96,7 +97,7 @@ func (s *shardWorker) report(ctx context.Context, err error) {
 		s.failingSince = time.Now()
 	} else if time.Since(s.failingSince) >= stalledAfter {
 		s.ledger.ReportStall(ctx, s.index, s.failingSince, err)
-		s.cleared = false
+		s.stallCleared = false
 	}
 	if errors.Is(err, ledger.ErrConflict) {
 		s.metrics.commits.WithLabelValues("conflict").Inc()
@@ -105,7 +106,7 @@ func (s *shardWorker) report(ctx context.Context, err error) {
 	}
 	s.metrics.commits.WithLabelValues("error").Inc()
 	s.log.Warn("cannot commit; the batches stay queued", "error", err)
-	if permanent(err) {
+	if streamIsGone(err) {
 		if err := s.ledger.Repair(ctx); errors.Is(err, ledger.ErrRefused) {
 			s.fail(err)
 		}
@@ -115,80 +116,80 @@ func (s *shardWorker) report(ctx context.Context, err error) {
 // recovered notes that nothing keeps the shard from committing.
 func (s *shardWorker) recovered(ctx context.Context) {
 	s.failingSince = time.Time{}
-	s.cleared = s.cleared || s.ledger.ClearStall(ctx, s.index) == nil
+	s.stallCleared = s.stallCleared || s.ledger.ClearStall(ctx, s.index) == nil
 }
 
 func (s *shardWorker) onFlushRequest(message *nats.Msg) {
 	if sequence, err := strconv.ParseUint(string(message.Data), 10, 64); err == nil {
-		s.raiseTarget(sequence)
+		s.raiseFlushTarget(sequence)
 		select {
-		case s.asked <- struct{}{}:
+		case s.flushRequested <- struct{}{}:
 		default:
 		}
 	}
 }
 
-func (s *shardWorker) raiseTarget(sequence uint64) {
-	for old := s.target.Load(); old < sequence && !s.target.CompareAndSwap(old, sequence); {
-		old = s.target.Load()
+func (s *shardWorker) raiseFlushTarget(sequence uint64) {
+	for old := s.flushTarget.Load(); old < sequence && !s.flushTarget.CompareAndSwap(old, sequence); {
+		old = s.flushTarget.Load()
 	}
 }
 
-// turn makes one commit. finished says that it was the last, and that its files are in place.
-func (s *shardWorker) turn(ctx, stop context.Context) (finished bool, err error) {
+// commitOnce makes one commit. finished says that it was the last, and that its files are in place.
+func (s *shardWorker) commitOnce(ctx, stop context.Context) (finished bool, err error) {
 	commit, err := s.ledger.Begin(ctx, s.index)
 	if err != nil {
 		return false, err
 	}
 	end := commit.Stream.CachedInfo().State.LastSeq
 	if len(commit.Incidents) > 0 {
-		s.target.Store(min(s.target.Load(), end)) // A restored stream may end before it.
+		s.flushTarget.Store(min(s.flushTarget.Load(), end)) // A restored stream may end before it.
 	} else if end <= commit.Last && (len(commit.Parked) == 0 || s.failingSince.IsZero()) {
 		s.recovered(ctx)
 	}
-	r := s.newRound(ctx, commit)
-	if err = r.run(ctx, stop); err != nil {
+	tx := s.newTransaction(ctx, commit)
+	if err = tx.run(ctx, stop); err != nil {
 		commit.Abandon(ctx)
 		return false, err
 	}
-	if !r.changed() {
-		return r.stopping, nil
+	if !tx.changed() {
+		return tx.stopping, nil
 	}
 	if err := commit.Finish(ctx); err != nil {
 		return false, err
 	}
-	s.committed(r)
+	s.committed(tx)
 	s.recovered(ctx)
-	if r.stopping {
+	if tx.stopping {
 		_, err = s.ledger.Begin(ctx, s.index)
 	}
-	return r.stopping, err
+	return tx.stopping, err
 }
 
-// run gathers and stages.
-func (r *round) run(ctx, stop context.Context) error {
-	gathering := r.gather(stop)
-	if errors.Is(gathering, errStreamReplaced) && r.changed() {
+// run counts batches until it is time to commit, and then stages the commit's files.
+func (tx *transaction) run(ctx, stop context.Context) error {
+	gathering := tx.gather(stop)
+	if errors.Is(gathering, errStreamReplaced) && tx.changed() {
 		gathering = nil // What has been read may be nowhere else.
 	}
-	r.tasks.Go(func() error { return gathering }) // An error here ends the other tasks.
-	if err := cmp.Or(r.tasks.Wait(), gathering); err != nil {
+	tx.tasks.Go(func() error { return gathering }) // An error here ends the other tasks.
+	if err := cmp.Or(tx.tasks.Wait(), gathering); err != nil {
 		return err
 	}
-	return r.stage(ctx)
+	return tx.stage(ctx)
 }
 
-func (s *shardWorker) committed(r *round) {
+func (s *shardWorker) committed(tx *transaction) {
 	s.metrics.commits.WithLabelValues("ok").Inc()
-	s.metrics.observe(r.stats)
-	for _, found := range r.commit.Incidents {
+	s.metrics.observe(tx.stats)
+	for _, found := range tx.commit.Incidents {
 		s.log.Warn(found.Cause, "remedy", found.Remedy)
 	}
-	for _, notice := range r.notices {
+	for _, notice := range tx.notices {
 		s.log.Warn(notice)
 	}
-	s.log.Debug("committed", "commit", r.commit.Number, "batches", r.commit.Last-r.start, "files", len(r.commit.Files))
+	s.log.Debug("committed", "commit", tx.commit.Number, "batches", tx.commit.Last-tx.start, "files", len(tx.commit.Files))
 	if s.options.OnCommit != nil {
-		s.options.OnCommit(r.stats)
+		s.options.OnCommit(tx.stats)
 	}
 }

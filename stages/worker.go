@@ -41,7 +41,7 @@ type WorkerOptions struct {
 	// ParkFor is how long a batch waits for a binary that is being uploaded. The default is 10 minutes.
 	ParkFor time.Duration
 
-	// These five count only for the first worker, which creates the streams.
+	// These five apply only to the first worker, which creates the streams.
 	// The defaults are 1 shard, 1 replica, 1 GiB for each shard, 2 GiB for uploads, and 10 seconds.
 	Shards     int
 	Replicas   int
@@ -51,7 +51,7 @@ type WorkerOptions struct {
 
 	// Jobs turns the periodic jobs on. All workers of a fleet should have the same.
 	Jobs *Jobs
-	// StopOnError ends Run at the first failure, instead of trying until it passes.
+	// StopOnError ends Run at the first failure, instead of retrying until it succeeds.
 	StopOnError bool
 	// OnCommit is told what each commit counted. Several shards may call it at once.
 	OnCommit func(Stats)
@@ -103,19 +103,19 @@ func newWorker(ctx context.Context, bucket store.Bucket, options WorkerOptions) 
 	options.MemoryBytes = cmp.Or(options.MemoryBytes, 512<<20)
 	options.ParkFor = cmp.Or(options.ParkFor, 10*time.Minute)
 	options.Lease = cmp.Or(options.Lease, 10*time.Second)
-	books, err := ledger.Open(ctx, options.NATS, bucket, ledger.Settings{Shards: options.Shards, Replicas: options.Replicas, QueueBytes: options.QueueBytes})
+	queueLedger, err := ledger.Open(ctx, options.NATS, bucket, ledger.Settings{Shards: options.Shards, Replicas: options.Replicas, QueueBytes: options.QueueBytes})
 	if err != nil {
 		return nil, err
 	}
 	w := &Worker{
-		options: options, bucket: bucket, ledger: books,
+		options: options, bucket: bucket, ledger: queueLedger,
 		log:     cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		process: NewProcessor(options.Symbolizer).Process,
-		// One more than the cores keeps them busy while a batch waits for its turn.
+		// One more than the cores keeps them busy while a batch waits for the one before it.
 		coreCount: int64(runtime.GOMAXPROCS(0)) + 1,
 	}
-	if !books.Embedded() {
-		if w.inbox, err = uploads.OpenInbox(ctx, books, bucket, cmp.Or(options.InboxBytes, 2<<30), w.log); err != nil {
+	if !queueLedger.Embedded() {
+		if w.inbox, err = uploads.OpenInbox(ctx, queueLedger, bucket, cmp.Or(options.InboxBytes, 2<<30), w.log); err != nil {
 			return nil, err
 		}
 	}
@@ -135,28 +135,28 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer fail(nil)
 	w.fail = fail
 
-	var duties sync.WaitGroup
+	var tasks sync.WaitGroup
 	if w.ledger.Embedded() {
-		for duty := range w.ledger.Shards() + 1 {
-			duties.Go(func() { w.perform(ctx, duty) })
+		for task := range w.ledger.Shards() + 1 {
+			tasks.Go(func() { w.runTask(ctx, task) })
 		}
 	} else {
-		duties.Go(func() { w.watchStore(ctx) })
-		duties.Go(func() { w.inbox.Drain(ctx) })
+		tasks.Go(func() { w.watchStore(ctx) })
+		tasks.Go(func() { w.inbox.Drain(ctx) })
 		lease.Share(ctx, w.ledger.JetStream(), lease.Options{
-			Duties: w.ledger.Shards() + 1, Lifetime: w.options.Lease, Replicas: w.ledger.Replicas(),
-			Do: w.perform, Fit: func() bool { return !w.storeFails.Load() }, Log: w.log,
+			Tasks: w.ledger.Shards() + 1, Lifetime: w.options.Lease, Replicas: w.ledger.Replicas(),
+			Do: w.runTask, Healthy: func() bool { return !w.storeFails.Load() }, Log: w.log,
 		})
 	}
-	duties.Wait()
+	tasks.Wait()
 	return context.Cause(failed)
 }
 
-// perform works on a shard, or for the number after the last shard, runs the jobs.
-func (w *Worker) perform(ctx context.Context, duty int) {
+// runTask runs one leased task. Each shard is a task, and the one after the last shard is the periodic jobs.
+func (w *Worker) runTask(ctx context.Context, task int) {
 	switch {
-	case duty < w.ledger.Shards():
-		if err := w.workOn(ctx, duty); err != nil {
+	case task < w.ledger.Shards():
+		if err := w.workOn(ctx, task); err != nil {
 			w.fail(err)
 		}
 	case w.options.Jobs != nil:

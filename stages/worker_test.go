@@ -296,7 +296,7 @@ func TestPoisonIsReplayedOnceThoughItsProducerWentOn(t *testing.T) {
 
 func TestABatchThatKillsWorkersIsSetAside(t *testing.T) {
 	f := newFleet(t, soleWorker)
-	f.send(liveBatch("a", 0, 10), liveBatch("deadly", 0, 10), liveBatch("a", 10, 10))
+	f.send(liveBatch("a", 0, 10), liveBatch("crashing", 0, 10), liveBatch("a", 10, 10))
 	deaths := 0
 	for ; !f.status().Drained(); deaths++ {
 		conn := testfleet.Connect(t, f.url)
@@ -304,7 +304,7 @@ func TestABatchThatKillsWorkersIsSetAside(t *testing.T) {
 		testfleet.Must(t, err)
 		process := w.process
 		w.process = func(ctx context.Context, b *batch.Batch, skip int, into *aggregate.Tally) (Stats, error) {
-			if b.Series[0].Host == "deadly" {
+			if b.Series[0].Host == "crashing" {
 				conn.Close() // The dead say nothing more.
 				return Stats{}, errors.New("out of memory")
 			}

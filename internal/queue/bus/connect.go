@@ -55,7 +55,7 @@ func Connect(servers, credentials string, security *tls.Config, extra ...nats.Op
 	return conn, nil
 }
 
-// Unreachable reports whether an error of [Connect] may pass by itself, as a refused password does not.
+// Unreachable reports whether an error of [Connect] is transient. A refused password or certificate is not.
 func Unreachable(err error) bool {
 	if failure, ok := errors.AsType[*net.OpError](err); ok {
 		return failure.Op != "remote error" // That is a TLS alert.

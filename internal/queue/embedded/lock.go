@@ -21,7 +21,8 @@ import (
 // RemoteLockKey is the object that says which machine holds the queue of a store that is not local.
 const RemoteLockKey = "_nats/holder"
 
-// acquire takes the lock, which the kernel frees when a process dies, unless joined says that its holder will do.
+// acquire waits for the lock, which the kernel frees when a process dies. It returns
+// without the lock once joined reports that it has connected to the holder instead.
 func (q *Queue) acquire(ctx context.Context, joined func(holder string) bool) (err error) {
 	const retryAfter = 50 * time.Millisecond
 	path := filepath.Join(q.options.Folder, "lock")
@@ -34,7 +35,7 @@ func (q *Queue) acquire(ctx context.Context, joined func(holder string) bool) (e
 	for {
 		err := syscall.Flock(int(q.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if err == nil {
-			_ = q.lock.Truncate(0) // The text is a courtesy, which a full disk must not make a condition.
+			_ = q.lock.Truncate(0) // The text is only for messages, so a full disk is no error.
 			_, _ = fmt.Fprintf(q.lock, "fleetprof %s (process %d)", q.options.Command, os.Getpid())
 			q.hosted.Store(true)
 			return nil
@@ -58,9 +59,9 @@ func (q *Queue) join(holder string) bool {
 	conn, err := bus.Connect("", "", nil, nats.InProcessServer(q))
 	if err == nil {
 		q.Conn, q.Holder = conn, cmp.Or(holder, "another process")
-	} else if holder != "" && !q.told && q.options.Waiting != nil {
+	} else if holder != "" && !q.waitReported && q.options.Waiting != nil {
 		q.options.Waiting(holder)
-		q.told = true
+		q.waitReported = true
 	}
 	return err == nil
 }

@@ -41,8 +41,8 @@ type Queue struct {
 	options Options
 	lock    *os.File
 	sharing *sharing
-	// told says that Waiting has been called.
-	told bool
+	// waitReported says that Waiting has been called.
+	waitReported bool
 	// hosted says that this process has the lock.
 	hosted atomic.Bool
 
@@ -140,7 +140,7 @@ func (q *Queue) stopServer() {
 }
 
 // Close ends the connection, and the server if this process runs it.
-// If the queue is drained its files are removed, since the store then says it all.
+// If the queue is drained its files are removed, since the store then holds everything.
 func (q *Queue) Close(ctx context.Context, drained bool) (err error) {
 	if q.Conn != nil {
 		q.Conn.Close()

@@ -39,8 +39,8 @@ func (folder socketIn) dial() (conn net.Conn, err error) {
 }
 
 type sharing struct {
-	stop   context.CancelFunc
-	guests sync.WaitGroup
+	stop    context.CancelFunc
+	clients sync.WaitGroup
 }
 
 // Share lets other processes that may write to the queue's folder hand their batches to this one.
@@ -60,31 +60,31 @@ func (q *Queue) Share() error {
 	shared := &sharing{stop: stop}
 	q.sharing = shared
 	context.AfterFunc(ctx, func() { listener.Close() })
-	shared.guests.Go(func() {
+	shared.clients.Go(func() {
 		defer os.Remove(path)
 		for {
-			guest, err := listener.Accept()
+			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			shared.guests.Go(func() { q.relay(ctx, guest) })
+			shared.clients.Go(func() { q.relay(ctx, client) })
 		}
 	})
 	return nil
 }
 
-func (q *Queue) relay(ctx context.Context, guest net.Conn) {
-	defer guest.Close()
+func (q *Queue) relay(ctx context.Context, client net.Conn) {
+	defer client.Close()
 	inner, err := q.InProcessConn()
 	if err != nil {
 		return
 	}
-	defer context.AfterFunc(ctx, func() { guest.Close() })()
+	defer context.AfterFunc(ctx, func() { client.Close() })()
 	go func() {
-		_, _ = io.Copy(guest, inner)
-		guest.Close()
+		_, _ = io.Copy(client, inner)
+		client.Close()
 	}()
-	_, _ = io.Copy(inner, guest)
+	_, _ = io.Copy(inner, client)
 	inner.Close()
 }
 
@@ -92,6 +92,6 @@ func (q *Queue) relay(ctx context.Context, guest net.Conn) {
 func (q *Queue) StopSharing() {
 	if q.sharing != nil {
 		q.sharing.stop()
-		q.sharing.guests.Wait()
+		q.sharing.clients.Wait()
 	}
 }

@@ -53,21 +53,22 @@ func readClaimAt(ctx context.Context, bucket store.Bucket, key string) (c claim,
 	return c, err
 }
 
-// readClaim puts back a claim that is lost or damaged, from its copy. If there is none the error matches [ErrUnused].
+// readClaim reads the claim, and restores it from its copy if it is lost or damaged.
+// If there is none the error matches [ErrUnused].
 func readClaim(ctx context.Context, bucket store.Bucket) (claim, error) {
-	c, harm := readClaimAt(ctx, bucket, claimKey)
-	if !lostOrDamaged(harm) {
-		return c, harm
+	c, readErr := readClaimAt(ctx, bucket, claimKey)
+	if !lostOrDamaged(readErr) {
+		return c, readErr
 	}
 	c, err := readClaimAt(ctx, bucket, claimCopyKey)
 	switch {
 	case err == nil:
-		_ = writeClaim(ctx, bucket, c, harm, true) // A process that may only read goes by the copy.
+		_ = writeClaim(ctx, bucket, c, readErr, true) // A process that may only read goes by the copy.
 		return c, nil
 	case !lostOrDamaged(err):
 		return c, err
 	}
-	return c, unclaimed{bucket.Location(""), harm}
+	return c, unclaimed{bucket.Location(""), readErr}
 }
 
 // unclaimed says why a store has no claim.
@@ -85,15 +86,16 @@ func (u unclaimed) Error() string {
 
 func (u unclaimed) Unwrap() []error { return []error{ErrUnused, u.cause} }
 
-// writeClaim stores a claim where harm says that there is no sound one. If the store was in use, that is an incident.
-func writeClaim(ctx context.Context, bucket store.Bucket, c claim, harm error, inUse bool) (err error) {
-	if errors.Is(harm, ErrDamaged) {
+// writeClaim replaces a claim that is missing or damaged; readErr says which.
+// If the store was in use, that is an incident.
+func writeClaim(ctx context.Context, bucket store.Bucket, c claim, readErr error, inUse bool) (err error) {
+	if errors.Is(readErr, ErrDamaged) {
 		err = store.Put(ctx, bucket, claimKey, encodeRecord(c))
 	} else {
 		err = bucket.Create(ctx, claimKey, encodeRecord(c))
 	}
 	if err == nil && inUse {
-		report(ctx, bucket, incident.Incident{Kind: KindFile, Subject: claimKey, Cause: harm.Error(), Remedy: "It has been written anew, and no sample is affected."})
+		report(ctx, bucket, incident.Incident{Kind: KindFile, Subject: claimKey, Cause: readErr.Error(), Remedy: "It has been written anew, and no sample is affected."})
 	}
 	return err
 }
@@ -119,7 +121,7 @@ func (l *Ledger) newClaim(shards int) claim {
 }
 
 // claimStore ties a store that has no claim to the NATS. Of workers that start together, the one that creates the heads names the cluster.
-func (l *Ledger) claimStore(ctx context.Context, harm error) error {
+func (l *Ledger) claimStore(ctx context.Context, readErr error) error {
 	committed, err := shardsWithCommits(ctx, l.bucket)
 	if err != nil {
 		return err
@@ -145,7 +147,7 @@ func (l *Ledger) claimStore(ctx context.Context, harm error) error {
 		}
 	}
 	if ours {
-		if err := writeClaim(ctx, l.bucket, l.claim, harm, committed > 0); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := writeClaim(ctx, l.bucket, l.claim, readErr, committed > 0); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}
@@ -163,9 +165,11 @@ func (l *Ledger) nameCluster(ctx context.Context, heads *jetstream.StreamInfo) (
 	return l.js.UpdateStream(ctx, config)
 }
 
-// copyClaim keeps the claim's copy up to date. Nothing depends on it, so that a full disk stops no start.
+// copyClaim keeps the claim's copy up to date. A failure is ignored, so that a worker can start on a full disk.
 func (l *Ledger) copyClaim(ctx context.Context) {
-	if copied, err := readClaimAt(ctx, l.bucket, claimCopyKey); lostOrDamaged(err) || err == nil && copied != l.claim {
+	copied, err := readClaimAt(ctx, l.bucket, claimCopyKey)
+	outdated := err == nil && copied != l.claim
+	if outdated || lostOrDamaged(err) {
 		_ = store.Put(ctx, l.bucket, claimCopyKey, encodeRecord(l.claim))
 	}
 }

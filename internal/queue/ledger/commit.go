@@ -68,10 +68,11 @@ func (l *Ledger) Begin(ctx context.Context, index int) (*Commit, error) {
 			return nil, err
 		}
 	}
-	_ = l.js.Conn().Publish(s.subject(bus.Settled), nil) // Those who wait also ask now and then.
+	_ = l.js.Conn().Publish(s.subject(bus.Settled), nil) // Waiters also poll, so it may be lost.
 
 	c := &Commit{Manifest: *at.manifest, Stream: stream, shard: s, head: at.head}
-	c.Number, c.Attempt, c.Files, c.Deletes, c.Summaries = c.Number+1, rand.Text()[:12], nil, nil, map[string]Summary{}
+	c.Number, c.Attempt = c.Number+1, rand.Text()[:12]
+	c.Files, c.Deletes, c.Summaries = nil, nil, map[string]Summary{}
 	for _, found := range at.incidents {
 		c.Report(found)
 	}
@@ -99,8 +100,8 @@ func purge(ctx context.Context, stream jetstream.Stream, m *Manifest) error {
 	return stream.Purge(ctx, jetstream.WithPurgeSequence(m.Last+1))
 }
 
-// Name is for naming the commit's files. Its number comes again if the manifests are lost, but its attempt
-// does not, so no file is replaced, and no roll-up takes a new file for one that it holds.
+// Name is the base name of the commit's files. Commit numbers repeat if the manifests are lost, so it
+// includes the random attempt ID: no file is replaced, and no roll-up mistakes a new file for one that it holds.
 func (c *Commit) Name() string { return fmt.Sprintf("%d-%d-%s", c.shard.index, c.Number, c.Attempt) }
 
 // Stage writes an object that will appear under key if the commit wins. batches is how many have samples in it.
@@ -136,12 +137,12 @@ func (c *Commit) Notify(text string) {
 	c.Notices = c.Notices[max(0, len(c.Notices)-keptNotices):]
 }
 
-// Trouble returns what the head says about earlier tries.
-func (c *Commit) Trouble() Trouble { return c.head.Trouble }
+// CrashRecord returns what the head says about workers that started on this commit and did not finish it.
+func (c *Commit) CrashRecord() CrashRecord { return c.head.CrashRecord }
 
-// SetTrouble records in the head what the next worker should know if this one dies.
-func (c *Commit) SetTrouble(ctx context.Context, trouble Trouble) error {
-	c.head.Trouble = trouble
+// SetCrashRecord records in the head what the next worker should know if this one dies.
+func (c *Commit) SetCrashRecord(ctx context.Context, trouble CrashRecord) error {
+	c.head.CrashRecord = trouble
 	return c.shard.swapHead(ctx, &c.head)
 }
 
@@ -152,10 +153,11 @@ func (c *Commit) Finish(ctx context.Context) error {
 		c.Abandon(ctx)
 		return err
 	}
-	if err := c.shard.swapHead(ctx, &head{Number: c.Number, Attempt: c.Attempt, Progress: &c.Progress, revision: c.head.revision}); err != nil {
+	next := &head{Number: c.Number, Attempt: c.Attempt, Progress: &c.Progress, revision: c.head.revision}
+	if err := c.shard.swapHead(ctx, next); err != nil {
 		return err
 	}
-	c.shard.ledger.won.Store(c.Attempt, true)
+	c.shard.ledger.unpromoted.Store(c.Attempt, true)
 	for _, found := range c.Incidents {
 		report(ctx, c.shard.ledger.bucket, found)
 	}

@@ -24,12 +24,13 @@ const (
 	KindStall = "shard-stalled"
 )
 
-// report may fail: the work goes on all the same.
+// report records an incident. A failure to do so is ignored, so that it stops no work.
 func report(ctx context.Context, bucket store.Bucket, found incident.Incident) {
 	_ = incident.Report(ctx, bucket, found)
 }
 
-// Report records an incident if the commit wins. A worker that has been overtaken sees losses that are none.
+// Report records an incident if the commit wins. It must wait for that, since
+// a worker that has been overtaken takes the files that later commits deleted for lost.
 func (c *Commit) Report(found incident.Incident) {
 	c.Incidents = append(c.Incidents, found)
 	c.Notify(found.Cause + ". " + found.Remedy)
@@ -76,7 +77,8 @@ func (l *Ledger) summarizeIncidents(ctx context.Context, shards []ShardStatus) (
 		return summary, err
 	}
 	add := func(found incident.Incident) {
-		if !slices.ContainsFunc(summary.Latest, func(known incident.Incident) bool { return known.Kind == found.Kind && known.Subject == found.Subject }) {
+		same := func(known incident.Incident) bool { return known.Kind == found.Kind && known.Subject == found.Subject }
+		if !slices.ContainsFunc(summary.Latest, same) {
 			summary.Counts[found.Kind]++
 			summary.Latest = slices.Insert(summary.Latest, 0, found)
 		}

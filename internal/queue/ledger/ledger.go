@@ -54,8 +54,8 @@ type Ledger struct {
 	settings Settings
 	// Streams that are created later get as many replicas as the heads have.
 	replicasKnown sync.Once
-	// won holds the attempts that this process has committed and not yet promoted. Their files need no inspection.
-	won sync.Map
+	// unpromoted holds the attempts that this process has committed and not yet promoted. Their files need no inspection.
+	unpromoted sync.Map
 }
 
 func newLedger(conn *nats.Conn, bucket store.Bucket, settings Settings) (*Ledger, error) {

@@ -42,7 +42,7 @@ func (s shard) locate(ctx context.Context) (*position, error) {
 
 // locateFrom starts from a head, and from a commit that is known to have been made.
 func (s shard) locateFrom(ctx context.Context, h head, known uint64) (*position, error) {
-	at, err := s.look(ctx, h, known)
+	at, err := s.readPosition(ctx, h, known)
 	if err != nil || at.missing == nil && len(at.incidents) == 0 {
 		return at, err
 	}
@@ -50,7 +50,7 @@ func (s shard) locateFrom(ctx context.Context, h head, known uint64) (*position,
 	if err := s.ledger.CheckStore(ctx); err != nil {
 		return nil, err
 	}
-	if at, err = s.look(ctx, h, known); err != nil || at.missing == nil {
+	if at, err = s.readPosition(ctx, h, known); err != nil || at.missing == nil {
 		return at, err
 	}
 	if at.manifest, err = s.manifestBefore(ctx, at); err != nil {
@@ -60,7 +60,7 @@ func (s shard) locateFrom(ctx context.Context, h head, known uint64) (*position,
 	return at, s.ledger.CheckStore(ctx)
 }
 
-func (s shard) look(ctx context.Context, h head, known uint64) (at *position, err error) {
+func (s shard) readPosition(ctx context.Context, h head, known uint64) (at *position, err error) {
 	bucket := s.ledger.bucket
 	at = &position{head: h, manifest: newManifest(), adopt: h.revision == 0}
 	if at.commits, err = store.All(ctx, bucket, s.folder(commitsFolder)); err != nil {
@@ -83,30 +83,30 @@ func (s shard) look(ctx context.Context, h head, known uint64) (at *position, er
 	if at.done {
 		stagedAs = ""
 	}
-	m, harm, err := s.readManifest(ctx, number, stagedAs)
+	m, readErr, err := s.readManifest(ctx, number, stagedAs)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("commit %d of shard %d: %w", number, s.index, err)
 	case m == nil:
-		at.missing = harm
+		at.missing = readErr
 		return at, nil
 	case at.head.Attempt != "" && m.Attempt != at.head.Attempt:
 		return nil, fmt.Errorf("%w: %s is not the commit that NATS names; see 'fleetprof store move --help'", ErrRefused, bucket.Location(s.manifestKey(number)))
-	case harm != nil:
-		at.incidents = append(at.incidents, copyUsed(s.manifestKey(number), harm))
+	case readErr != nil:
+		at.incidents = append(at.incidents, copyUsed(s.manifestKey(number), readErr))
 	}
 	progress := m.Progress
 	at.manifest, at.head.Attempt, at.head.Progress = m, m.Attempt, &progress
 	return at, nil
 }
 
-func copyUsed(key string, harm error) incident.Incident {
-	return incident.Incident{Kind: KindFile, Subject: key, Cause: harm.Error(), Remedy: "The manifest's other copy was used, and no sample is affected."}
+func copyUsed(key string, readErr error) incident.Incident {
+	return incident.Incident{Kind: KindFile, Subject: key, Cause: readErr.Error(), Remedy: "The manifest's other copy was used, and no sample is affected."}
 }
 
-// readManifest returns a sound copy of a commit's manifest, or nil. harm says what is wrong with the first copy.
+// readManifest returns a sound copy of a commit's manifest, or nil. readErr says what is wrong with the first copy.
 // attempt is empty unless the copies may still be staged.
-func (s shard) readManifest(ctx context.Context, number uint64, attempt string) (m *Manifest, harm, err error) {
+func (s shard) readManifest(ctx context.Context, number uint64, attempt string) (m *Manifest, readErr, err error) {
 	read := func(key string) (*Manifest, error) {
 		m := newManifest()
 		err := readRecord(ctx, s.ledger.bucket, key, m)
@@ -126,13 +126,13 @@ func (s shard) readManifest(ctx context.Context, number uint64, attempt string) 
 			}
 		}
 		if !lostOrDamaged(err) {
-			return m, harm, err
+			return m, readErr, err
 		}
-		if harm == nil {
-			harm = err
+		if readErr == nil {
+			readErr = err
 		}
 	}
-	return nil, harm, nil
+	return nil, readErr, nil
 }
 
 // manifestBefore returns the newest sound manifest before a position's, or an empty one.

@@ -59,7 +59,7 @@ type Progress struct {
 	Last uint64 `json:"last"`
 	// LastArrived is when that message reached the stream, in nanoseconds since 1970, or 0 if that is not known.
 	LastArrived int64 `json:"last_arrived,omitempty"`
-	// Base is such that the shard has received Last - Base messages, on earlier streams too.
+	// Base turns sequences into a count: the shard has received Last - Base messages, those of earlier streams included.
 	Base   uint64 `json:"base"`
 	Totals Totals `json:"totals"`
 }
@@ -118,7 +118,7 @@ type Notice struct {
 	Text string    `json:"text"`
 }
 
-// moveTo makes p describe the stream with the given origin. A new stream is no gap.
+// moveTo makes p describe the stream with the given origin. The jump in sequences does not count as lost batches.
 func (p *Progress) moveTo(origin uint64) {
 	if p.Origin != origin {
 		p.Origin = origin

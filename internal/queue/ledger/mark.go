@@ -24,7 +24,8 @@ const (
 	maxHoles = 256
 )
 
-// Mark says which ordinals of a producer have been taken.
+// Mark is a producer's high-water mark, by which duplicates are dropped. A producer numbers
+// its samples with ordinals, and the mark says which of those have been accepted.
 type Mark struct {
 	// Next is the ordinal after the highest.
 	Next uint64 `json:"next"`
@@ -50,7 +51,7 @@ type Taken struct {
 	Ordinals Range  `json:"ordinals"`
 }
 
-// TakenBy names the ordinals of a batch but for so many at its start.
+// TakenBy returns the ordinals of a batch, without the first skip.
 func TakenBy(b *batch.Batch, skip int) Taken {
 	return Taken{
 		Producer: hex.EncodeToString(b.Producer), FromFile: b.FromFile,
@@ -98,7 +99,7 @@ func (m *Mark) Reopen(hole Range) {
 	m.Holes = m.Holes[max(0, len(m.Holes)-maxHoles):]
 }
 
-// seenRecord is the mark of a file, kept as _seen/PRODUCER/COMMIT-DATE. The latest commit's holds.
+// seenRecord is the mark of a file, kept as _seen/PRODUCER/COMMIT-DATE. The one of the latest commit is valid.
 type seenRecord struct {
 	Version int `json:"version"`
 	Mark
@@ -137,7 +138,7 @@ type DamagedMarkError struct {
 func (e *DamagedMarkError) Error() string { return e.cause.Error() }
 
 // Mark returns a producer's mark, to be changed in place. producer is in hexadecimal.
-// Any error but a [DamagedMarkError] may pass.
+// Any error but a [DamagedMarkError] is transient.
 func (c *Commit) Mark(ctx context.Context, producer string, fromFile bool) (*Mark, error) {
 	if mark := c.Producers[producer]; mark != nil {
 		return mark, nil
@@ -163,7 +164,7 @@ func (c *Commit) Mark(ctx context.Context, producer string, fromFile bool) (*Mar
 	return &record.Mark, nil
 }
 
-// retireMarks keeps the manifest small. Idleness is measured in the stream's time, so a backlog forgets no one.
+// retireMarks keeps the manifest small. Idleness is measured in the stream's time, so a backlog expires no producer's mark.
 func (c *Commit) retireMarks(ctx context.Context) error {
 	var now int64
 	for _, mark := range c.Producers {

@@ -93,7 +93,7 @@ func Move(ctx context.Context, bucket store.Bucket, old *Ledger, conn *nats.Conn
 
 	l.settings.Shards = cmp.Or(settings.Shards, former.Shards)
 	l.claim = former
-	if err := l.redeal(ctx, l.settings.Shards); err != nil {
+	if err := l.reshard(ctx, l.settings.Shards); err != nil {
 		return err
 	}
 	// Once the claim has changed, no worker of the old NATS can commit.
@@ -114,9 +114,9 @@ func Move(ctx context.Context, bucket store.Bucket, old *Ledger, conn *nats.Conn
 	return errors.Join(err, l.createStreams(ctx))
 }
 
-// redeal gives each of a new number of shards a commit that knows every producer.
+// reshard gives each of a new number of shards a commit that knows every producer.
 // Marks that belong to another shard do no harm, and expire.
-func (l *Ledger) redeal(ctx context.Context, shards int) error {
+func (l *Ledger) reshard(ctx context.Context, shards int) error {
 	manifests := make([]*Manifest, max(shards, l.claim.Shards))
 	marks, highest := map[string]*Mark{}, uint64(0)
 	for index := range manifests {
@@ -145,7 +145,8 @@ func (l *Ledger) redeal(ctx context.Context, shards int) error {
 	}
 	for index, m := range manifests[:shards] {
 		// Numbers rise over all shards, since the latest number decides among the marks of a file.
-		m.Number, m.Attempt, m.Time, m.Files, m.Deletes, m.Producers = highest+1, "moved", time.Now().UTC(), nil, nil, marks
+		m.Number, m.Attempt, m.Time = highest+1, "moved", time.Now().UTC()
+		m.Files, m.Deletes, m.Producers = nil, nil, marks
 		s := shard{l, index}
 		if err := store.Put(ctx, l.bucket, s.stagedKey(m.Number, m.Attempt, donePart), encodeRecord(m)); err != nil {
 			return err

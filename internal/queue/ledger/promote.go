@@ -22,7 +22,7 @@ import (
 const manifestPart, donePart = "manifest", "done"
 
 // promote moves a commit's files into place, the manifest first.
-// With some to leave out, the commit is never done, so each worker sees the loss until one has committed it.
+// If some are left out, the commit is not marked done, so every worker sees the loss until one has committed a record of it.
 func (s shard) promote(ctx context.Context, m *Manifest, leaveOut map[string]error) error {
 	bucket := s.ledger.bucket
 	move := func(part, key string) error {
@@ -146,7 +146,7 @@ func holdsSamples(key string) bool { return strings.HasPrefix(key, samplesFolder
 // commit is made again from the stream, or where that is too late, only those files are given up.
 func (s shard) finish(ctx context.Context, at *position, stream jetstream.Stream) error {
 	m := at.manifest
-	if _, justStaged := s.ledger.won.LoadAndDelete(m.Attempt); justStaged && s.promote(ctx, m, nil) == nil {
+	if _, justStaged := s.ledger.unpromoted.LoadAndDelete(m.Attempt); justStaged && s.promote(ctx, m, nil) == nil {
 		return nil
 	}
 	found, err := s.inspect(ctx, at)
@@ -166,7 +166,9 @@ func (s shard) finish(ctx context.Context, at *position, stream jetstream.Stream
 		return err
 	}
 	remedy := "Its batches were still queued, and are counted from there."
-	if previous.Number == m.Number-1 && !slices.ContainsFunc(found.placed, holdsSamples) && holdsAllAfter(stream.CachedInfo(), previous, &m.Progress) {
+	samplesVisible := slices.ContainsFunc(found.placed, holdsSamples)
+	canRedo := previous.Number == m.Number-1 && !samplesVisible && holdsAllAfter(stream.CachedInfo(), previous, &m.Progress)
+	if canRedo {
 		previous.Number, at.manifest = m.Number, previous
 		err = s.withdraw(ctx, m, found.placed)
 	} else {

@@ -18,7 +18,7 @@ const formatVersion = 1
 // ErrDamaged means that a file was read to its end, and is not what was written.
 var ErrDamaged = errors.New("is damaged")
 
-// lostOrDamaged tells an answer about a file from a failure to get one, which may pass.
+// lostOrDamaged reports whether an error says that a file is missing or corrupt. Any other error is transient.
 func lostOrDamaged(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrDamaged)
 }

@@ -26,19 +26,21 @@ type head struct {
 	Version int    `json:"version"`
 	Number  uint64 `json:"number"`
 	Attempt string `json:"attempt,omitempty"`
-	Trouble
+	CrashRecord
 	Progress *Progress `json:"progress,omitempty"`
 
 	revision uint64
 }
 
-// Trouble records that workers die on a shard. A commit clears it.
-type Trouble struct {
-	// Tries counts the workers that have started on the batches after the commit.
-	Tries int `json:"tries,omitempty"`
-	// Suspect is the sequence of the batch that a worker was alone with, Strikes times, and did not finish.
+// CrashRecord detects a batch that crashes every worker, as by exhausting its memory.
+// Workers write it to the head before they process batches, and a commit clears it.
+type CrashRecord struct {
+	// Starts counts the workers that have started on the batches after the commit.
+	Starts int `json:"tries,omitempty"`
+	// Suspect is the sequence of the batch that a worker was processing alone, and did not finish.
 	Suspect uint64 `json:"suspect,omitempty"`
-	Strikes int    `json:"strikes,omitempty"`
+	// SuspectStarts counts the workers that have started on the suspect.
+	SuspectStarts int `json:"strikes,omitempty"`
 }
 
 // shard is one stream of batches with its commits.
@@ -63,7 +65,7 @@ func (s shard) stagedKey(number uint64, attempt, part string) string {
 	return fmt.Sprintf("%s%d.%s.%s.staged", s.folder(StagingFolder), number, attempt, part)
 }
 
-// commitNumber reads the number from any of the keys above. It is 0 for a stranger's file.
+// commitNumber reads the number from any of the keys above. It is 0 for any other file.
 func commitNumber(key string) uint64 {
 	text, _, _ := strings.Cut(path.Base(key), ".")
 	number, _ := strconv.ParseUint(text, 10, 64)
@@ -87,14 +89,16 @@ func (s shard) readHead(ctx context.Context) (h head, err error) {
 }
 
 // swapHead replaces the head if it is still the one that next was read from.
-// After any other error than [ErrConflict], it may have.
+// After an error other than [ErrConflict], it is unknown whether the head was replaced.
 func (s shard) swapHead(ctx context.Context, next *head) error {
 	next.Version = formatVersion
 	unchanged := jetstream.WithExpectLastSequencePerSubject(next.revision)
 	ack, err := s.ledger.js.Publish(ctx, s.subject(bus.Heads), encodeRecord(next), unchanged)
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok &&
-		(refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
-		return ErrConflict
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		switch refusal.ErrorCode {
+		case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
+			return ErrConflict
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("swapping the head: %w", err)

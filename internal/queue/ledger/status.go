@@ -134,10 +134,11 @@ func (s ShardStatus) HoursSince(commit uint64) (hours []time.Time) {
 	return hours
 }
 
-// shows reports whether the store shows every batch up to a sequence.
-func (s ShardStatus) shows(sequence uint64, parkedToo bool) bool {
+// visibleUpTo reports whether queries see every batch up to a sequence.
+func (s ShardStatus) visibleUpTo(sequence uint64, parkedToo bool) bool {
 	waits := func(p Parked) bool { return parkedToo && (p.Sequence <= sequence || p.Sequence < s.manifest.Origin) }
-	return s.Visible && s.purged && len(s.incidents) == 0 && s.manifest.Last >= sequence && !slices.ContainsFunc(s.manifest.Parked, waits)
+	settled := s.Visible && s.purged && len(s.incidents) == 0
+	return settled && s.manifest.Last >= sequence && !slices.ContainsFunc(s.manifest.Parked, waits)
 }
 
 // Wait asks the workers to commit what has been acknowledged so far, and returns once that is visible.
@@ -164,7 +165,7 @@ func (l *Ledger) Wait(ctx context.Context, parkedToo bool) (*Status, error) {
 		waiting := err != nil
 		for i := 0; err == nil && i < len(first.Shards); i++ {
 			// A stream that is restored meanwhile may never reach its former end.
-			if target := min(first.Shards[i].end, status.Shards[i].end); !status.Shards[i].shows(target, parkedToo) {
+			if target := min(first.Shards[i].end, status.Shards[i].end); !status.Shards[i].visibleUpTo(target, parkedToo) {
 				waiting = true
 				_ = conn.Publish(shard{l, i}.subject(bus.Flush), strconv.AppendUint(nil, target, 10))
 			}

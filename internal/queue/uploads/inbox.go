@@ -41,14 +41,14 @@ type Inbox struct {
 }
 
 // OpenInbox creates the stream if it is missing.
-func OpenInbox(ctx context.Context, books *ledger.Ledger, bucket store.Bucket, maxBytes int64, log *slog.Logger) (*Inbox, error) {
-	config := books.StreamConfig("FLEETPROF_INBOX", bus.Inbox+">")
+func OpenInbox(ctx context.Context, queueLedger *ledger.Ledger, bucket store.Bucket, maxBytes int64, log *slog.Logger) (*Inbox, error) {
+	config := queueLedger.StreamConfig("FLEETPROF_INBOX", bus.Inbox+">")
 	config.MaxBytes, config.MaxAge, config.MaxMsgsPerSubject, config.Discard = maxBytes, keepFor, 1, jetstream.DiscardNew
-	stream, err := books.EnsureStream(ctx, config)
+	stream, err := queueLedger.EnsureStream(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	return &Inbox{books, bucket, stream.CachedInfo().Config, stream, log}, nil
+	return &Inbox{queueLedger, bucket, stream.CachedInfo().Config, stream, log}, nil
 }
 
 // Pending reports whether files of a build ID have been uploaded but not yet stored.
@@ -108,9 +108,10 @@ func (in *Inbox) consume(ctx context.Context) error {
 		waiting, cancel := context.WithTimeout(ctx, ackWait)
 		message, cause := consumer.Next(jetstream.FetchContext(waiting))
 		cancel()
+		timedOut := errors.Is(cause, nats.ErrTimeout) || errors.Is(cause, context.DeadlineExceeded)
 		if cause == nil {
 			err = in.receive(ctx, message)
-		} else if ctx.Err() != nil || !errors.Is(cause, nats.ErrTimeout) && !errors.Is(cause, context.DeadlineExceeded) {
+		} else if ctx.Err() != nil || !timedOut {
 			err = cause
 		}
 	}
@@ -125,7 +126,7 @@ func (in *Inbox) receive(ctx context.Context, message jetstream.Msg) error {
 	}
 	ctx, finished := context.WithCancel(ctx)
 	defer finished()
-	go keepClaim(ctx, message)
+	go extendAckDeadline(ctx, message)
 
 	var upload bus.Upload
 	if err := json.Unmarshal(message.Data(), &upload); err != nil || upload.Version != bus.UploadVersion || len(upload.Files) > bus.MaxOffers {
@@ -139,7 +140,7 @@ func (in *Inbox) receive(ctx context.Context, message jetstream.Msg) error {
 		}
 		if metadata.NumDelivered > maxDeliveries {
 			in.log.Warn("dropped an upload that no worker could finish", "name", file.Name, "build_id", file.BuildID)
-		} else if err := in.storePatiently(ctx, file); err != nil {
+		} else if err := in.storeWithRetries(ctx, file); err != nil {
 			return err
 		}
 		if err := in.stream.Purge(ctx, jetstream.WithPurgeSubject(bus.ChunkSubjects(file.SHA256)), jetstream.WithPurgeSequence(metadata.Sequence.Stream)); err != nil {
@@ -152,7 +153,7 @@ func (in *Inbox) receive(ctx context.Context, message jetstream.Msg) error {
 	return message.Ack()
 }
 
-func keepClaim(ctx context.Context, message jetstream.Msg) {
+func extendAckDeadline(ctx context.Context, message jetstream.Msg) {
 	for {
 		select {
 		case <-time.After(ackWait / 4):
@@ -163,7 +164,7 @@ func keepClaim(ctx context.Context, message jetstream.Msg) {
 	}
 }
 
-func (in *Inbox) storePatiently(ctx context.Context, file bus.UploadedFile) error {
+func (in *Inbox) storeWithRetries(ctx context.Context, file bus.UploadedFile) error {
 	log := in.log.With("name", file.Name, "build_id", file.BuildID)
 	for {
 		added, err := in.store(ctx, file)

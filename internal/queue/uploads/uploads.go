@@ -55,7 +55,7 @@ func Store(ctx context.Context, bucket store.Bucket, offer bus.Offer, received f
 	if source.Name = fmt.Sprintf("%.200s", source.Name[strings.LastIndexByte(source.Name, '/')+1:]); source.Name == "" {
 		source.Name = "upload"
 	}
-	if err := fill(&screen{to: file, source: source, received: received}); err != nil {
+	if err := fill(&validatingWriter{to: file, source: source, received: received}); err != nil {
 		return false, err
 	}
 	if added, err = symbolize.Add(ctx, bucket, source); errors.Is(err, symbolize.ErrRejected) {

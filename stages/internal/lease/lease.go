@@ -1,5 +1,5 @@
-// Package lease owns the spreading of numbered duties over the workers that are alive.
-// It only saves work: a stalled worker may go on with a duty that has moved, so duties must be safe to do twice.
+// Package lease owns the spreading of numbered tasks over the workers that are alive.
+// It only saves work: a stalled worker may go on with a task that has moved, so tasks must be safe to do twice.
 package lease
 
 import (
@@ -20,21 +20,21 @@ const (
 	memberPrefix = "worker."
 	// Renewals in one lifetime of a lease.
 	renewals = 5
-	// farewell is how long a worker that leaves waits for NATS.
-	farewell = 2 * time.Second
+	// leaveTimeout is how long a stopping worker waits for NATS to release its leases.
+	leaveTimeout = 2 * time.Second
 )
 
-// Options describe the duties.
+// Options describe the tasks.
 type Options struct {
-	Duties int
+	Tasks int
 	// Lifetime and Replicas matter only to the first worker, which creates the bucket.
 	Lifetime time.Duration
 	Replicas int
-	// Do performs a duty until its context ends.
-	Do func(ctx context.Context, duty int)
-	// Fit reports whether this worker should be given duties.
-	Fit func() bool
-	Log *slog.Logger
+	// Do performs a task until its context ends.
+	Do func(ctx context.Context, task int)
+	// Healthy reports whether this worker should be given tasks.
+	Healthy func() bool
+	Log     *slog.Logger
 }
 
 type member struct {
@@ -42,22 +42,22 @@ type member struct {
 	js   jetstream.JetStream
 	kv   jetstream.KeyValue
 	name string
-	held map[int]*holding
+	held map[int]*heldLease
 }
 
-type holding struct {
+type heldLease struct {
 	revision uint64
 	stop     context.CancelFunc
 	ended    chan struct{}
 }
 
-// Share does this worker's part of the duties until ctx ends, and then hands them back.
+// Share does this worker's part of the tasks until ctx ends, and then hands them back.
 func Share(ctx context.Context, js jetstream.JetStream, options Options) {
-	m := &member{Options: options, js: js, name: memberPrefix + rand.Text()[:12], held: map[int]*holding{}}
+	m := &member{Options: options, js: js, name: memberPrefix + rand.Text()[:12], held: map[int]*heldLease{}}
 	// A renewal that is broken off leaves leases unknown, and the next worker would have to wait until they expire.
-	renewing, breakOff := context.WithCancel(context.WithoutCancel(ctx))
-	defer breakOff()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, breakOff) })()
+	renewing, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(leaveTimeout, abort) })()
 	for failing := false; ctx.Err() == nil; {
 		err := m.renew(renewing, ctx)
 		if err != nil {
@@ -75,7 +75,8 @@ func Share(ctx context.Context, js jetstream.JetStream, options Options) {
 	m.leave(context.WithoutCancel(ctx))
 }
 
-func dutyKey(duty int) string { return "duty." + strconv.Itoa(duty) }
+// taskKey is the key of a lease. Workers of all releases must spell it alike.
+func taskKey(task int) string { return "duty." + strconv.Itoa(task) }
 
 // open uses a lifetime for the whole bucket, since an update would drop that of a single key.
 func (m *member) open(ctx context.Context) error {
@@ -93,9 +94,9 @@ func (m *member) open(ctx context.Context) error {
 	return err
 }
 
-// renew deals the duties out to the members in the order of their names, so all agree on who has which.
-// A duty that it starts runs until lasting ends.
-func (m *member) renew(ctx, lasting context.Context) (err error) {
+// renew assigns the tasks round-robin to the members in the order of their names, so all agree on who has which.
+// A task that it starts runs until taskParent ends.
+func (m *member) renew(ctx, taskParent context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, max(m.Lifetime/2, time.Second))
 	defer cancel()
 	if m.kv == nil {
@@ -103,7 +104,7 @@ func (m *member) renew(ctx, lasting context.Context) (err error) {
 			return err
 		}
 	}
-	if m.Fit() {
+	if m.Healthy() {
 		_, err = m.kv.Put(ctx, m.name, nil)
 	}
 	if err != nil {
@@ -113,12 +114,12 @@ func (m *member) renew(ctx, lasting context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for duty := range m.Duties {
-		mine := len(members) > 0 && members[duty%len(members)] == m.name
-		if held := m.held[duty]; held != nil {
-			err = errors.Join(err, m.keep(ctx, duty, held, mine))
+	for task := range m.Tasks {
+		mine := len(members) > 0 && members[task%len(members)] == m.name
+		if held := m.held[task]; held != nil {
+			err = errors.Join(err, m.keep(ctx, task, held, mine))
 		} else if mine {
-			err = errors.Join(err, m.take(ctx, lasting, duty))
+			err = errors.Join(err, m.take(ctx, taskParent, task))
 		}
 	}
 	return err
@@ -143,40 +144,40 @@ func (m *member) members(ctx context.Context) (names []string, err error) {
 
 func subject(key string) string { return "$KV." + bucketName + "." + key }
 
-func (m *member) take(ctx, lasting context.Context, duty int) error {
-	revision, err := m.kv.Create(ctx, dutyKey(duty), []byte(m.name))
+func (m *member) take(ctx, taskParent context.Context, task int) error {
+	revision, err := m.kv.Create(ctx, taskKey(task), []byte(m.name))
 	if errors.Is(err, jetstream.ErrKeyExists) { // Its last holder is still finishing, or has died too recently.
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	doing, stop := context.WithCancel(lasting)
-	held := &holding{revision, stop, make(chan struct{})}
-	m.held[duty] = held
+	doing, stop := context.WithCancel(taskParent)
+	held := &heldLease{revision, stop, make(chan struct{})}
+	m.held[task] = held
 	go func() {
 		defer close(held.ended)
-		m.Do(doing, duty)
+		m.Do(doing, task)
 	}()
 	return nil
 }
 
-// keep renews a lease while its duty runs, even one that is winding up, and frees it afterwards.
-func (m *member) keep(ctx context.Context, duty int, held *holding, mine bool) error {
+// keep renews a lease while its task runs, even one that is winding up, and frees it afterwards.
+func (m *member) keep(ctx context.Context, task int, held *heldLease, mine bool) error {
 	if !mine {
 		held.stop()
 	}
 	select {
 	case <-held.ended:
-		delete(m.held, duty)
+		delete(m.held, task)
 		held.stop()
-		_ = m.kv.Delete(ctx, dutyKey(duty), jetstream.LastRevision(held.revision)) // Or else it expires.
+		_ = m.kv.Delete(ctx, taskKey(task), jetstream.LastRevision(held.revision)) // Or else it expires.
 		return nil
 	default:
 	}
-	revision, err := m.kv.Update(ctx, dutyKey(duty), []byte(m.name), held.revision)
+	revision, err := m.kv.Update(ctx, taskKey(task), []byte(m.name), held.revision)
 	if errors.Is(err, jetstream.ErrKeyRevisionMismatch) {
-		revision, err = m.regain(ctx, duty)
+		revision, err = m.regain(ctx, task)
 	}
 	switch {
 	case err == nil:
@@ -189,11 +190,11 @@ func (m *member) keep(ctx context.Context, duty int, held *holding, mine bool) e
 }
 
 // regain recovers a lease that ran out with no taker, or whose last renewal went unanswered.
-func (m *member) regain(ctx context.Context, duty int) (uint64, error) {
-	if entry, err := m.kv.Get(ctx, dutyKey(duty)); err == nil && string(entry.Value()) == m.name {
-		return m.kv.Update(ctx, dutyKey(duty), []byte(m.name), entry.Revision())
+func (m *member) regain(ctx context.Context, task int) (uint64, error) {
+	if entry, err := m.kv.Get(ctx, taskKey(task)); err == nil && string(entry.Value()) == m.name {
+		return m.kv.Update(ctx, taskKey(task), []byte(m.name), entry.Revision())
 	}
-	return m.kv.Create(ctx, dutyKey(duty), []byte(m.name))
+	return m.kv.Create(ctx, taskKey(task), []byte(m.name))
 }
 
 func (m *member) leave(ctx context.Context) {
@@ -203,10 +204,10 @@ func (m *member) leave(ctx context.Context) {
 	if m.kv == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, farewell)
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	for duty, held := range m.held {
-		_ = m.keep(ctx, duty, held, false)
+	for task, held := range m.held {
+		_ = m.keep(ctx, task, held, false)
 	}
 	if stream, err := m.js.Stream(ctx, "KV_"+bucketName); err == nil {
 		_ = stream.Purge(ctx, jetstream.WithPurgeSubject(subject(m.name)))

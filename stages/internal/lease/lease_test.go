@@ -2,6 +2,7 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"testing"
 	"time"
@@ -17,13 +18,13 @@ func TestAWorkerThatStopsInMidRenewalLeavesNoLease(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	Share(ctx, js, Options{
-		Duties: 20, Lifetime: time.Hour, Replicas: 1, Log: slog.New(slog.DiscardHandler),
-		Do: func(context.Context, int) { stop() }, Fit: func() bool { return true },
+		Tasks: 20, Lifetime: time.Hour, Replicas: 1, Log: slog.New(slog.DiscardHandler),
+		Do: func(context.Context, int) { stop() }, Healthy: func() bool { return true },
 	})
 
 	kv, err := js.KeyValue(t.Context(), bucketName)
 	testfleet.Must(t, err)
-	if left, _ := kv.Keys(t.Context()); len(left) > 0 {
-		t.Errorf("the next worker must wait for %v", left)
+	if left, err := kv.Keys(t.Context()); !errors.Is(err, jetstream.ErrNoKeysFound) {
+		t.Errorf("got the keys %v and the error %v, want no keys for the next worker to wait for", left, err)
 	}
 }

@@ -22,8 +22,8 @@ const (
 	maxUnwindTableBytes = 256 << 20
 )
 
-// screen passes an upload on for as long as it can be a symbol file, so that no other fills the disk.
-type screen struct {
+// validatingWriter is a writer that fails as soon as an upload cannot be a symbol file, so that junk cannot fill the disk.
+type validatingWriter struct {
 	to       io.Writer
 	source   symbolize.Source
 	received func() int64
@@ -32,17 +32,18 @@ type screen struct {
 	written int64
 }
 
-func (s *screen) Write(data []byte) (int, error) {
+func (s *validatingWriter) Write(data []byte) (int, error) {
 	if err := s.check(data); err != nil {
 		return 0, fmt.Errorf("%w: %s: %w", symbolize.ErrRejected, s.source.Name, err)
 	}
 	return s.to.Write(data)
 }
 
-func (s *screen) check(data []byte) error {
+func (s *validatingWriter) check(data []byte) error {
 	isTable := s.source.Kind == symbolize.KindUnwindTable
 	if lacking := headerBytes - len(s.header); lacking > 0 {
-		if s.header = append(s.header, data[:min(lacking, len(data))]...); len(s.header) == headerBytes {
+		s.header = append(s.header, data[:min(lacking, len(data))]...)
+		if len(s.header) == headerBytes {
 			if isTable && !beginsUnwindTable(s.header) {
 				return errors.New("not an unwind_cfi_32_v2 table")
 			} else if !isTable && !beginsELF(s.header) {
@@ -50,7 +51,8 @@ func (s *screen) check(data []byte) error {
 			}
 		}
 	}
-	switch s.written += int64(len(data)); {
+	s.written += int64(len(data))
+	switch {
 	case isTable && s.written > maxUnwindTableBytes:
 		return fmt.Errorf("an unwind table is over the limit of %d MiB", maxUnwindTableBytes>>20)
 	case s.written > freelyInflatedBytes+maxInflation*s.received():

@@ -50,7 +50,8 @@ unwind() {
   local guest symbols=(--symbols "$1/orders" --symbols "$1/out" --symbols "$2")
   guest=$(guest_of "$1")
   [ -z "$guest" ] || symbols+=(--symbols "root-$guest/lib" --symbols "root-$guest/usr/lib")
-  FLEETPROF_CACHE=$2-cache "$bin/fleetprof" stacks "$1/out/perf.data" "${symbols[@]}" --no-inline --no-demangle
+  FLEETPROF_CACHE=$2-cache "$bin/fleetprof" stacks "$1/out/perf.data" "${symbols[@]}" --no-inline --no-demangle 2>"$2.log" ||
+    { cat "$2.log" >&2 && exit 1; }
 }
 
 # perf script prints a sample's frames leaf first, one to a line, with an empty line after them.

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 )
@@ -54,7 +55,7 @@ func faultyS3(t *testing.T) *faultyStore {
 		proxy.ServeHTTP(w, r)
 	}))
 	t.Cleanup(front.Close)
-	bucket, err := store.Open(t.Context(), testfleet.S3Store(address, "chaos"))
+	bucket, err := storeurl.Open(t.Context(), testfleet.S3Store(address, "chaos"))
 	testfleet.Must(t, err)
 
 	// DuckDB would have to download an extension to read S3, so it reads a copy.

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
-	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 )
@@ -234,7 +234,7 @@ func TestOneMachineAtATimeHoldsTheQueueOfAnS3Store(t *testing.T) {
 	audit(t, append(here, "--wait")...)
 	fleetprof(t, run(there, 100)...)
 
-	bucket, err := store.Open(t.Context(), location)
+	bucket, err := storeurl.Open(t.Context(), location)
 	testfleet.Must(t, err)
 	var total int64
 	for _, host := range testfleet.Totals(t, bucket) {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
@@ -26,7 +26,7 @@ func serveExample(t testing.TB) (url, folder string) {
 
 func serveRows(t testing.TB, stored []aggregate.Row) (url string) {
 	folder := t.TempDir()
-	bucket, err := store.Open(t.Context(), folder)
+	bucket, err := storeurl.Open(t.Context(), folder)
 	testfleet.Must(t, err)
 	rows.Commit(t, bucket, "rows", stored)
 	_, url = startServe(t, "--store", folder)

@@ -19,6 +19,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/queue/uploads"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/stages/internal/lease"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -91,7 +92,7 @@ func NewWorker(ctx context.Context, options WorkerOptions) (*Worker, error) {
 			return nil, err
 		}
 	}
-	bucket, err := store.Open(ctx, options.Store)
+	bucket, err := storeurl.Open(ctx, options.Store)
 	if err != nil {
 		return nil, err
 	}

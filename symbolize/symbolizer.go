@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 	"github.com/fleetprof/fleetprof/symbolize/internal/debuginfod"
 )
@@ -48,8 +49,9 @@ type Options struct {
 type Bucket = store.Bucket
 
 // OpenStore returns the store in a folder or at an s3:// URL.
+// A program that needs only folders can be built with the tag nos3, which leaves out the AWS SDK and refuses such URLs.
 func OpenStore(ctx context.Context, location string) (Bucket, error) {
-	return store.Open(ctx, location)
+	return storeurl.Open(ctx, location)
 }
 
 // Symbolizer finds and keeps modules. It is safe for concurrent use.

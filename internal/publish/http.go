@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/fleetprof/fleetprof/internal/publish/httpapi"
 	"github.com/fleetprof/fleetprof/internal/publish/httpclient"
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
 )
@@ -20,7 +21,7 @@ func (r httpRoute) close() { r.server.Close() }
 func (r httpRoute) publish(ctx context.Context, _, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, 4*attemptTimeout) // A device's link may be slow.
 	defer cancel()
-	return classifyHTTP(r.server.Call(ctx, http.MethodPost, httpclient.BatchesRoute, bytes.NewReader(data), nil))
+	return classifyHTTP(r.server.Call(ctx, http.MethodPost, httpapi.BatchesRoute, bytes.NewReader(data), nil))
 }
 
 func (r httpRoute) missing(ctx context.Context, offers []bus.Offer) (answer bus.Answer, err error) {
@@ -28,7 +29,7 @@ func (r httpRoute) missing(ctx context.Context, offers []bus.Offer) (answer bus.
 	defer cancel()
 	question, err := json.Marshal(offers)
 	if err == nil {
-		err = r.server.Call(ctx, http.MethodPost, httpclient.MissingRoute, bytes.NewReader(question), &answer)
+		err = r.server.Call(ctx, http.MethodPost, httpapi.MissingRoute, bytes.NewReader(question), &answer)
 	}
 	return answer, classifyHTTP(err)
 }
@@ -54,8 +55,8 @@ func (r httpRoute) upload(ctx context.Context, _ string, files []SymbolFile, _ i
 func classifyHTTP(err error) error {
 	refusal, answered := errors.AsType[*httpclient.Refusal](err)
 	switch {
-	case httpclient.Passing(err):
-		return passing{err, answered}
+	case httpclient.IsTransient(err):
+		return transientError{err, answered}
 	case answered && (refusal.Status == http.StatusRequestEntityTooLarge || refusal.Status == http.StatusUnprocessableEntity):
 		return fmt.Errorf("%w: %w", ErrRefused, err)
 	}

@@ -36,7 +36,7 @@ func (r *natsRoute) connect() (*nats.Conn, time.Duration, error) {
 	var err error
 	if r.conn == nil {
 		if r.conn, err = bus.Connect(r.options.NATS, r.options.Credentials, r.options.TLS); err != nil && bus.Unreachable(err) {
-			err = passing{error: err}
+			err = transientError{error: err}
 		}
 	}
 	return r.conn, min(answerTimeout<<min(r.timeouts, 8), 2*attemptTimeout), err
@@ -107,15 +107,15 @@ func classifyNATS(conn *nats.Conn, subject string, err error) error {
 	case errors.Is(err, nats.ErrConnectionClosed):
 		return err
 	case answered:
-		return passing{fmt.Errorf("the queue is full or out of order: %s", refusal.Description), true}
+		return transientError{fmt.Errorf("the queue is full or out of order: %s", refusal.Description), true}
 	case errors.Is(conn.LastError(), nats.ErrPermissionViolation):
 		return fmt.Errorf("this NATS user may not publish to %s: %w", subject, conn.LastError())
 	case errors.Is(err, nats.ErrNoResponders):
-		return passing{error: errors.New("NATS has no stream to take the data; the first 'fleetprof worker' creates them")}
+		return transientError{error: errors.New("NATS has no stream to take the data; the first 'fleetprof worker' creates them")}
 	case !conn.IsConnected():
-		return passing{error: errors.New("the connection to NATS is down")}
+		return transientError{error: errors.New("the connection to NATS is down")}
 	}
-	return passing{error: fmt.Errorf("NATS did not acknowledge: %w", err)}
+	return transientError{error: fmt.Errorf("NATS did not acknowledge: %w", err)}
 }
 
 // missing takes all to be missing if no worker answers, so that sending needs none.

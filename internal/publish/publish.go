@@ -66,7 +66,7 @@ type Publisher struct {
 	reached atomic.Bool
 }
 
-// route is one way to the workers. Each call is one attempt; its error is a [passing] one if another may succeed.
+// route is one way to the workers. Each call is one attempt; its error is a [transientError] if another may succeed.
 type route interface {
 	publish(ctx context.Context, producer, data []byte) error
 	missing(ctx context.Context, offers []bus.Offer) (bus.Answer, error)
@@ -75,13 +75,14 @@ type route interface {
 	close()
 }
 
-type passing struct {
+// transientError marks a failure that another attempt may not meet.
+type transientError struct {
 	error
 	// answered says that the other side is there, but busy.
 	answered bool
 }
 
-func (p passing) Unwrap() error { return p.error }
+func (e transientError) Unwrap() error { return e.error }
 
 // New checks the options. It does not connect yet.
 func New(options Options) (*Publisher, error) {
@@ -185,14 +186,14 @@ func (p *Publisher) retry(ctx context.Context, attempt func() error) error {
 	started, told := time.Now(), false
 	for pause := firstPause; ; pause = min(pause*3/2, longestPause) {
 		err := attempt()
-		failure, mayPass := errors.AsType[passing](err)
+		failure, transient := errors.AsType[transientError](err)
 		if err == nil || failure.answered {
 			p.reached.Store(true)
 		}
 		if err != nil && ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if !mayPass {
+		if !transient {
 			return err
 		}
 		patience := p.options.Patience

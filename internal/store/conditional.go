@@ -13,8 +13,8 @@ import (
 // Version stands for the content of an object. The empty one means "absent".
 type Version string
 
-// unknownVersion is that of an object whose content could not be told. It matches nothing.
-const unknownVersion Version = "unknown"
+// UnknownVersion is that of an object whose content could not be told. It matches nothing.
+const UnknownVersion Version = "unknown"
 
 // ErrChanged means that an object was written, created or deleted since its version was taken.
 var ErrChanged = errors.New("changed by another writer")
@@ -40,7 +40,7 @@ func VersionOf(object Object) Version {
 	}
 	hash := xxh3.New()
 	if _, err := io.Copy(hash, io.NewSectionReader(object, 0, object.Size())); err != nil {
-		return unknownVersion
+		return UnknownVersion
 	}
 	return Version(fmt.Sprintf("%x", hash.Sum128().Bytes()))
 }
@@ -54,7 +54,7 @@ func Replace(ctx context.Context, bucket Bucket, key string, unchanged Version, 
 	if conditional, ok := bucket.(Conditional); ok {
 		return conditional.Replace(ctx, key, unchanged, fill)
 	}
-	return bucket.Write(ctx, key, thenCompare(ctx, bucket, key, unchanged, fill))
+	return bucket.Write(ctx, key, ThenCompare(ctx, bucket, key, unchanged, fill))
 }
 
 // DeleteIfUnchanged is [Bucket.Delete] on the condition that the object still has a version.
@@ -63,18 +63,20 @@ func DeleteIfUnchanged(ctx context.Context, bucket Bucket, key string, unchanged
 	if conditional, ok := bucket.(Conditional); ok {
 		return conditional.DeleteIfUnchanged(ctx, key, unchanged)
 	}
-	switch current, err := currentVersion(ctx, bucket, key); {
+	switch current, err := CurrentVersion(ctx, bucket, key); {
 	case err != nil || current == "":
 		return err
-	case !current.is(unchanged):
-		return changed(bucket, key)
+	case !current.Matches(unchanged):
+		return Changed(bucket, key)
 	}
 	return bucket.Delete(ctx, key)
 }
 
-func (v Version) is(other Version) bool { return v == other && v != unknownVersion }
+// Matches reports whether two versions are known to stand for the same content.
+func (v Version) Matches(other Version) bool { return v == other && v != UnknownVersion }
 
-func currentVersion(ctx context.Context, bucket Bucket, key string) (Version, error) {
+// CurrentVersion returns the version that an object has now, which is empty if it is absent.
+func CurrentVersion(ctx context.Context, bucket Bucket, key string) (Version, error) {
 	object, err := bucket.Open(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
@@ -85,20 +87,21 @@ func currentVersion(ctx context.Context, bucket Bucket, key string) (Version, er
 	return VersionOf(object), nil
 }
 
-// thenCompare makes fill fail if the object has changed by the time it ends.
-func thenCompare(ctx context.Context, bucket Bucket, key string, unchanged Version, fill func(io.Writer) error) func(io.Writer) error {
+// ThenCompare makes fill fail if the object has changed by the time it ends.
+func ThenCompare(ctx context.Context, bucket Bucket, key string, unchanged Version, fill func(io.Writer) error) func(io.Writer) error {
 	return func(w io.Writer) error {
 		if err := fill(w); err != nil {
 			return err
 		}
-		current, err := currentVersion(ctx, bucket, key)
-		if err == nil && !current.is(unchanged) {
-			return changed(bucket, key)
+		current, err := CurrentVersion(ctx, bucket, key)
+		if err == nil && !current.Matches(unchanged) {
+			return Changed(bucket, key)
 		}
 		return err
 	}
 }
 
-func changed(bucket Bucket, key string) error {
+// Changed returns an [ErrChanged] that names the object.
+func Changed(bucket Bucket, key string) error {
 	return fmt.Errorf("%s: %w", bucket.Location(key), ErrChanged)
 }

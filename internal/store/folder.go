@@ -82,7 +82,7 @@ func (f Folder) Write(ctx context.Context, key string, fill func(io.Writer) erro
 
 // Create implements [Bucket].
 func (f Folder) Create(ctx context.Context, key string, data []byte) error {
-	return f.write(key, writing(data), func(from, to string) error {
+	return f.write(key, Writing(data), func(from, to string) error {
 		return whileLocked(ctx, to, syscall.LOCK_SH, func() error { return renameIfFree(from, to) })
 	})
 }

@@ -12,6 +12,9 @@ import (
 	"time"
 )
 
+// lockTimeout bounds the wait for a lock that another process holds.
+const lockTimeout = time.Minute
+
 // Replace implements [Conditional].
 func (f Folder) Replace(ctx context.Context, key string, unchanged Version, fill func(io.Writer) error) error {
 	return f.write(key, fill, func(from, to string) error {
@@ -22,7 +25,7 @@ func (f Folder) Replace(ctx context.Context, key string, unchanged Version, fill
 			err = f.ifUnchanged(ctx, key, unchanged, func() error { return os.Rename(from, to) })
 		}
 		if errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) {
-			return changed(f, key)
+			return Changed(f, key)
 		}
 		return err
 	})
@@ -52,8 +55,8 @@ func (f Folder) ifUnchanged(ctx context.Context, key string, unchanged Version, 
 	if err != nil {
 		return err
 	}
-	if !VersionOf(localObject{file, compared.Size()}).is(unchanged) {
-		return changed(f, key)
+	if !VersionOf(localObject{file, compared.Size()}).Matches(unchanged) {
+		return Changed(f, key)
 	}
 	return whileLocked(ctx, path, syscall.LOCK_EX, func() error {
 		current, err := os.Stat(path)
@@ -61,7 +64,7 @@ func (f Folder) ifUnchanged(ctx context.Context, key string, unchanged Version, 
 			return err
 		}
 		if !os.SameFile(compared, current) {
-			return changed(f, key)
+			return Changed(f, key)
 		}
 		return act()
 	})
@@ -76,7 +79,7 @@ func whileLocked(ctx context.Context, path string, mode int, act func() error) e
 	}
 	defer directory.Close()
 	descriptor := int(directory.Fd())
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	// A blocking flock could not be cancelled.
 	for pause := 50 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {

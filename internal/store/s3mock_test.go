@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 )
 
 // mockS3 opens a store on a server that answers one request at a time.
@@ -30,15 +31,15 @@ func mockS3(t *testing.T, profile string, answer http.HandlerFunc) store.Bucket 
 	} {
 		t.Setenv(name, value)
 	}
-	var turn sync.Mutex
+	var serial sync.Mutex
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
-		turn.Lock()
-		defer turn.Unlock()
+		serial.Lock()
+		defer serial.Unlock()
 		answer(w, r)
 	}))
 	t.Cleanup(server.Close)
-	bucket, err := store.Open(t.Context(), "s3://profiles/prefix?endpoint="+server.URL)
+	bucket, err := storeurl.Open(t.Context(), "s3://profiles/prefix?endpoint="+server.URL)
 	must(t, err)
 	return bucket
 }
@@ -137,7 +138,7 @@ func testServerHonoursConditions(t *testing.T, direct store.Bucket, address stri
 	server := httptest.NewServer(proxy)
 	defer server.Close()
 	ctx := t.Context()
-	bucket, err := store.Open(ctx, strings.TrimSuffix(direct.Location(""), "/")+"?endpoint="+server.URL)
+	bucket, err := storeurl.Open(ctx, strings.TrimSuffix(direct.Location(""), "/")+"?endpoint="+server.URL)
 	must(t, err)
 	overwrite := func() { wantError(t, store.Put(ctx, direct, "a", []byte("rival")), nil) }
 	remove := func() { wantError(t, direct.Delete(ctx, "a"), nil) }

@@ -1,5 +1,7 @@
 // Package store owns access to the place where fleetprof keeps its data:
 // a local folder or an S3 bucket, seen as whole objects under slash-separated keys.
+//
+// It holds the interface and the folder. Package s3store holds the S3 bucket, and package storeurl opens either.
 package store
 
 import (
@@ -11,7 +13,7 @@ import (
 )
 
 // Bucket is a store's objects. It is safe for concurrent use, by several processes too.
-// An error for an absent object matches [io/fs.ErrNotExist]; any other may pass, and never means "absent".
+// An error for an absent object matches [io/fs.ErrNotExist]; any other may be transient, and never means "absent".
 type Bucket interface {
 	// Open returns an object for random access.
 	Open(ctx context.Context, key string) (Object, error)
@@ -64,10 +66,11 @@ func Read(ctx context.Context, bucket Bucket, key string) ([]byte, error) {
 
 // Put stores data as one object.
 func Put(ctx context.Context, bucket Bucket, key string, data []byte) error {
-	return bucket.Write(ctx, key, writing(data))
+	return bucket.Write(ctx, key, Writing(data))
 }
 
-func writing(data []byte) func(io.Writer) error {
+// Writing returns a fill function for [Bucket.Write] that writes data.
+func Writing(data []byte) func(io.Writer) error {
 	return func(w io.Writer) error {
 		_, err := bytes.NewReader(data).WriteTo(w)
 		return err

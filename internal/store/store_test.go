@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 )
 
@@ -42,18 +43,18 @@ func TestS3(t *testing.T) {
 	address := testfleet.S3(t)
 	for name, test := range contract {
 		t.Run(name, func(t *testing.T) {
-			bucket, err := store.Open(t.Context(), testfleet.S3Store(address, "deep/"+name))
+			bucket, err := storeurl.Open(t.Context(), testfleet.S3Store(address, "deep/"+name))
 			must(t, err)
 			test(t, bucket)
 		})
 	}
 	t.Run("the server honours conditions", func(t *testing.T) {
-		bucket, err := store.Open(t.Context(), testfleet.S3Store(address, "rivals"))
+		bucket, err := storeurl.Open(t.Context(), testfleet.S3Store(address, "rivals"))
 		must(t, err)
 		testServerHonoursConditions(t, bucket, address)
 	})
 	t.Run("a missing bucket is not an empty store", func(t *testing.T) {
-		bucket, err := store.Open(t.Context(), "s3://absent?endpoint=http://"+address)
+		bucket, err := storeurl.Open(t.Context(), "s3://absent?endpoint=http://"+address)
 		must(t, err)
 		if _, err := store.All(t.Context(), bucket, "samples/"); err == nil || errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "bucket does not exist") {
 			t.Errorf("got %v", err)
@@ -214,7 +215,7 @@ func TestEscapedNamesAreOneDistinctElement(t *testing.T) {
 
 func TestOpenRefusesOtherURLs(t *testing.T) {
 	for _, location := range []string{"", "gs://bucket", "s3://", "s3://key:secret@bucket"} {
-		if _, err := store.Open(t.Context(), location); err == nil || strings.Contains(err.Error(), "secret@") {
+		if _, err := storeurl.Open(t.Context(), location); err == nil || strings.Contains(err.Error(), "secret@") {
 			t.Errorf("%q: %v", location, err)
 		}
 	}

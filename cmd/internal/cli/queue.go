@@ -17,6 +17,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/queue/embedded"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/stages"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -111,7 +112,7 @@ func (f *queueFlags) startEmbedded(ctx context.Context, cmd *cobra.Command, buck
 
 // attach opens a store that is in use already, and creates nothing that lasts.
 func (f *queueFlags) attach(ctx context.Context, cmd *cobra.Command) (*queue, error) {
-	bucket, err := store.Open(ctx, f.store)
+	bucket, err := storeurl.Open(ctx, f.store)
 	if err != nil {
 		return nil, err
 	}

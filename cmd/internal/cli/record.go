@@ -16,6 +16,7 @@ import (
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
 	"github.com/fleetprof/fleetprof/ingest/agent"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/stages"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -66,7 +67,7 @@ func (f *recordFlags) run(cmd *cobra.Command, args []string) error {
 	if child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr; child.Err != nil {
 		return notFound(args[0], child.Err)
 	}
-	bucket, err := store.Open(cmd.Context(), f.queue.store)
+	bucket, err := storeurl.Open(cmd.Context(), f.queue.store)
 	if err != nil {
 		return err
 	}

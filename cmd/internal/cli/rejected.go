@@ -12,7 +12,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
-	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 )
 
 func rejectedCommand() *cobra.Command {
@@ -27,7 +27,7 @@ func rejectedListCommand() *cobra.Command {
 		Short: "List the batches that were set aside, with the reasons",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			bucket, err := store.Open(cmd.Context(), location)
+			bucket, err := storeurl.Open(cmd.Context(), location)
 			if err != nil {
 				return err
 			}

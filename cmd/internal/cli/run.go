@@ -20,6 +20,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/autofdo/nightly"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/stages"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -48,7 +49,7 @@ it again with more symbols adds the names that were missing.
   fleetprof run perf.data --symbols ./sysroot --label service=api --store /data/profiles`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			bucket, err := store.Open(cmd.Context(), flags.store)
+			bucket, err := storeurl.Open(cmd.Context(), flags.store)
 			if err != nil {
 				return err
 			}

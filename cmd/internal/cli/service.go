@@ -17,6 +17,7 @@ import (
 	"github.com/fleetprof/fleetprof/cmd/internal/server"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/stages"
 )
 
@@ -74,7 +75,7 @@ func (f *serviceFlags) withService(cmd *cobra.Command, use func(context.Context,
 		}
 		defer s.server.Close()
 	}
-	bucket, err := store.Open(ctx, f.queue.store)
+	bucket, err := storeurl.Open(ctx, f.queue.store)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
 	"github.com/fleetprof/fleetprof/cmd/internal/target"
+	"github.com/fleetprof/fleetprof/internal/publish/httpapi"
 	"github.com/fleetprof/fleetprof/internal/publish/httpclient"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
@@ -104,12 +105,12 @@ func (f *statusFlags) fromServer(ctx context.Context, _ *cobra.Command) (status 
 	}
 	defer server.Close()
 	for {
-		err = server.Call(ctx, http.MethodGet, fmt.Sprint(httpclient.StatusRoute, "?wait=", f.wait), nil, &status)
+		err = server.Call(ctx, http.MethodGet, fmt.Sprint(httpapi.StatusRoute, "?wait=", f.wait), nil, &status)
 		if refusal, ok := errors.AsType[*httpclient.Refusal](err); !ok || refusal.Status != http.StatusGatewayTimeout || !f.wait {
 			break
 		}
 	}
-	if err != nil && !httpclient.Passing(err) {
+	if err != nil && !httpclient.IsTransient(err) {
 		err = hopeless{err}
 	}
 	return status, err

@@ -12,6 +12,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/queue/embedded"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 )
 
 func storeCommand() *cobra.Command {
@@ -57,7 +58,7 @@ func (f *moveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	bucket, err := store.Open(ctx, f.to.store)
+	bucket, err := storeurl.Open(ctx, f.to.store)
 	if err != nil {
 		return err
 	}

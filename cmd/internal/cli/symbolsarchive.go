@@ -11,7 +11,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
-	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -69,7 +69,7 @@ A stack that was cut short for want of a binary stays cut: its stack words are n
 		Example: "  fleetprof symbols add app.debug && fleetprof symbols repair",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			bucket, err := store.Open(cmd.Context(), location)
+			bucket, err := storeurl.Open(cmd.Context(), location)
 			if err != nil {
 				return err
 			}

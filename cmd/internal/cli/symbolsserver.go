@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/publish/httpapi"
 	"github.com/fleetprof/fleetprof/internal/publish/httpclient"
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -31,11 +32,11 @@ func (s serverSymbols) add(ctx context.Context, source symbolize.Source) (bool, 
 }
 
 func (s serverSymbols) list(ctx context.Context) (files []symbolize.Stored, err error) {
-	err = s.Call(ctx, http.MethodGet, httpclient.SymbolsRoute, nil, &files)
+	err = s.Call(ctx, http.MethodGet, httpapi.SymbolsRoute, nil, &files)
 	return files, err
 }
 
 func (s serverSymbols) missing(ctx context.Context) (report archive.MissingReport, err error) {
-	err = s.Call(ctx, http.MethodGet, httpclient.UnnamedRoute, nil, &report)
+	err = s.Call(ctx, http.MethodGet, httpapi.UnnamedRoute, nil, &report)
 	return report, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 
@@ -31,7 +32,7 @@ type Engine struct {
 
 // OpenStore opens a store for reading. A folder that is not there is an error, where a writer would create it.
 func OpenStore(ctx context.Context, location string) (store.Bucket, error) {
-	bucket, err := store.Open(ctx, location)
+	bucket, err := storeurl.Open(ctx, location)
 	if err != nil || !bucket.Local() {
 		return bucket, err
 	}

@@ -32,12 +32,12 @@ type Backend struct {
 }
 
 // NewBackend joins the parts. room says why nothing more should be queued now, and may be nil.
-func NewBackend(bucket store.Bucket, symbolizer *symbolize.Symbolizer, books *ledger.Ledger, room func() error) (*Backend, error) {
-	publisher, err := ingest.NewPublisher(ingest.PublisherOptions{Conn: books.JetStream().Conn(), Patience: publishFor})
+func NewBackend(bucket store.Bucket, symbolizer *symbolize.Symbolizer, batchLedger *ledger.Ledger, room func() error) (*Backend, error) {
+	publisher, err := ingest.NewPublisher(ingest.PublisherOptions{Conn: batchLedger.JetStream().Conn(), Patience: publishFor})
 	if room == nil {
 		room = func() error { return nil }
 	}
-	return &Backend{Store: bucket, Symbolizer: symbolizer, ledger: books, publisher: publisher, room: room}, err
+	return &Backend{Store: bucket, Symbolizer: symbolizer, ledger: batchLedger, publisher: publisher, room: room}, err
 }
 
 // Publish returns nil once NATS has the batch. An error matches [ErrUnavailable], or else is the batch's fault.

@@ -87,12 +87,12 @@ func (p *readiness) listWarnings() (warnings []string) {
 func (p *readiness) check() error {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	switch books := p.backend.ledger; {
+	switch batchLedger := p.backend.ledger; {
 	case p.backend.room() != nil:
 		return errors.New("the disk is full")
-	case books.CheckNATS(ctx) != nil:
+	case batchLedger.CheckNATS(ctx) != nil:
 		return errors.New("NATS does not answer")
-	case books.CheckStore(ctx) != nil:
+	case batchLedger.CheckStore(ctx) != nil:
 		return errors.New("the store does not answer")
 	}
 	return nil

@@ -18,7 +18,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/format/unpack"
 	"github.com/fleetprof/fleetprof/internal/limit/budget"
-	"github.com/fleetprof/fleetprof/internal/publish/httpclient"
+	"github.com/fleetprof/fleetprof/internal/publish/httpapi"
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
 	"github.com/fleetprof/fleetprof/internal/queue/uploads"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -35,12 +35,12 @@ const (
 
 // MountAPI adds the routes that send, the agent, symbols and status use.
 func (s *Server) MountAPI(b *Backend) {
-	s.HandleWrite("POST "+httpclient.BatchesRoute, s.answer(b.takeBatch))
-	s.HandleWrite("POST "+httpclient.MissingRoute, s.answer(b.sayMissing))
-	s.HandleWrite("POST "+httpclient.SymbolsRoute, s.answer(b.takeSymbolFile))
-	s.HandleRead("GET "+httpclient.SymbolsRoute, s.answer(b.listSymbolFiles))
-	s.HandleRead("GET "+httpclient.UnnamedRoute, s.answer(b.rankUnnamed))
-	s.HandleRead("GET "+httpclient.StatusRoute, s.answer(b.sayStatus))
+	s.HandleWrite("POST "+httpapi.BatchesRoute, s.answer(b.takeBatch))
+	s.HandleWrite("POST "+httpapi.MissingRoute, s.answer(b.sayMissing))
+	s.HandleWrite("POST "+httpapi.SymbolsRoute, s.answer(b.takeSymbolFile))
+	s.HandleRead("GET "+httpapi.SymbolsRoute, s.answer(b.listSymbolFiles))
+	s.HandleRead("GET "+httpapi.UnnamedRoute, s.answer(b.rankUnnamed))
+	s.HandleRead("GET "+httpapi.StatusRoute, s.answer(b.sayStatus))
 }
 
 // statusError is an error with the status to answer it with. Any other error gives 503, which clients retry on.
@@ -162,7 +162,7 @@ func (b *Backend) takeSymbolFile(r *http.Request) (any, error) {
 	if added && offer.BuildID != "" {
 		b.Symbolizer.Forget(offer.BuildID)
 	}
-	return httpclient.Stored{Added: added}, blameFile(err)
+	return httpapi.Stored{Added: added}, blameFile(err)
 }
 
 type countedReader struct {

@@ -87,11 +87,11 @@ type fixture struct {
 
 func start(t *testing.T) fixture {
 	f := fixture{T: t, bucket: store.Folder(t.TempDir()), full: make(chan error, 1)}
-	books, err := ledger.Open(t.Context(), testfleet.Connect(t, testfleet.NATS(t)), f.bucket, ledger.Settings{InMemory: true})
+	batchLedger, err := ledger.Open(t.Context(), testfleet.Connect(t, testfleet.NATS(t)), f.bucket, ledger.Settings{InMemory: true})
 	testfleet.Must(t, err)
 	symbolizer, err := symbolize.New(symbolize.Options{Store: f.bucket})
 	testfleet.Must(t, err)
-	backend, err := NewBackend(f.bucket, symbolizer, books, func() (err error) {
+	backend, err := NewBackend(f.bucket, symbolizer, batchLedger, func() (err error) {
 		select {
 		case err = <-f.full:
 		default:

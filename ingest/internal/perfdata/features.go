@@ -3,7 +3,7 @@ package perfdata
 import (
 	"github.com/fleetprof/fleetprof/ingest/internal/assemble"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
-	"github.com/fleetprof/fleetprof/internal/format/safetext"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
 
 // The feature sections that matter here: HEADER_* in perf, FEAT_* in simpleperf.
@@ -82,7 +82,7 @@ func (r *reader) readBuildID(record perfevent.Record) bool {
 		size = min(id[20], size)
 	}
 	if record.Mode() <= perfevent.ModeUser {
-		r.buildIDs[path] = safetext.BuildID(id[:size])
+		r.buildIDs[path] = buildid.FromRecorded(id[:size])
 	}
 	return true
 }

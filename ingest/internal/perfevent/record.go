@@ -3,7 +3,7 @@ package perfevent
 import (
 	"bytes"
 
-	"github.com/fleetprof/fleetprof/internal/format/safetext"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
 
 // HeaderBytes is the length of perf_event_header.
@@ -141,7 +141,7 @@ func (r Record) Mmap() (m Mmap, ok bool) {
 			return m, false
 		}
 		if r.Misc()&miscBuildID != 0 {
-			m.BuildID = safetext.BuildID(file[4 : 4+min(file[0], 20)])
+			m.BuildID = buildid.FromRecorded(file[4 : 4+min(file[0], 20)])
 		} else {
 			m.Device, m.Inode = le.Uint64(file), le.Uint64(file[8:])
 		}

@@ -5,6 +5,7 @@
 package buildid
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -145,4 +146,17 @@ func InNotes(notes []byte, align uint64, order binary.ByteOrder) string {
 		notes = notes[min(roundUp(start+size), uint64(len(notes))):]
 	}
 	return ""
+}
+
+// FromRecorded returns the ID in a capture or profile in hexadecimal, without the zeros
+// by which recorders pad the common lengths of 8 and 16 bytes to 20. An ID of only zeros is none.
+func FromRecorded(id []byte) string {
+	if len(id) == 20 {
+		for _, length := range []int{0, 8, 16} {
+			if len(bytes.TrimRight(id, "\x00")) <= length {
+				return hex.EncodeToString(id[:length])
+			}
+		}
+	}
+	return hex.EncodeToString(id)
 }

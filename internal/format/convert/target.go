@@ -17,6 +17,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -158,7 +159,7 @@ func (t *Target) cutNumericLabels(series *batch.Series) {
 func newBinary(path, buildID string) *batch.Binary {
 	binary := &batch.Binary{Path: safetext.Text(strings.TrimSuffix(path, " (deleted)"))}
 	if id, err := hex.DecodeString(buildID); err == nil && len(id) <= batch.MaxBuildIDBytes {
-		binary.BuildId = safetext.BuildID(id)
+		binary.BuildId = buildid.FromRecorded(id)
 	}
 	switch {
 	case strings.HasPrefix(path, "[kernel"), path == "vmlinux":

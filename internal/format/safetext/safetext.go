@@ -1,9 +1,7 @@
-// Package safetext owns the repair of outside text and build IDs, so that a batch can carry them and a terminal can show them.
+// Package safetext owns making outside text safe: valid and bounded for a batch, and printable for a terminal.
 package safetext
 
 import (
-	"bytes"
-	"encoding/hex"
 	"strconv"
 	"strings"
 	"unicode"
@@ -35,17 +33,4 @@ func Printable(text string) string {
 		return strconv.QuoteToGraphic(text)
 	}
 	return text
-}
-
-// BuildID returns id in hexadecimal, without the zeros by which recorders pad
-// the common lengths of 8 and 16 bytes to 20. An ID of only zeros is none.
-func BuildID(id []byte) string {
-	if len(id) == 20 {
-		for _, length := range []int{0, 8, 16} {
-			if len(bytes.TrimRight(id, "\x00")) <= length {
-				return hex.EncodeToString(id[:length])
-			}
-		}
-	}
-	return hex.EncodeToString(id)
 }

@@ -1,4 +1,4 @@
-// Package httpclient owns talking to 'fleetprof serve' over HTTP. The agent links it, so it stays small.
+// Package httpclient owns the client's side of the HTTP routes of 'fleetprof serve'. The agent links it, so it stays small.
 package httpclient
 
 import (
@@ -16,16 +16,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/fleetprof/fleetprof/internal/format/secret"
+	"github.com/fleetprof/fleetprof/internal/publish/httpapi"
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
-)
-
-// The routes that the commands use.
-const (
-	BatchesRoute = "/api/v1/batches"
-	MissingRoute = "/api/v1/symbols/missing"
-	UnnamedRoute = "/api/v1/symbols/unnamed"
-	SymbolsRoute = "/api/v1/symbols"
-	StatusRoute  = "/api/v1/status"
 )
 
 // Client calls one server.
@@ -56,9 +48,9 @@ func New(server, token string, security *tls.Config) (*Client, error) {
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: security,
 		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute, ResponseHeaderTimeout: 10 * time.Minute,
 	}
-	// A redirect would turn a POST into a GET, whose success would pass for an acknowledgement.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{strings.TrimRight(address.String(), "/"), token, &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	// A redirect would turn a POST into a GET, whose success would be mistaken for an acknowledgement.
+	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Client{strings.TrimRight(address.String(), "/"), token, &http.Client{Transport: transport, CheckRedirect: noRedirects}}, nil
 }
 
 // Close frees idle connections.
@@ -75,8 +67,8 @@ func (r *Refusal) Error() string {
 	return fmt.Sprintf("%s answered %d %s: %s", r.Server, r.Status, http.StatusText(r.Status), r.Text)
 }
 
-// Passing reports whether trying again may help.
-func Passing(err error) bool {
+// IsTransient reports whether trying again may help.
+func IsTransient(err error) bool {
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
 		return refusal.Status >= http.StatusInternalServerError && refusal.Status != http.StatusNotImplemented ||
 			refusal.Status == http.StatusTooManyRequests || refusal.Status == http.StatusRequestTimeout
@@ -101,7 +93,8 @@ func (c *Client) do(ctx context.Context, method, route string, body io.Reader, h
 	if err != nil {
 		return nil, err
 	}
-	if request.Header = header; c.token != "" {
+	request.Header = header
+	if c.token != "" {
 		header.Set("Authorization", "Bearer "+c.token)
 	}
 	return c.http.Do(request)
@@ -126,12 +119,6 @@ func (c *Client) call(ctx context.Context, method, route string, body io.Reader,
 	return &Refusal{c.base, response.StatusCode, strings.Join(strings.Fields(string(text)), " ")}
 }
 
-// Stored is the answer to an upload.
-type Stored struct {
-	// Added is false if the store had as good a file.
-	Added bool `json:"added"`
-}
-
 // Upload sends one symbol file.
 func (c *Client) Upload(ctx context.Context, offer bus.Offer, content io.Reader) (added bool, err error) {
 	body, feed := io.Pipe()
@@ -148,8 +135,8 @@ func (c *Client) Upload(ctx context.Context, offer bus.Offer, content io.Reader)
 		feed.CloseWithError(err)
 	}()
 	query := url.Values{"build_id": {offer.BuildID}, "kind": {offer.Kind}, "name": {offer.Name}}
-	var answer Stored
-	err = c.call(ctx, http.MethodPost, SymbolsRoute+"?"+query.Encode(), body, http.Header{"Content-Encoding": {"zstd"}}, &answer)
+	var answer httpapi.Stored
+	err = c.call(ctx, http.MethodPost, httpapi.SymbolsRoute+"?"+query.Encode(), body, http.Header{"Content-Encoding": {"zstd"}}, &answer)
 	body.Close()
 	<-compressed
 	return answer.Added, err

@@ -14,6 +14,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
@@ -43,7 +44,7 @@ func S3(t testing.TB) string {
 		_ = process.Wait()
 	})
 
-	bucket, err := store.Open(t.Context(), S3Store(address, "probe"))
+	bucket, err := storeurl.Open(t.Context(), S3Store(address, "probe"))
 	Must(t, err)
 	Eventually(t, "SeaweedFS takes a write", func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)

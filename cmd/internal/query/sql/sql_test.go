@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/fleetprof/fleetprof/aggregate"
@@ -21,6 +20,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
@@ -226,7 +226,7 @@ func TestS3IsReadThroughCopies(t *testing.T) {
 	for name, value := range map[string]string{"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"} {
 		t.Setenv(name, value)
 	}
-	bucket, err := store.Open(t.Context(), testfleet.S3Store(testfleet.S3(t), "sql"))
+	bucket, err := storeurl.Open(t.Context(), testfleet.S3Store(testfleet.S3(t), "sql"))
 	testfleet.Must(t, err)
 	options := Options{Store: bucket, Cache: t.TempDir()}
 	for _, count := range []int{50, 80} {

@@ -36,14 +36,14 @@ const (
 
 type routes struct {
 	engine *query.Engine
-	turns  chan struct{}
+	slots  chan struct{}
 }
 
 // Mount adds the routes with handle, which is a server's HandleRead or a mux's Handle.
 func Mount(handle func(pattern string, handler http.Handler), engine *query.Engine) {
 	r := &routes{engine, make(chan struct{}, concurrentQueries)}
-	handle("GET "+QueryRoute, r.inTurn(gzhttp.GzipHandler(r.recovering(r.profile))))
-	handle("GET /api/v1/pprof", r.inTurn(r.recovering(r.pprof)))
+	handle("GET "+QueryRoute, r.withSlot(gzhttp.GzipHandler(r.recovering(r.profile))))
+	handle("GET /api/v1/pprof", r.withSlot(r.recovering(r.pprof)))
 	handle("GET "+afdoRoute, handler(r.listAFDO))
 	handle("GET "+afdoRoute+"/{path...}", handler(r.downloadAFDO))
 	for name, answer := range map[string]pageRoute{
@@ -60,7 +60,7 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 		},
 		"flame": r.flame,
 	} {
-		handle("GET /ui/api/"+name, r.inTurn(gzhttp.GzipHandler(r.recovering(answer.serve))))
+		handle("GET /ui/api/"+name, r.withSlot(gzhttp.GzipHandler(r.recovering(answer.serve))))
 	}
 }
 

@@ -42,7 +42,7 @@ func (r *receiver) takeFiles(w http.ResponseWriter, request *http.Request) error
 	if request.ContentLength > maxCaptureBytes {
 		return refuse(http.StatusRequestEntityTooLarge, "the body is over the limit of %d GiB; use fleetprof send", maxCaptureBytes>>30)
 	}
-	free := r.uploads.Take(request.Context(), turnWait)
+	free := r.uploads.Take(request.Context(), slotWait)
 	if free == nil {
 		return errCrowded
 	}

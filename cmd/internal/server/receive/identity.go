@@ -67,7 +67,7 @@ var errCrowded = refuse(http.StatusTooManyRequests, "too many uploads at once; t
 
 // await takes the next free item. The caller must put it back.
 func await[T any](ctx context.Context, free chan T) (none T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, turnWait)
+	ctx, cancel := context.WithTimeout(ctx, slotWait)
 	defer cancel()
 	select {
 	case item := <-free:

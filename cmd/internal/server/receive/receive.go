@@ -24,8 +24,8 @@ const (
 	maxProfileBytes = 64 << 20
 	// maxCaptureBytes bounds a perf.data, which is kept in a temporary file.
 	maxCaptureBytes = 8 << 30
-	// turnWait is how long a request waits for its turn. SDKs give up after 10 seconds.
-	turnWait = 5 * time.Second
+	// slotWait is how long a request waits for a free slot. SDKs give up after 10 seconds.
+	slotWait = 5 * time.Second
 )
 
 // Config joins the routes to the rest of a server.

@@ -1,4 +1,5 @@
-package store
+// Package s3store owns a [store.Bucket] on S3. It is apart from package store because it needs the AWS SDK.
+package s3store
 
 import (
 	"context"
@@ -14,6 +15,8 @@ import (
 	"github.com/aws/smithy-go"
 	"gocloud.dev/blob"
 	"gocloud.dev/gcerrors"
+
+	"github.com/fleetprof/fleetprof/internal/store"
 )
 
 // A server that accepts a request and then falls silent must not hold a worker for ever.
@@ -22,19 +25,19 @@ const (
 	transferTimeout = 30 * time.Minute
 )
 
-// s3Bucket is a store below a prefix of an S3 bucket.
-type s3Bucket struct {
+// bucket is a store below a prefix of an S3 bucket.
+type bucket struct {
 	blobs  *blob.Bucket
 	client *s3.Client
 	root   string // s3://BUCKET/PREFIX/
 }
 
-func (b *s3Bucket) Location(key string) string { return b.root + key }
+func (b *bucket) Location(key string) string { return b.root + key }
 
-func (*s3Bucket) Local() bool { return false }
+func (*bucket) Local() bool { return false }
 
 // explain names the object in an error, and keeps a missing object apart from a missing bucket.
-func (b *s3Bucket) explain(operation, key string, err error) error {
+func (b *bucket) explain(operation, key string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -46,33 +49,33 @@ func (b *s3Bucket) explain(operation, key string, err error) error {
 	return &fs.PathError{Op: operation, Path: b.Location(key), Err: err}
 }
 
-func (b *s3Bucket) attributes(ctx context.Context, key string) (*blob.Attributes, error) {
+func (b *bucket) attributes(ctx context.Context, key string) (*blob.Attributes, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	attributes, err := b.blobs.Attributes(ctx, key)
 	return attributes, b.explain("stat", key, err)
 }
 
-func (b *s3Bucket) Stat(ctx context.Context, key string) (Info, error) {
+func (b *bucket) Stat(ctx context.Context, key string) (store.Info, error) {
 	attributes, err := b.attributes(ctx, key)
 	if err != nil {
-		return Info{}, err
+		return store.Info{}, err
 	}
-	return Info{key, attributes.Size, attributes.ModTime}, nil
+	return store.Info{Key: key, Size: attributes.Size, Modified: attributes.ModTime}, nil
 }
 
-func (b *s3Bucket) Open(ctx context.Context, key string) (Object, error) {
+func (b *bucket) Open(ctx context.Context, key string) (store.Object, error) {
 	attributes, err := b.attributes(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	return &s3Object{size: attributes.Size, tag: attributes.ETag, fetch: func(into []byte, offset int64) error {
+	return &object{size: attributes.Size, tag: attributes.ETag, fetch: func(into []byte, offset int64) error {
 		return b.explain("read", key, b.readRange(ctx, key, attributes.ETag, into, offset))
 	}}, nil
 }
 
 // readRange fails if the object is no longer the one with the given entity tag.
-func (b *s3Bucket) readRange(ctx context.Context, key, tag string, into []byte, offset int64) error {
+func (b *bucket) readRange(ctx context.Context, key, tag string, into []byte, offset int64) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+time.Duration(len(into)>>20)*time.Second)
 	defer cancel()
 	reader, err := b.blobs.NewRangeReader(ctx, key, offset, int64(len(into)), &blob.ReaderOptions{
@@ -92,7 +95,7 @@ func (b *s3Bucket) readRange(ctx context.Context, key, tag string, into []byte, 
 }
 
 // Move copies on the server, so a client that stalls cannot finish it once the source is gone.
-func (b *s3Bucket) Move(ctx context.Context, from, to string) error {
+func (b *bucket) Move(ctx context.Context, from, to string) error {
 	// Servers differ in how they refuse to copy what is not there.
 	if _, err := b.attributes(ctx, from); err != nil {
 		return err
@@ -105,7 +108,7 @@ func (b *s3Bucket) Move(ctx context.Context, from, to string) error {
 	return b.Delete(ctx, from)
 }
 
-func (b *s3Bucket) Delete(ctx context.Context, key string) error {
+func (b *bucket) Delete(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if err := b.explain("delete", key, b.blobs.Delete(ctx, key)); !errors.Is(err, fs.ErrNotExist) {
@@ -114,18 +117,21 @@ func (b *s3Bucket) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-func (b *s3Bucket) List(ctx context.Context, folder string) iter.Seq2[Info, error] {
-	return func(yield func(Info, error) bool) {
+func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[store.Info, error] {
+	return func(yield func(store.Info, error) bool) {
 		err := b.walk(ctx, folder, "", func(entry *blob.ListObject) bool {
-			return strings.HasSuffix(entry.Key, "/") || yield(Info{entry.Key, entry.Size, entry.ModTime}, nil)
+			if strings.HasSuffix(entry.Key, "/") { // A marker that some tools write for a folder.
+				return true
+			}
+			return yield(store.Info{Key: entry.Key, Size: entry.Size, Modified: entry.ModTime}, nil)
 		})
 		if err != nil {
-			yield(Info{}, err)
+			yield(store.Info{}, err)
 		}
 	}
 }
 
-func (b *s3Bucket) Folders(ctx context.Context, folder string) (names []string, err error) {
+func (b *bucket) Folders(ctx context.Context, folder string) (names []string, err error) {
 	err = b.walk(ctx, folder, "/", func(entry *blob.ListObject) bool {
 		if entry.IsDir {
 			name := strings.TrimSuffix(entry.Key, "/")
@@ -137,7 +143,7 @@ func (b *s3Bucket) Folders(ctx context.Context, folder string) (names []string, 
 	return names, err
 }
 
-func (b *s3Bucket) walk(ctx context.Context, folder, delimiter string, visit func(*blob.ListObject) bool) error {
+func (b *bucket) walk(ctx context.Context, folder, delimiter string, visit func(*blob.ListObject) bool) error {
 	const pageSize = 1000
 	if folder != "" && !strings.HasSuffix(folder, "/") {
 		folder += "/"

@@ -1,4 +1,4 @@
-package store
+package s3store
 
 import (
 	"context"
@@ -14,6 +14,8 @@ import (
 	"github.com/aws/smithy-go"
 	"gocloud.dev/blob"
 	"gocloud.dev/gcerrors"
+
+	"github.com/fleetprof/fleetprof/internal/store"
 )
 
 const (
@@ -23,35 +25,35 @@ const (
 	writeIDKey = "fleetprof-write"
 )
 
-func tagVersion(entityTag string) Version {
+func tagVersion(entityTag string) store.Version {
 	if entityTag == "" {
-		return unknownVersion
+		return store.UnknownVersion
 	}
-	return Version(entityTag)
+	return store.Version(entityTag)
 }
 
-func (b *s3Bucket) Write(ctx context.Context, key string, fill func(io.Writer) error) error {
+func (b *bucket) Write(ctx context.Context, key string, fill func(io.Writer) error) error {
 	return b.upload(ctx, key, fill, func(*transfermanager.UploadObjectInput) {})
 }
 
-func (b *s3Bucket) Create(ctx context.Context, key string, data []byte) error {
+func (b *bucket) Create(ctx context.Context, key string, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := b.uploadIf(ctx, key, "", writing(data))
-	if errors.Is(err, ErrChanged) {
+	err := b.uploadIf(ctx, key, "", store.Writing(data))
+	if errors.Is(err, store.ErrChanged) {
 		return b.explain("create", key, fs.ErrExist)
 	}
 	return err
 }
 
 // Replace also compares by itself, for servers that ignore the condition.
-func (b *s3Bucket) Replace(ctx context.Context, key string, unchanged Version, fill func(io.Writer) error) error {
-	return b.uploadIf(ctx, key, unchanged, thenCompare(ctx, b, key, unchanged, fill))
+func (b *bucket) Replace(ctx context.Context, key string, unchanged store.Version, fill func(io.Writer) error) error {
+	return b.uploadIf(ctx, key, unchanged, store.ThenCompare(ctx, b, key, unchanged, fill))
 }
 
 // uploadIf settles a failed upload by looking at the object. The AWS library repeats a request
 // whose answer was lost, and the repeat is refused because of the first.
-func (b *s3Bucket) uploadIf(ctx context.Context, key string, unchanged Version, fill func(io.Writer) error) error {
+func (b *bucket) uploadIf(ctx context.Context, key string, unchanged store.Version, fill func(io.Writer) error) error {
 	writeID := rand.Text()
 	var fillErr error
 	err := b.upload(ctx, key, func(w io.Writer) error {
@@ -72,7 +74,7 @@ func (b *s3Bucket) uploadIf(ctx context.Context, key string, unchanged Version, 
 	if _, answered := errors.AsType[smithy.APIError](err); !answered && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	var current Version
+	var current store.Version
 	switch attributes, statErr := b.attributes(ctx, key); {
 	case errors.Is(statErr, fs.ErrNotExist):
 	case statErr != nil:
@@ -82,13 +84,13 @@ func (b *s3Bucket) uploadIf(ctx context.Context, key string, unchanged Version, 
 	default:
 		current = tagVersion(attributes.ETag)
 	}
-	if refused || !current.is(unchanged) {
-		return changed(b, key)
+	if refused || !current.Matches(unchanged) {
+		return store.Changed(b, key)
 	}
 	return err
 }
 
-func (b *s3Bucket) upload(ctx context.Context, key string, fill func(io.Writer) error, prepare func(*transfermanager.UploadObjectInput)) error {
+func (b *bucket) upload(ctx context.Context, key string, fill func(io.Writer) error, prepare func(*transfermanager.UploadObjectInput)) error {
 	ctx, abandon := context.WithTimeout(ctx, transferTimeout)
 	defer abandon()
 	writer, err := b.blobs.NewWriter(ctx, key, &blob.WriterOptions{
@@ -120,12 +122,12 @@ func (b *s3Bucket) upload(ctx context.Context, key string, fill func(io.Writer) 
 }
 
 // DeleteIfUnchanged also compares by itself, for servers that ignore the condition.
-func (b *s3Bucket) DeleteIfUnchanged(ctx context.Context, key string, unchanged Version) error {
-	switch current, err := currentVersion(ctx, b, key); {
+func (b *bucket) DeleteIfUnchanged(ctx context.Context, key string, unchanged store.Version) error {
+	switch current, err := store.CurrentVersion(ctx, b, key); {
 	case err != nil || current == "":
 		return err
-	case !current.is(unchanged):
-		return changed(b, key)
+	case !current.Matches(unchanged):
+		return store.Changed(b, key)
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -139,10 +141,10 @@ func (b *s3Bucket) DeleteIfUnchanged(ctx context.Context, key string, unchanged 
 	}})
 	if gcerrors.Code(err) == gcerrors.FailedPrecondition {
 		// Some servers refuse in the same way when the object is gone.
-		if current, err := currentVersion(ctx, b, key); err != nil || current == "" {
+		if current, err := store.CurrentVersion(ctx, b, key); err != nil || current == "" {
 			return err
 		}
-		return changed(b, key)
+		return store.Changed(b, key)
 	}
 	if err := b.explain("delete", key, err); !errors.Is(err, fs.ErrNotExist) {
 		return err

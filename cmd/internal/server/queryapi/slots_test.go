@@ -21,10 +21,10 @@ func (c stalledClient) Write(data []byte) (int, error) {
 	return c.ResponseRecorder.Write(data)
 }
 
-func TestStalledReadersHoldNoTurn(t *testing.T) {
+func TestStalledReadersHoldNoSlot(t *testing.T) {
 	answer := bytes.Repeat([]byte("main;work 1\n"), maxHeldBytes/4)
-	r := &routes{turns: make(chan struct{}, concurrentQueries)}
-	route := r.inTurn(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	r := &routes{slots: make(chan struct{}, concurrentQueries)}
+	route := r.withSlot(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		for line := range bytes.Lines(answer[:120]) {
 			_, _ = w.Write(line)
 		}
@@ -41,8 +41,8 @@ func TestStalledReadersHoldNoTurn(t *testing.T) {
 			}
 		})
 	}
-	if stalled.Wait(); len(r.turns) > 0 {
-		t.Errorf("%d turns are held", len(r.turns))
+	if stalled.Wait(); len(r.slots) > 0 {
+		t.Errorf("%d slots are held", len(r.slots))
 	}
 	close(goOn)
 	finished.Wait()

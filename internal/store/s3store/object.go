@@ -1,10 +1,12 @@
-package store
+package s3store
 
 import (
 	"io"
 	"io/fs"
 	"slices"
 	"sync"
+
+	"github.com/fleetprof/fleetprof/internal/store"
 )
 
 // Parquet readers and io.Copy read a few kilobytes at a time, so an object keeps its latest blocks.
@@ -13,7 +15,7 @@ const (
 	keptBlocks = 16
 )
 
-type s3Object struct {
+type object struct {
 	size  int64
 	tag   string
 	fetch func(into []byte, offset int64) error
@@ -27,13 +29,13 @@ type block struct {
 	data   []byte
 }
 
-func (o *s3Object) Size() int64 { return o.size }
+func (o *object) Size() int64 { return o.size }
 
-func (o *s3Object) Version() Version { return tagVersion(o.tag) }
+func (o *object) Version() store.Version { return tagVersion(o.tag) }
 
-func (*s3Object) Close() error { return nil }
+func (*object) Close() error { return nil }
 
-func (o *s3Object) ReadAt(into []byte, offset int64) (n int, err error) {
+func (o *object) ReadAt(into []byte, offset int64) (n int, err error) {
 	if offset < 0 {
 		return 0, fs.ErrInvalid
 	}
@@ -58,7 +60,7 @@ func (o *s3Object) ReadAt(into []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
-func (o *s3Object) block(offset int64) ([]byte, error) {
+func (o *object) block(offset int64) ([]byte, error) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	if i := slices.IndexFunc(o.blocks, func(b block) bool { return b.offset == offset }); i >= 0 {

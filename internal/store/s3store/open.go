@@ -1,4 +1,4 @@
-package store
+package s3store
 
 import (
 	"context"
@@ -15,10 +15,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/s3blob"
+
+	"github.com/fleetprof/fleetprof/internal/store"
 )
 
-// openS3 takes s3://BUCKET/PREFIX with the query parameters of gocloud.dev/blob/s3blob.
-func openS3(ctx context.Context, location string) (Bucket, error) {
+// Open takes s3://BUCKET/PREFIX with the query parameters of gocloud.dev/blob/s3blob.
+func Open(ctx context.Context, location string) (store.Bucket, error) {
 	address, err := url.Parse(location)
 	if err != nil || address.Host == "" || address.User != nil {
 		return nil, errors.New("an S3 store is written s3://BUCKET/PREFIX?endpoint=URL&region=NAME, with its keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
@@ -33,10 +35,10 @@ func openS3(ctx context.Context, location string) (Bucket, error) {
 	if ownServer {
 		suitOwnServer(query)
 	}
-	settings, options, err := s3Settings(ctx, query)
+	settings, options, err := clientSettings(ctx, query)
 	if err == nil && ownServer && settings.Region == "" { // Not in the URL, the environment or the profile.
 		query.Set("region", "us-east-1")
-		settings, options, err = s3Settings(ctx, query)
+		settings, options, err = clientSettings(ctx, query)
 	}
 	if err != nil {
 		return nil, err
@@ -50,11 +52,11 @@ func openS3(ctx context.Context, location string) (Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &s3Bucket{blob.PrefixedBucket(blobs, prefix), client, "s3://" + address.Host + "/" + prefix}, nil
+	return &bucket{blob.PrefixedBucket(blobs, prefix), client, "s3://" + address.Host + "/" + prefix}, nil
 }
 
-// s3Settings returns what s3blob makes of a URL's parameters, the environment and the profile.
-func s3Settings(ctx context.Context, query url.Values) (s3.Options, *s3blob.Options, error) {
+// clientSettings returns what s3blob makes of a URL's parameters, the environment and the profile.
+func clientSettings(ctx context.Context, query url.Values) (s3.Options, *s3blob.Options, error) {
 	var opener s3blob.URLOpener
 	blobs, err := opener.OpenBucketURL(ctx, &url.URL{Scheme: "s3", Host: "BUCKET", RawQuery: query.Encode()})
 	if err != nil {

@@ -17,9 +17,9 @@ import (
 // maxHeldBytes is how much of an answer waits for its client in memory. The rest waits in a temporary file.
 const maxHeldBytes = 512 << 10
 
-// inTurn has a route write its whole answer during its turn, and sends that afterwards.
-// So a client that reads slowly holds neither a turn nor the memory of a query.
-func (r *routes) inTurn(route http.Handler) handler {
+// withSlot has a route write its whole answer while it holds one of the query slots, and sends that afterwards.
+// So a client that reads slowly holds neither a slot nor the memory of a query.
+func (r *routes) withSlot(route http.Handler) handler {
 	return func(w http.ResponseWriter, request *http.Request) error {
 		answer := &heldAnswer{header: w.Header().Clone()}
 		defer answer.close()
@@ -36,8 +36,8 @@ func (r *routes) inTurn(route http.Handler) handler {
 
 func (r *routes) prepare(route http.Handler, answer *heldAnswer, request *http.Request) error {
 	select {
-	case r.turns <- struct{}{}:
-		defer func() { <-r.turns }()
+	case r.slots <- struct{}{}:
+		defer func() { <-r.slots }()
 	case <-request.Context().Done():
 		return request.Context().Err()
 	}

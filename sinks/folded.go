@@ -4,12 +4,12 @@ import (
 	"bufio"
 	"cmp"
 	"io"
-	"strconv"
 	"strings"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/zeebo/xxh3"
 
+	"github.com/fleetprof/fleetprof/internal/format/folded"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
@@ -30,9 +30,11 @@ func NewFolded(count string) *Folded { return &Folded{count: count} }
 func (f *Folded) Add(record arrow.Record) {
 	err := columns.Require(record, "folded", f.count)
 	if err == nil {
-		record, err = columns.Conform(record, arrow.NewSchema([]arrow.Field{{Name: "folded", Type: columns.Text}, {Name: f.count, Type: arrow.PrimitiveTypes.Int64}}, nil))
+		fields := []arrow.Field{{Name: "folded", Type: columns.Text}, {Name: f.count, Type: arrow.PrimitiveTypes.Int64}}
+		record, err = columns.Conform(record, arrow.NewSchema(fields, nil))
 	}
-	if f.err = cmp.Or(f.err, err); err != nil {
+	if err != nil {
+		f.err = cmp.Or(f.err, err)
 		return
 	}
 	stacks, counts := columns.Named(record, "folded"), columns.Named(record, f.count)
@@ -47,7 +49,8 @@ func (f *Folded) Add(record arrow.Record) {
 		}
 		stack := texts.Text(int32(code))
 		place, isNew := f.counts.Place(xxh3.HashString(stack), stack)
-		if f.counts.Values[place] = saturate.Add(f.counts.Values[place], total); isNew {
+		f.counts.Values[place] = saturate.Add(f.counts.Values[place], total)
+		if isNew {
 			f.counts.Keys[place] = strings.Clone(stack)
 		}
 	}
@@ -61,8 +64,7 @@ func (f *Folded) Write(w io.Writer) error {
 	out := bufio.NewWriterSize(w, 64<<10)
 	stacks := f.counts.Keys
 	for _, place := range dense.Order(len(stacks), func(a, b int32) int { return strings.Compare(stacks[a], stacks[b]) }) {
-		line := append(append(out.AvailableBuffer(), cmp.Or(stacks[place], "[unknown]")...), ' ')
-		if _, err := out.Write(append(strconv.AppendInt(line, f.counts.Values[place], 10), '\n')); err != nil {
+		if err := folded.WriteLine(out, stacks[place], f.counts.Values[place]); err != nil {
 			return err
 		}
 	}

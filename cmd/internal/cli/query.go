@@ -73,8 +73,8 @@ func (f *queryFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return blameFlag(err)
 	}
-	if out, ok := cmd.OutOrStdout().(*os.File); ok && f.output == "-" && q.Format.Binary() && term.IsTerminal(int(out.Fd())) {
-		return command.Usagef("--format %s is not text; give -o FILE, or a pipe", q.Format)
+	if out, ok := cmd.OutOrStdout().(*os.File); ok && f.output == "-" && q.Format.Info().Binary && term.IsTerminal(int(out.Fd())) {
+		return command.Usagef("--format %s is not text; give -o FILE, or a pipe", q.Format.Info().Name)
 	}
 	if f.server.URL != "" {
 		return f.askServer(cmd, values)

@@ -2,6 +2,7 @@ package query
 
 import (
 	"bufio"
+	"context"
 	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -9,6 +10,18 @@ import (
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 	"github.com/apache/arrow/go/v17/arrow/memory"
 )
+
+// arrowFormat is an Arrow IPC stream.
+type arrowFormat struct{}
+
+func (arrowFormat) Info() FormatInfo {
+	return FormatInfo{Name: "arrow", ContentType: "application/vnd.apache.arrow.stream", Extension: ".arrows", Binary: true}
+}
+
+func (arrowFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
+	m, s, err := e.merged(ctx, q)
+	return m.writeArrow, s, err
+}
 
 // arrowBatchBytes is about how much text one record of the stream holds.
 const arrowBatchBytes = 4 << 20

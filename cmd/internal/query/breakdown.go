@@ -1,14 +1,10 @@
 package query
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"strings"
-
-	"github.com/fleetprof/fleetprof/internal/format/safetext"
 )
 
 // Breakdown says how a profile, or the part of it in focus, divides among the values of a label.
@@ -68,24 +64,4 @@ func (e *Engine) Breakdown(ctx context.Context, q Query, label string) (*Breakdo
 		result.Groups = append(result.Groups, GroupTotal{row.values[0], row.weight[0].Value, m.ifComparing(row.weight[1].Value)})
 	}
 	return result, nil
-}
-
-func (e *Engine) prepareGroups(ctx context.Context, q *Query) (func(*bufio.Writer) error, *scope, error) {
-	rows, m, s, err := e.groupRows(ctx, q)
-	return func(w *bufio.Writer) error {
-		slices.SortStableFunc(rows, func(a, b groupRow) int { return cmp.Compare(m.importance(&b.weight), m.importance(&a.weight)) })
-		table := [][]string{m.headings("TOTAL")}
-		for _, label := range q.GroupBy {
-			table[0] = append(table[0], safetext.Printable(strings.ToUpper(label)))
-		}
-		for _, row := range limited(rows, q.Limit) {
-			cells := m.cells(&row.weight)
-			for _, value := range row.values {
-				cells = append(cells, cmp.Or(safetext.Printable(value), "(none)"))
-			}
-			table = append(table, cells)
-		}
-		m.writeTable(w, table, len(q.GroupBy), len(rows))
-		return nil
-	}, s, err
 }

@@ -2,11 +2,23 @@ package query
 
 import (
 	"bufio"
-	"strconv"
+	"context"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/format/folded"
 )
+
+// foldedFormat is the text that flamegraph.pl reads.
+type foldedFormat struct{}
+
+func (foldedFormat) Info() FormatInfo {
+	return FormatInfo{Name: "folded", ContentType: plainText, Extension: ".folded"}
+}
+
+func (foldedFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
+	m, s, err := e.merged(ctx, q)
+	return m.writeFolded, s, err
+}
 
 // writeFolded writes a line for each stack. A comparison has two counts, the
 // scaled base and then the selection, as flamegraph.pl reads them.
@@ -16,17 +28,19 @@ func (m *merged) writeFolded(w *bufio.Writer) error {
 		count = func(counts aggregate.Counts) int64 { return counts.Samples }
 	}
 	escaped := m.escapedNames()
-	var line []byte
+	var stack []byte
+	var counts []int64
 	for n, path := range m.stacks() {
 		if count(n.self[0]) == 0 && count(n.self[1]) == 0 {
 			continue
 		}
-		line = append(appendFolded(line[:0], escaped, path), ' ')
+		counts = counts[:0]
 		if m.Base != nil {
-			line = append(strconv.AppendInt(line, scaled(count(n.self[1]), count(m.all[1]), count(m.all[0])), 10), ' ')
+			counts = append(counts, scaled(count(n.self[1]), count(m.all[1]), count(m.all[0])))
 		}
-		line = append(strconv.AppendInt(line, count(n.self[0]), 10), '\n')
-		if _, err := w.Write(line); err != nil {
+		counts = append(counts, count(n.self[0]))
+		stack = appendFolded(stack[:0], escaped, path)
+		if err := folded.WriteLine(w, stack, counts...); err != nil {
 			return err
 		}
 	}

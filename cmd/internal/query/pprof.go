@@ -15,7 +15,14 @@ import (
 // baseLabel is how pprof's tools know the samples of a base, as they mark them for -diff_base.
 const baseLabel = "pprof::base"
 
-func (e *Engine) preparePprof(ctx context.Context, q *Query) (func(*bufio.Writer) error, *scope, error) {
+// pprofFormat is a gzipped profile.proto. It keeps addresses and lines, so it reads whole rows and not the call tree.
+type pprofFormat struct{}
+
+func (pprofFormat) Info() FormatInfo {
+	return FormatInfo{Name: "pprof", ContentType: "application/gzip", Extension: ".pb.gz", Binary: true}
+}
+
+func (pprofFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
 	wanted := append(sinks.PprofColumns(), "service")
 	for _, label := range q.GroupBy {
 		if slices.Contains(sourceColumns(), label) {

@@ -75,7 +75,7 @@ func Parameters() []Parameter {
 		{Name: "event", Usage: "`EVENT` to show (default: cpu, or else the one with the most samples)"},
 		{Name: "from", Usage: "first `TIME`: RFC 3339, a date, or now-6h (default: the beginning)"},
 		{Name: "to", Usage: "`TIME` before which to stop (default: the end)"},
-		{Name: "format", Default: "top", Usage: "`FORMAT`: top, folded, pprof, svg or arrow", Choices: []string{"top", "folded", "pprof", "svg", "arrow"}},
+		formatParameter(),
 		{Name: "group-by", Usage: "keep the values of these `LABELS` apart, as in host or service,release"},
 		{Name: "focus", Usage: "keep only the stacks that hold the `FUNCTION` of exactly this name"},
 		{Name: "focus-regexp", Usage: "keep only the stacks with a function in whose name `REGEXP` is found"},
@@ -109,7 +109,7 @@ func Parse(values url.Values, now time.Time) (*Query, error) {
 		}
 		given[parameter.Name] = text
 	}
-	q := &Query{Event: given["event"], Format: Format(given["format"]), Count: given["count"], Sort: given["sort"], focus: values.Get("focus")}
+	q := &Query{Event: given["event"], Format: formatNamed(given["format"]), Count: given["count"], Sort: given["sort"], focus: values.Get("focus")}
 	var err error
 	if q.Selection, err = parseSelection(given, "", Selection{}, now); err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package query
 
 import (
 	"bufio"
+	"context"
 	_ "embed"
 	"encoding/xml"
 	"fmt"
@@ -12,6 +13,18 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 )
+
+// svgFormat is a flame graph that can be zoomed and searched.
+type svgFormat struct{}
+
+func (svgFormat) Info() FormatInfo {
+	return FormatInfo{Name: "svg", ContentType: "image/svg+xml", Extension: ".svg"}
+}
+
+func (svgFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
+	m, s, err := e.merged(ctx, q)
+	return m.writeSVG, s, err
+}
 
 // The measures of the picture, in pixels. svg.js shares them.
 const (

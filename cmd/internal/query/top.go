@@ -3,6 +3,7 @@ package query
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -11,6 +12,21 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 )
+
+// topFormat is a table of the heaviest functions, or of the groups if the query has any.
+type topFormat struct{}
+
+func (topFormat) Info() FormatInfo {
+	return FormatInfo{Name: "top", ContentType: plainText, Extension: ".txt"}
+}
+
+func (topFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
+	if len(q.GroupBy) > 0 {
+		return e.prepareGroups(ctx, q)
+	}
+	m, s, err := e.merged(ctx, q)
+	return m.writeTop, s, err
+}
 
 func (m *merged) writeTop(w *bufio.Writer) error {
 	functions := m.functions()
@@ -34,6 +50,26 @@ func (m *merged) writeTop(w *bufio.Writer) error {
 	}
 	m.writeTable(w, table, 1, len(order))
 	return nil
+}
+
+func (e *Engine) prepareGroups(ctx context.Context, q *Query) (writeFunc, *scope, error) {
+	rows, m, s, err := e.groupRows(ctx, q)
+	return func(w *bufio.Writer) error {
+		slices.SortStableFunc(rows, func(a, b groupRow) int { return cmp.Compare(m.importance(&b.weight), m.importance(&a.weight)) })
+		table := [][]string{m.headings("TOTAL")}
+		for _, label := range q.GroupBy {
+			table[0] = append(table[0], safetext.Printable(strings.ToUpper(label)))
+		}
+		for _, row := range limited(rows, q.Limit) {
+			cells := m.cells(&row.weight)
+			for _, value := range row.values {
+				cells = append(cells, cmp.Or(safetext.Printable(value), "(none)"))
+			}
+			table = append(table, cells)
+		}
+		m.writeTable(w, table, len(q.GroupBy), len(rows))
+		return nil
+	}, s, err
 }
 
 // importance orders a table: by weight, or in a comparison by the size of the change.

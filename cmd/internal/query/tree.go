@@ -19,9 +19,6 @@ const (
 	kindGroup         = 'g'
 )
 
-// unknownFrame stands for a stack with no frames.
-const unknownFrame = "[unknown]"
-
 // weight holds the counts of the selection, and then those of the base.
 type weight [2]aggregate.Counts
 
@@ -68,7 +65,7 @@ func (t *tree) bytes() int64 {
 // insert adds a folded stack and returns its innermost node.
 func (t *tree) insert(stack, kinds string) int32 {
 	if stack == "" {
-		stack, kinds = unknownFrame, string(kindUnnamed)
+		stack, kinds = folded.UnknownFrame, string(kindUnnamed)
 	}
 	// Files keep stacks in order, so most frames are those of the stack before.
 	depth, start := 0, 0

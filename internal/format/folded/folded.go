@@ -1,5 +1,5 @@
-// Package folded owns how a function's name is spelled inside a folded stack,
-// where a semicolon parts frames and a line end parts stacks.
+// Package folded owns how folded stacks are written: "root;...;leaf COUNT" on each line,
+// with names escaped so that they can hold a semicolon or a line end.
 package folded
 
 import (

@@ -129,7 +129,7 @@ func (r *routes) pprof(w http.ResponseWriter, request *http.Request) error {
 	if err != nil {
 		return err
 	}
-	values.Set("format", string(query.Pprof))
+	values.Set("format", "pprof")
 	return r.writeProfile(w, request, values)
 }
 
@@ -147,14 +147,15 @@ func (r *routes) writeProfile(w http.ResponseWriter, request *http.Request, valu
 	if err != nil {
 		return err
 	}
-	contentType, extension := describe(q.Format)
+	format := q.Format.Info()
 	disposition := "inline"
-	if q.Format.Binary() {
+	if format.Binary {
 		disposition = "attachment"
 	}
 	header := w.Header()
-	header.Set("Content-Type", contentType)
-	header.Set("Content-Disposition", mime.FormatMediaType(disposition, map[string]string{"filename": store.EscapeName(answer.Event.Name) + extension}))
+	header.Set("Content-Type", format.ContentType)
+	filename := store.EscapeName(answer.Event.Name) + format.Extension
+	header.Set("Content-Disposition", mime.FormatMediaType(disposition, map[string]string{"filename": filename}))
 	// An SVG's own script runs, but cut off from this origin and from the network.
 	header.Set("Content-Security-Policy", "sandbox allow-scripts allow-modals allow-downloads; default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'")
 	header[NoteHeader] = answer.Notes
@@ -162,21 +163,6 @@ func (r *routes) writeProfile(w http.ResponseWriter, request *http.Request, valu
 		failAnswer(request.Context(), err)
 	}
 	return nil
-}
-
-func describe(format query.Format) (contentType, extension string) {
-	switch format {
-	case query.Pprof:
-		return "application/gzip", ".pb.gz"
-	case query.SVG:
-		return "image/svg+xml", ".svg"
-	case query.Arrow:
-		return "application/vnd.apache.arrow.stream", ".arrows"
-	case query.Folded:
-		return "text/plain; charset=utf-8", ".folded"
-	default:
-		return "text/plain; charset=utf-8", ".txt"
-	}
 }
 
 // pageRoute answers the web page with a value to send as JSON.

@@ -44,14 +44,13 @@ func (a *AutoFDO) Write(ctx context.Context, w io.Writer, symbolizer *symbolize.
 	if a.err != nil {
 		return a.err
 	}
-	var parsed afdo.Format
-	if err := parsed.Set(format); err != nil {
+	parsed, err := afdo.ParseFormat(format)
+	if err != nil {
 		return fmt.Errorf("format %q: %w", format, err)
 	}
 	result, err := a.counts.Derive(ctx, symbolizer, a.wanted, "")
 	if err != nil {
 		return fmt.Errorf("no profile for %s: %w", a.wanted.Name, err)
 	}
-	_, err = w.Write(result.Profile(parsed).Encode(parsed))
-	return err
+	return result.Profile(parsed).Write(w, parsed)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"os"
@@ -33,7 +34,9 @@ func (p program) compile(output string, flags ...string) []string {
 }
 
 func (b *bench) compareBuilds(p program) error {
-	if err := os.WriteFile(filepath.Join(b.dir, "empty.afdo"), new(afdo.Profile).Encode(afdo.Gcov3), 0o600); err != nil {
+	var empty bytes.Buffer
+	_ = new(afdo.Profile).Write(&empty, afdo.Gcov3) // A Buffer does not fail.
+	if err := os.WriteFile(filepath.Join(b.dir, "empty.afdo"), empty.Bytes(), 0o600); err != nil {
 		return err
 	}
 	plain, control, sampled, instrumented := "./"+p.name, "./"+p.name+"-control", "./"+p.name+"-sampled", "./"+p.name+"-instrumented"

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
 
@@ -54,7 +55,7 @@ func (b *bench) compareHeads(ours, theirs string) error {
 		}
 		heads[i] = map[string]float64{}
 		for symbol, function := range profile.Functions {
-			heads[i][afdo.SourceName(symbol.Name)] += float64(function.Head)
+			heads[i][clones.SourceName(symbol.Name)] += float64(function.Head)
 		}
 	}
 	var common, total float64

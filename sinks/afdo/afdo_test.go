@@ -49,7 +49,7 @@ func TestUpstreamFiles(t *testing.T) {
 			if diff := cmp.Diff(string(wantListing), listing(t, profile)); diff != "" {
 				t.Errorf("listing (-upstream +ours):\n%s", diff)
 			}
-			written := profile.Encode(Gcov3)
+			written := profile.encode(Gcov3)
 			if diff := cmp.Diff(profile, parse(t, written)); diff != "" {
 				t.Errorf("round trip (-read +reread):\n%s", diff)
 			}
@@ -100,8 +100,8 @@ func TestWriteReadWriteGivesEqualBytes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		profile := anyProfile(t)
 		for _, format := range formats {
-			first := profile.Encode(format)
-			if second := parse(t, first).Encode(format); !bytes.Equal(first, second) {
+			first := profile.encode(format)
+			if second := parse(t, first).encode(format); !bytes.Equal(first, second) {
 				t.Fatalf("%s:\n%s", format, cmp.Diff(first, second))
 			}
 		}
@@ -116,9 +116,9 @@ func TestMergeOrderDoesNotMatter(t *testing.T) {
 	merge := func(inputs []input) []byte {
 		var merged Profile
 		for _, in := range inputs {
-			merged.Add(in.profile, in.weight)
+			merged.Merge(in.profile, in.weight)
 		}
-		return merged.Encode(Gcov3)
+		return merged.encode(Gcov3)
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		inputs := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) input {
@@ -132,10 +132,10 @@ func TestMergeOrderDoesNotMatter(t *testing.T) {
 
 func TestMergeWeighsAndSaturates(t *testing.T) {
 	var merged Profile
-	merged.Add(parse(t, []byte("f:0:2\n 1: 10 g:3\n 2: 18446744073709551610\n")), 1)
-	merged.Add(parse(t, []byte("f.cold:0:1\r\n 1: 5 g:1\r\n 2: 4\r\n")), 3)
+	merged.Merge(parse(t, []byte("f:0:2\n 1: 10 g:3\n 2: 18446744073709551610\n")), 1)
+	merged.Merge(parse(t, []byte("f.cold:0:1\r\n 1: 5 g:1\r\n 2: 4\r\n")), 3)
 	want := "f:18446744073709551615:5\n 1: 25 g:6\n 2: 18446744073709551615\n"
-	if got := string(merged.Encode(LLVM)); got != want {
+	if got := string(merged.encode(LLVM)); got != want {
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 }
@@ -143,7 +143,7 @@ func TestMergeWeighsAndSaturates(t *testing.T) {
 func TestWithoutDiscriminators(t *testing.T) {
 	profile := parse(t, []byte("f:0:1\n 1: 5\n 1.2: 9\n 2.1: g:0\n  1.1: 4\n 2.2: g:0\n  1: 7\n"))
 	want := "f:16:1\n 1: 9\n 2: g:7\n  1: 7\n"
-	if got := string(profile.WithoutDiscriminators().Encode(LLVM)); got != want {
+	if got := string(profile.WithoutDiscriminators().encode(LLVM)); got != want {
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 }
@@ -154,36 +154,32 @@ func TestSymbolsThatGCCWouldConfuse(t *testing.T) {
 		profile.Function(symbol).Position(Location{}).Count = 1
 	}
 	want := []Symbol{{"helper.lto_priv.0", "/x/a.c"}, {"helper.lto_priv.1", "/x/b.c"}, {"one", "util.c"}, {"two", "util.c"}}
-	if diff := cmp.Diff(want, parse(t, profile.Encode(Gcov3)).symbols()); diff != "" {
+	if diff := cmp.Diff(want, parse(t, profile.encode(Gcov3)).symbols()); diff != "" {
 		t.Error(diff)
 	}
 }
 
-func TestTheHottestRivalStaysInlined(t *testing.T) {
+func TestTheHottestCalleeStaysInlined(t *testing.T) {
 	profile := parse(t, []byte("f:0:1\n 3: line:0\n  0: 2\n 3: square:0\n  0: 90\n"))
 	want := "f:90:1\n 3: 0 line:2\n 3: square:90\n  0: 90\nline:2:0\n 0: 2\n"
-	if got := string(parse(t, profile.Encode(Gcov3)).Encode(LLVM)); got != want {
+	if got := string(parse(t, profile.encode(Gcov3)).encode(LLVM)); got != want {
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 }
 
 func TestStringsMeasuredInWords(t *testing.T) {
 	profile := parse(t, []byte("main:0:1\n 1: 5\n"))
-	inWords := bytes.Replace(profile.Encode(Gcov2), []byte("\x01\x00\x00\x00\x00\x05\x00\x00\x00main\x00"),
+	inWords := bytes.Replace(profile.encode(Gcov2), []byte("\x01\x00\x00\x00\x00\x05\x00\x00\x00main\x00"),
 		[]byte("\x01\x00\x00\x00\x00\x00\x00\x00\x02\x00\x00\x00main\x00\x00\x00\x00"), 1)
-	if diff := cmp.Diff(profile, parse(t, inWords)); diff != "" || len(inWords) == len(profile.Encode(Gcov2)) {
+	if diff := cmp.Diff(profile, parse(t, inWords)); diff != "" || len(inWords) == len(profile.encode(Gcov2)) {
 		t.Errorf("got %d bytes and:\n%s", len(inWords), diff)
 	}
 }
 
-func TestSourceName(t *testing.T) {
-	for name, want := range map[string]string{
-		"f.part.0.isra.3.cold": "f", "f.localalias": "f", "f.llvm.8812": "f", "f.cold.1": "f", ".cold": ".cold",
-		"f._omp_fn.1": "f._omp_fn.1", "f._omp_fn.1.constprop.0": "f._omp_fn.1", "f.__uniq.12": "f.__uniq.12", "main.partial": "main.partial",
-	} {
-		if got := SourceName(name); got != want {
-			t.Errorf("SourceName(%q) = %q, want %q", name, got, want)
-		}
+func TestAnUnknownFormatWritesNothing(t *testing.T) {
+	var written strings.Builder
+	if err := nested(1).Write(&written, "gcov4"); err == nil || written.Len() > 0 {
+		t.Errorf("wrote %d bytes, with the error %v", written.Len(), err)
 	}
 }
 
@@ -198,7 +194,7 @@ func nested(depth int) *Profile {
 }
 
 func TestDamage(t *testing.T) {
-	good := nested(1).Encode(Gcov3)
+	good := nested(1).encode(Gcov3)
 	functions := bytes.Index(good, binary.LittleEndian.AppendUint32(nil, tagFunctions))
 	patched := func(offset int, value uint32) []byte {
 		data := bytes.Clone(good)
@@ -218,8 +214,8 @@ func TestDamage(t *testing.T) {
 		{patched(functions+28, 99), functions + 28, "name index 99"},
 		{patched(functions+28, 0), functions + 28, "empty name"},
 		{append(bytes.Clone(good), good...), len(good), "follow the end"},
-		{nested(MaxDepth + 1).Encode(Gcov3), -1, "deeper than 64"},
-		{nested(MaxDepth + 1).Encode(LLVM), -1, "deeper than 64"},
+		{nested(MaxDepth + 1).encode(Gcov3), -1, "deeper than 64"},
+		{nested(MaxDepth + 1).encode(LLVM), -1, "deeper than 64"},
 		{[]byte("f:1:1\n   1: 1\n"), 6, "indented"},
 		{[]byte("f:1:1\n 70000: 1\n"), 6, "16 bits"},
 	} {
@@ -229,8 +225,8 @@ func TestDamage(t *testing.T) {
 			t.Errorf("got %v, want %q at %d", err, test.cause, test.offset)
 		}
 	}
-	parse(t, nested(MaxDepth).Encode(Gcov3))
-	parse(t, nested(MaxDepth).Encode(LLVM))
+	parse(t, nested(MaxDepth).encode(Gcov3))
+	parse(t, nested(MaxDepth).encode(LLVM))
 	for size := range len(good) {
 		if _, _, err := Parse(good[:size]); err == nil && size != len(good)-8-workingSetBytes {
 			t.Errorf("a profile cut to %d of %d bytes was accepted", size, len(good))
@@ -240,11 +236,11 @@ func TestDamage(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	for _, format := range formats {
-		f.Add(nested(2).Encode(format))
+		f.Add(nested(2).encode(format))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if profile, format, err := Parse(data); err == nil && format != LLVM {
-			listing(t, parse(t, profile.Encode(format)))
+			listing(t, parse(t, profile.encode(format)))
 		}
 	})
 }

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"strings"
 )
 
-// Format is a way to store a profile. It can be the value of a flag.
+// Format is a way to store a profile.
 type Format string
 
 // The formats. Each compiler accepts exactly one.
@@ -16,33 +18,29 @@ const (
 	LLVM  Format = "llvm"  // clang
 )
 
-func (f Format) String() string { return string(f) }
-
-// Type names the kind of value in a command's help.
-func (Format) Type() string { return "format" }
-
-// Set parses the name of a format.
-func (f *Format) Set(name string) error {
+// ParseFormat returns the format with a name, in any letter case.
+func ParseFormat(name string) (Format, error) {
 	for _, known := range []Format{Gcov3, Gcov2, LLVM} {
-		if bytes.EqualFold([]byte(name), []byte(known)) {
-			*f = known
-			return nil
+		if strings.EqualFold(name, string(known)) {
+			return known, nil
 		}
 	}
-	return errors.New("want gcov3 (GCC 16 and later), gcov2 (GCC 12 to 15) or llvm")
+	return "", errors.New("want gcov3 (GCC 16 and later), gcov2 (GCC 12 to 15) or llvm")
 }
 
 // FormatError says where a profile is damaged, and how.
 type FormatError struct {
-	Offset int
-	Cause  string
+	Offset int    // in bytes from the start of the data
+	Cause  string // for people to read
 }
 
 func (e *FormatError) Error() string {
 	return fmt.Sprintf("damaged profile at byte offset %d: %s", e.Offset, e.Cause)
 }
 
-// Parse reads a profile in any format, told by its content. It returns only what it has checked in full.
+// Parse reads a profile, and reports which format its content is in. The profile keeps no reference to data.
+// Data that is damaged, cut short or compressed gives a [*FormatError] and no profile. LLVM's text has
+// no end marker, so a cut in it may go unnoticed.
 func Parse(data []byte) (*Profile, Format, error) {
 	switch {
 	case len(data) == 0:
@@ -59,14 +57,30 @@ func Parse(data []byte) (*Profile, Format, error) {
 	}
 }
 
-// Encode returns the profile in a format. Equal profiles give equal bytes.
-// Symbols are first made into ones that the format's compilers tell apart: see [Profile.namedFor].
-func (p *Profile) Encode(format Format) []byte {
+// Write writes the profile in a format, and leaves p as it is. Equal profiles give equal bytes.
+//
+// What is written is adapted so that the format's compilers lose no counts, and may thus read back differently:
+//   - In Gcov2 and LLVM, functions of one name are added up, clones included.
+//   - In Gcov3, functions of one name in several files get .lto_priv.N suffixes, and files
+//     of one base name share an entry. Where several callees are inlined at one
+//     location, the hottest stays inlined and the others become call targets.
+//
+// Check [Profile.Empty] first: an empty profile is valid, and makes a program slower.
+func (p *Profile) Write(w io.Writer, format Format) error {
+	known, err := ParseFormat(string(format))
+	if err != nil {
+		return fmt.Errorf("format %q: %w", format, err)
+	}
+	_, err = w.Write(p.encode(known))
+	return err
+}
+
+func (p *Profile) encode(format Format) []byte {
 	switch named := p.namedFor(format); format {
 	case LLVM:
 		return named.encodeLLVM()
 	case Gcov3:
-		return named.withoutRivals().encodeGcov(format)
+		return named.withOneCalleePerLocation().encodeGcov(format)
 	default:
 		return named.encodeGcov(format)
 	}

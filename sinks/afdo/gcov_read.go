@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
 // gcovReader keeps its first error. After one, it reads zeros, and so every loop ends.
@@ -198,7 +200,7 @@ func (r *gcovReader) readInstance(in *Instance, depth int) {
 	for i := 0; i < positions && r.err == nil; i++ {
 		position := in.Position(r.location())
 		targets := r.count(targetRecordBytes, "call targets")
-		position.Count = Sum(position.Count, r.u64("a position"))
+		position.Count = saturate.AddUnsigned(position.Count, r.u64("a position"))
 		for range targets {
 			r.u32("a call target")
 			at := r.offset

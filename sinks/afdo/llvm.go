@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
 // LLVM's text format nests by one space a level:
@@ -105,7 +107,7 @@ func parseLLVM(data []byte) (profile *Profile, err error) {
 func (r *llvmReader) readLine(line string) {
 	if match := llvmFunction.FindStringSubmatch(line); match != nil {
 		function := r.profile.Function(Symbol{Name: match[1]})
-		function.Head = Sum(function.Head, r.number(match[2], 64))
+		function.Head = saturate.AddUnsigned(function.Head, r.number(match[2], 64))
 		r.open = append(r.open[:0], &function.Instance)
 		return
 	}
@@ -131,7 +133,7 @@ func (r *llvmReader) readLine(line string) {
 }
 
 func (r *llvmReader) readPosition(position *Position, count, targets string) {
-	position.Count = Sum(position.Count, r.number(count, 64))
+	position.Count = saturate.AddUnsigned(position.Count, r.number(count, 64))
 	for targets != "" {
 		match := llvmTarget.FindStringSubmatch(targets)
 		if match == nil {

@@ -1,31 +1,31 @@
 package afdo
 
-import "math"
+import (
+	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
+)
 
-// Add merges other into p, with its counts multiplied by weight. Sums saturate,
-// and a function keeps its earliest timestamp, so the order of merging never matters.
-func (p *Profile) Add(other *Profile, weight uint64) {
+// Merge adds the counts of other, multiplied by weight, to p. It keeps no reference to other.
+//
+// Clones and split-off parts, such as f.isra.0 and f.cold, count for the function that they
+// came from. Sums saturate and a function keeps its earliest timestamp, so the order
+// of merging never matters. To merge the profiles of different compilers, see
+// [Profile.WithoutDiscriminators].
+func (p *Profile) Merge(other *Profile, weight uint64) {
 	m := merger{
-		rename:  func(symbol Symbol) Symbol { return Symbol{SourceName(symbol.Name), symbol.File} },
-		combine: func(have, more uint64) uint64 { return Sum(have, product(more, weight)) },
+		rename: func(symbol Symbol) Symbol { return Symbol{clones.SourceName(symbol.Name), symbol.File} },
+		combine: func(have, more uint64) uint64 {
+			return saturate.AddUnsigned(have, saturate.MultiplyUnsigned(more, weight))
+		},
 	}
 	m.profile(p, other)
 }
 
-// AddScaled merges a share of another instance into this one. No count shrinks to 0, which would mean "unknown".
-func (in *Instance) AddScaled(other *Instance, share float64) {
-	m := merger{
-		rename: sameSymbol,
-		combine: func(have, more uint64) uint64 {
-			return Sum(have, uint64(math.Ceil(min(float64(more)*share, 1<<63))))
-		},
-	}
-	m.instance(in, other)
-}
-
 func sameSymbol(symbol Symbol) Symbol { return symbol }
 
-// WithoutDiscriminators returns the profile by whole lines, each with its largest count, as GCC 12 needs it.
+// WithoutDiscriminators returns a copy of the profile with one position for each line, which has the
+// line's largest count. That suits GCC 12, which ignores discriminators, and any compiler
+// that numbers them differently from the one that built the sampled program.
 func (p *Profile) WithoutDiscriminators() *Profile {
 	m := merger{
 		rename:     sameSymbol,
@@ -46,7 +46,7 @@ func (m merger) profile(into, from *Profile) *Profile {
 	for symbol, function := range from.Functions {
 		merged := into.Function(m.rename(symbol))
 		merged.Head = m.combine(merged.Head, function.Head)
-		merged.Seen(function.Timestamp)
+		merged.noteTimestamp(function.Timestamp)
 		m.instance(&merged.Instance, &function.Instance)
 	}
 	return into

@@ -5,26 +5,13 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
+
+	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
-// cloneSuffix matches what compilers add to the name of a copy or a part of a function after
-// they have read the profile. Earlier suffixes, such as ._omp_fn.N and .__uniq.N, are part of the name.
-var cloneSuffix = regexp.MustCompile(`(\.(part|isra|constprop|lto_priv|cold|localalias|llvm|specialized)(\.\d+)*)+$`)
-
-// namesakeSuffix matches the suffix that tells static functions of one name apart.
-var namesakeSuffix = regexp.MustCompile(`^(.+?)(\.lto_priv\.\d+)+$`)
-
-// SourceName returns the name of the function that a clone or a split-off part came from.
-func SourceName(name string) string {
-	if !strings.Contains(name, ".") {
-		return name
-	}
-	if match := cloneSuffix.FindStringIndex(name); match != nil && match[0] > 0 {
-		return name[:match[0]]
-	}
-	return name
-}
+// ltoPrivSuffix matches the suffix that tells static functions of one name apart.
+var ltoPrivSuffix = regexp.MustCompile(`^(.+?)(\.lto_priv\.\d+)+$`)
 
 // namedFor returns the profile under symbols that the readers of a format can tell apart.
 // Version 2 and LLVM know a function by its name alone.
@@ -35,12 +22,12 @@ func (p *Profile) namedFor(format Format) *Profile {
 		p.nameForGCC16(names, symbols)
 	} else {
 		for _, symbol := range symbols {
-			names[symbol] = Symbol{Name: SourceName(symbol.Name)}
+			names[symbol] = Symbol{Name: clones.SourceName(symbol.Name)}
 		}
 	}
 	for from, to := range names {
 		if from != to {
-			return merger{rename: func(symbol Symbol) Symbol { return names[symbol] }, combine: Sum}.profile(&Profile{}, p)
+			return merger{rename: func(symbol Symbol) Symbol { return names[symbol] }, combine: saturate.AddUnsigned}.profile(&Profile{}, p)
 		}
 	}
 	return p
@@ -48,7 +35,7 @@ func (p *Profile) namedFor(format Format) *Profile {
 
 // nameForGCC16 avoids two ways in which GCC silently loses counts. It compares files by
 // base name and keeps only one entry of each, so paths that share a base name become that name.
-// It keys functions by name, so namesakes from several files get suffixes that it strips again.
+// It keys functions by name, so those that share a name get .lto_priv.N suffixes, which it strips again.
 // That fails for the plain names of inlined C++, such as operator(), which therefore do without a file.
 func (p *Profile) nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
 	entryOf := map[string]string{}
@@ -60,20 +47,20 @@ func (p *Profile) nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
 			entryOf[base] = symbol.File
 		}
 	}
-	namesakes := map[string][]string{} // the files that define each name
+	filesOf := map[string][]string{} // the files that define each name
 	standalone := map[string]bool{}
 	for _, symbol := range symbols {
-		named := Symbol{namesakeSuffix.ReplaceAllString(symbol.Name, "$1"), entryOf[baseName(symbol.File)]}
+		named := Symbol{ltoPrivSuffix.ReplaceAllString(symbol.Name, "$1"), entryOf[baseName(symbol.File)]}
 		names[symbol] = named
 		if p.Functions[symbol] != nil {
 			standalone[named.Name] = true
 		}
-		if i, found := slices.BinarySearch(namesakes[named.Name], named.File); !found {
-			namesakes[named.Name] = slices.Insert(namesakes[named.Name], i, named.File)
+		if i, found := slices.BinarySearch(filesOf[named.Name], named.File); !found {
+			filesOf[named.Name] = slices.Insert(filesOf[named.Name], i, named.File)
 		}
 	}
 	for symbol, named := range names {
-		switch files := namesakes[named.Name]; {
+		switch files := filesOf[named.Name]; {
 		case len(files) > 1 && !standalone[named.Name]:
 			named.File = ""
 		case len(files) == 2 && files[0] == "": // One function, whose file is not known everywhere.

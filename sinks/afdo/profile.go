@@ -1,35 +1,34 @@
-// Package afdo owns sample profiles for compilers: one model, GCC's gcov
-// versions 2 and 3, LLVM's text format, merging, and the listing for people.
 package afdo
 
 import (
 	"cmp"
 	"maps"
-	"math"
-	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
-// MaxDepth is the deepest inlining that a profile may hold, as in GCC's own tools.
+// MaxDepth is the deepest inlining that [Parse] accepts, as in GCC's own tools.
 const MaxDepth = 64
 
-// Profile says how often each source location of a program ran, in any one unit.
+// Profile says how often each source location of a program ran. Counts matter only in
+// relation to each other, so any unit will do. No map in a profile may hold a nil pointer.
 type Profile struct {
 	Functions map[Symbol]*Function
 }
 
 // Symbol identifies a function.
 type Symbol struct {
-	Name string // the linkage name
-	File string // the source file of the definition; empty if unknown
+	Name string // the linkage (mangled) name; never empty
+	File string // the source file of the definition, or empty if unknown; only Gcov3 stores it
 }
 
 // Function is a function that was compiled on its own.
 type Function struct {
 	Head      uint64 // how often it was entered; 0 lets the compiler infer that
-	Timestamp uint64 // when it was first seen, or 0; compilers use only the rank
+	Timestamp uint64 // when it was first seen, or 0; it orders functions, and only Gcov3 stores it
 	Instance
 }
 
@@ -39,15 +38,19 @@ type Instance struct {
 	Inlined   map[Callsite]*Instance
 }
 
-// Location is a place in a function. Line counts from the line of the function's name, and wraps below it.
+// Location is a place in a function's source.
 type Location struct {
-	Line, Discriminator uint16
+	// Line is an offset from the line of the function's name, so that edits elsewhere
+	// in the file do not move it. A negative offset wraps around: -1 is 65535.
+	Line uint16
+	// Discriminator tells apart the basic blocks of one line. Each compiler numbers them in its own way.
+	Discriminator uint16
 }
 
 // Position holds the counts of one location.
 type Position struct {
-	Count   uint64
-	Targets map[Symbol]uint64 // what was called from here
+	Count   uint64            // how often the location ran
+	Targets map[Symbol]uint64 // how often it called each function
 }
 
 // Callsite says what was inlined, and where.
@@ -77,16 +80,16 @@ func entry[K comparable, V any](m *map[K]*V, key K) *V {
 	return value
 }
 
-// AddTarget counts calls to a function.
+// AddTarget adds count to the calls from this position to a function. The sum saturates.
 func (p *Position) AddTarget(target Symbol, count uint64) {
 	if p.Targets == nil {
 		p.Targets = map[Symbol]uint64{}
 	}
-	p.Targets[target] = Sum(p.Targets[target], count)
+	p.Targets[target] = saturate.AddUnsigned(p.Targets[target], count)
 }
 
-// Seen notes a time at which the function ran. 0 means that none is known.
-func (f *Function) Seen(timestamp uint64) {
+// noteTimestamp notes a time at which the function ran. 0 means that none is known.
+func (f *Function) noteTimestamp(timestamp uint64) {
 	if f.Timestamp == 0 || timestamp != 0 && timestamp < f.Timestamp {
 		f.Timestamp = timestamp
 	}
@@ -96,18 +99,10 @@ func (f *Function) Seen(timestamp uint64) {
 func (in *Instance) Total() (total uint64) {
 	in.walk(func(nested *Instance) {
 		for _, position := range nested.Positions {
-			total = Sum(total, position.Count)
+			total = saturate.AddUnsigned(total, position.Count)
 		}
 	})
 	return total
-}
-
-// Depth returns how many levels of inlining the instance holds.
-func (in *Instance) Depth() (depth int) {
-	for _, nested := range in.Inlined {
-		depth = max(depth, 1+nested.Depth())
-	}
-	return depth
 }
 
 // Empty reports whether nothing was counted. Compilers accept such a profile, and then treat all code as cold.
@@ -147,21 +142,6 @@ func (p *Profile) symbols() []Symbol {
 	return sortedKeys(seen)
 }
 
-// Sum adds counts, and stops at the largest one instead of wrapping.
-func Sum(a, b uint64) uint64 {
-	if sum, carry := bits.Add64(a, b, 0); carry == 0 {
-		return sum
-	}
-	return math.MaxUint64
-}
-
-func product(a, b uint64) uint64 {
-	if high, low := bits.Mul64(a, b); high == 0 {
-		return low
-	}
-	return math.MaxUint64
-}
-
 // String returns the location as listings and LLVM write it.
 func (l Location) String() string {
 	line := strconv.Itoa(int(l.Line))
@@ -173,22 +153,22 @@ func (l Location) String() string {
 
 func (l Location) packed() uint32 { return uint32(l.Line)<<16 | uint32(l.Discriminator) }
 
-// Compare orders locations by line.
-func (l Location) Compare(other Location) int { return cmp.Compare(l.packed(), other.packed()) }
+// compare orders locations by line.
+func (l Location) compare(other Location) int { return cmp.Compare(l.packed(), other.packed()) }
 
-// Compare orders symbols by name.
-func (s Symbol) Compare(other Symbol) int {
+// compare orders symbols by name.
+func (s Symbol) compare(other Symbol) int {
 	return cmp.Or(strings.Compare(s.Name, other.Name), strings.Compare(s.File, other.File))
 }
 
-// Compare orders call sites by location.
-func (c Callsite) Compare(other Callsite) int {
-	return cmp.Or(c.Location.Compare(other.Location), c.Callee.Compare(other.Callee))
+// compare orders call sites by location.
+func (c Callsite) compare(other Callsite) int {
+	return cmp.Or(c.Location.compare(other.Location), c.Callee.compare(other.Callee))
 }
 
 func sortedKeys[K interface {
 	comparable
-	Compare(K) int
+	compare(K) int
 }, V any](m map[K]V) []K {
 	if len(m) == 0 { // As most maps of targets and of inlined calls are.
 		return nil
@@ -197,7 +177,7 @@ func sortedKeys[K interface {
 	for key := range m {
 		keys = append(keys, key)
 	}
-	slices.SortFunc(keys, K.Compare)
+	slices.SortFunc(keys, K.compare)
 	return keys
 }
 
@@ -213,6 +193,6 @@ func (p *Profile) hottestFirst() []Symbol {
 // byFallingCount puts ties in reverse order of name, as the listings of create_gcov's tools do.
 func byFallingCount(counts map[Symbol]uint64) []Symbol {
 	return slices.SortedFunc(maps.Keys(counts), func(a, b Symbol) int {
-		return cmp.Or(cmp.Compare(counts[b], counts[a]), b.Compare(a))
+		return cmp.Or(cmp.Compare(counts[b], counts[a]), b.compare(a))
 	})
 }

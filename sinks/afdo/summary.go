@@ -3,6 +3,8 @@ package afdo
 import (
 	"math/bits"
 	"slices"
+
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
 // cutoffs are the shares of the total, in millionths, that GCC expects a row for.
@@ -31,7 +33,7 @@ func (p *Profile) summary() summary {
 		function.walk(func(in *Instance) {
 			for _, position := range in.Positions {
 				counts = append(counts, position.Count)
-				s.total, s.maxCount = Sum(s.total, position.Count), max(s.maxCount, position.Count)
+				s.total, s.maxCount = saturate.AddUnsigned(s.total, position.Count), max(s.maxCount, position.Count)
 			}
 		})
 	}
@@ -47,7 +49,7 @@ func (p *Profile) summary() summary {
 		// Equal counts are taken together.
 		for taken < len(counts) && (sum < wanted || taken > 0 && counts[taken] == last) {
 			last = counts[taken]
-			sum = Sum(sum, last)
+			sum = saturate.AddUnsigned(sum, last)
 			taken++
 		}
 		s.rows[i] = summaryRow{cutoff, last, uint64(taken)}

@@ -42,6 +42,19 @@ counts from the line of the function's name. "name:file total:N" opens an inline
 	}
 }
 
+// afdoFormatFlag is a profile's format as the value of a flag.
+type afdoFormatFlag afdo.Format
+
+func (f *afdoFormatFlag) String() string { return string(*f) }
+
+func (*afdoFormatFlag) Type() string { return "format" }
+
+func (f *afdoFormatFlag) Set(name string) error {
+	format, err := afdo.ParseFormat(name)
+	*f = afdoFormatFlag(format)
+	return err
+}
+
 type afdoMergeFlags struct {
 	output  string
 	format  afdo.Format
@@ -60,7 +73,7 @@ does not fit stays at the largest count. The output may be one of the inputs.`,
 		RunE:    flags.run,
 	}
 	registerAFDOOutput(cmd, &flags.output)
-	cmd.Flags().Var(&flags.format, "format", "gcov3, gcov2 or llvm (default: that of the inputs)")
+	cmd.Flags().Var((*afdoFormatFlag)(&flags.format), "format", "gcov3, gcov2 or llvm (default: that of the inputs)")
 	cmd.Flags().UintSliceVar(&flags.weights, "weight", nil, "`FACTORS` for the counts, one for each file in order (default 1 each)")
 	return cmd
 }
@@ -87,13 +100,13 @@ func (f *afdoMergeFlags) run(cmd *cobra.Command, args []string) error {
 			weight = uint64(f.weights[i])
 		}
 		if weight > 0 {
-			merged.Add(profile, weight)
+			merged.Merge(profile, weight)
 		}
 	}
 	if merged.Empty() {
 		return errors.New("the merged profile has no counts, and would make a compiler treat all code as cold; nothing was written")
 	}
-	return writeAFDO(cmd, f.output, merged.Encode(output))
+	return writeAFDO(cmd, f.output, &merged, output)
 }
 
 func registerAFDOOutput(cmd *cobra.Command, output *string) {
@@ -125,11 +138,8 @@ func readAFDO(cmd *cobra.Command, path string) (*afdo.Profile, afdo.Format, erro
 	return profile, format, nil
 }
 
-func writeAFDO(cmd *cobra.Command, path string, data []byte) error {
-	fill := func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	}
+func writeAFDO(cmd *cobra.Command, path string, profile *afdo.Profile, format afdo.Format) error {
+	fill := func(w io.Writer) error { return profile.Write(w, format) }
 	if path == "-" {
 		return fill(cmd.OutOrStdout())
 	}

@@ -52,7 +52,7 @@ A file for --binary means exactly that build. A name means all releases of the p
 	cmd.Flags().StringVar(&flags.binary, "binary", "", "the sampled program or library: its `FILE`, or its name, path on the hosts or build ID")
 	cobra.CheckErr(cmd.MarkFlagRequired("binary"))
 	cmd.Flags().BoolVar(&flags.byName, "by-name", false, "take --binary as a name even if there is such a file")
-	cmd.Flags().Var(&flags.format, "format", "gcov3 (GCC 16 and later), gcov2 (GCC 12 to 15) or llvm (clang)")
+	cmd.Flags().Var((*afdoFormatFlag)(&flags.format), "format", "gcov3 (GCC 16 and later), gcov2 (GCC 12 to 15) or llvm (clang)")
 	cmd.Flags().StringVar(&flags.event, "event", "", "`EVENT` to use (default: the one that says most about execution)")
 	cmd.Flags().StringVar(&flags.store, "store", "fleetprof-data", "`FOLDER` or s3:// URL to read when there is no INPUT")
 	cmd.Flags().StringVar(&flags.selector, "select", "", "`SELECTOR` for the rows of the store")
@@ -83,7 +83,7 @@ func (f *afdoCreateFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return fmt.Errorf("no profile for %s: %s", f.binary, printable(err.Error()))
 	}
-	if err := writeAFDO(cmd, f.output, result.Profile(f.format).Encode(f.format)); err != nil {
+	if err := writeAFDO(cmd, f.output, result.Profile(f.format), f.format); err != nil {
 		return err
 	}
 	f.summarize(cmd.ErrOrStderr(), result)

@@ -138,7 +138,7 @@ func (r *Result) addBuild(ctx context.Context, symbolizer *symbolize.Symbolizer,
 		inlineHotCalls(all)
 	}
 	for _, c := range all {
-		r.byFamily[c.family].Add(&afdo.Profile{Functions: map[afdo.Symbol]*afdo.Function{c.symbol: &c.Function}}, 1)
+		r.byFamily[c.family].Merge(&afdo.Profile{Functions: map[afdo.Symbol]*afdo.Function{c.symbol: &c.Function}}, 1)
 	}
 	return nil
 }
@@ -160,7 +160,7 @@ func (r *Result) Profile(format afdo.Format) *afdo.Profile {
 	}
 	merged := &afdo.Profile{}
 	for _, part := range parts {
-		merged.Add(part, 1)
+		merged.Merge(part, 1)
 	}
 	return merged
 }

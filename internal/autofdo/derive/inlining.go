@@ -2,8 +2,10 @@ package derive
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/machine/disasm"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
@@ -60,10 +62,14 @@ func inlineHotCalls(functions []*counted) {
 	for _, f := range slices.SortedStableFunc(slices.Values(functions), func(a, b *counted) int { return cmp.Compare(a.size, b.size) }) {
 		for _, call := range f.calls {
 			callee := byEntry[call.target]
-			if callee == nil || call.count < work*minCallShare || !f.mayInline(callee) || call.depth+callee.Depth() >= afdo.MaxDepth {
+			if callee == nil || call.count < work*minCallShare || !f.mayInline(callee) {
 				continue
 			}
-			call.from.Inline(afdo.Callsite{Location: call.location, Callee: callee.symbol}).AddScaled(&callee.Instance, call.count/float64(callee.Head))
+			if call.depth+inlineDepth(&callee.Instance) >= afdo.MaxDepth {
+				continue
+			}
+			inlined := call.from.Inline(afdo.Callsite{Location: call.location, Callee: callee.symbol})
+			addShare(inlined, &callee.Instance, call.count/float64(callee.Head))
 			f.size += callee.size
 		}
 	}
@@ -73,4 +79,27 @@ func inlineHotCalls(functions []*counted) {
 func (f *counted) mayInline(callee *counted) bool {
 	return callee.Head > 0 && callee.size <= maxInlinedSize && callee.work <= maxWorkPerCall*float64(callee.Head) &&
 		callee.symbol != f.symbol && callee.symbol.File == f.symbol.File
+}
+
+// inlineDepth returns how many levels of inlining an instance holds.
+func inlineDepth(in *afdo.Instance) (depth int) {
+	for _, nested := range in.Inlined {
+		depth = max(depth, 1+inlineDepth(nested))
+	}
+	return depth
+}
+
+// addShare adds a share of one instance's counts to another. It rounds up, since a count of 0 would mean "unknown".
+func addShare(into, from *afdo.Instance, share float64) {
+	scale := func(count uint64) uint64 { return uint64(math.Ceil(min(float64(count)*share, 1<<63))) }
+	for location, position := range from.Positions {
+		sum := into.Position(location)
+		sum.Count = saturate.AddUnsigned(sum.Count, scale(position.Count))
+		for target, calls := range position.Targets {
+			sum.AddTarget(target, scale(calls))
+		}
+	}
+	for site, nested := range from.Inlined {
+		addShare(into.Inline(site), nested, share)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/machine/disasm"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -116,7 +117,7 @@ func countPositions(places []place, counts []float64) {
 		}
 	}
 	for key, count := range largest {
-		key.position.Count = afdo.Sum(key.position.Count, count)
+		key.position.Count = saturate.AddUnsigned(key.position.Count, count)
 	}
 }
 

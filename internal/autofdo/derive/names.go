@@ -6,6 +6,7 @@ import (
 
 	"github.com/ianlancetaylor/demangle"
 
+	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -14,7 +15,7 @@ import (
 // since aliases share an address; but where C++ has internal linkage, only the symbol table has it mangled.
 func (b *binary) physicalSymbol(entry uint64, outermost symbolize.Frame) afdo.Symbol {
 	if name, _, _ := b.PhysicalName(symbolize.Address(entry)); isMangled(name) && !isMangled(outermost.SystemName) {
-		outermost.SystemName = baseObjectName(afdo.SourceName(name), completeOrUnified)
+		outermost.SystemName = baseObjectName(clones.SourceName(name), completeOrUnified)
 	}
 	return b.symbol(outermost)
 }
@@ -23,7 +24,7 @@ func (b *binary) physicalSymbol(entry uint64, outermost symbolize.Frame) afdo.Sy
 func (b *binary) symbol(frame symbolize.Frame) afdo.Symbol {
 	name, known := b.names[frame.SystemName]
 	if !known {
-		name = baseObjectName(afdo.SourceName(frame.SystemName), unified)
+		name = baseObjectName(clones.SourceName(frame.SystemName), unified)
 		b.names[frame.SystemName] = name
 	}
 	return afdo.Symbol{Name: name, File: frame.DeclFile}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/sinks/afdo"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -98,7 +98,7 @@ func fingerprintOf(ctx context.Context, symbolizer *symbolize.Symbolizer, build 
 		if elf.ST_TYPE(symbol.Info) != elf.STT_FUNC || symbol.Size == 0 {
 			continue
 		}
-		name, address := afdo.SourceName(symbol.Name), symbol.Value
+		name, address := clones.SourceName(symbol.Name), symbol.Value
 		if b.images[0].Machine == elf.EM_ARM {
 			address &^= 1
 		}

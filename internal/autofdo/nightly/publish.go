@@ -1,6 +1,7 @@
 package nightly
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -59,7 +60,9 @@ func (n *night) publish(ctx context.Context, program *derive.Program, place stri
 
 	profiles := map[afdo.Format][]byte{}
 	for _, format := range slices.Compact([]afdo.Format{afdo.Gcov3, derived.NativeFormat()}) {
-		profiles[format] = derived.Profile(format).Encode(format)
+		var encoded bytes.Buffer
+		_ = derived.Profile(format).Write(&encoded, format) // The format is known, and a Buffer does not fail.
+		profiles[format] = encoded.Bytes()
 	}
 	err = n.write(ctx, &manifest, profiles)
 	if err == nil && (latest == nil || latest.Date <= manifest.Date) {

@@ -59,6 +59,16 @@ tasks:
     cmds:
       - go test ./bench/symbolize -bench . -benchtime 5x {{.CLI_ARGS}}
 
+  bench:parquet:
+    desc: Compare our Parquet pages with parquet-go's generic and column writers
+    cmds:
+      - go test ./bench/tables -run '^$' -bench Parquet -benchtime 9x {{.CLI_ARGS}}
+
+  bench:dense:
+    desc: Compare the tally's hash table with a Go map
+    cmds:
+      - go test ./bench/tables -run '^$' -bench Dense -benchtime 9x {{.CLI_ARGS}}
+
   bench:agent:
     desc: Measure the agent's CPU, memory and bytes on a busy host (needs root)
     cmds:

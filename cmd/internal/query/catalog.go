@@ -119,7 +119,7 @@ func (e Event) rank() int {
 	switch {
 	case e.isCPUTime():
 		return 0
-	case e.Name == defaultEvent: // In another unit it is a stray upload.
+	case e.Name == defaultEvent: // The default event in an unusual unit is probably a stray upload.
 		return 3
 	case e.Kind == sampledKind:
 		return 1

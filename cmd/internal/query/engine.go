@@ -99,7 +99,7 @@ func (s *scope) admit(side int, of Selection, rows archive.Rows) error {
 		return errMixedUnits
 	}
 	kinds := usedTexts(read[1].Leaves[0])
-	if slices.Contains(kinds, sampledKind) { // As in a pprof, whichever came first.
+	if slices.Contains(kinds, sampledKind) { // Sampled wins in any order of rows, as it does in a pprof.
 		s.Kind = sampledKind
 	}
 	if slices.Contains(kinds, totalKind) {
@@ -190,7 +190,7 @@ func (e *Engine) inMainUnit(ctx context.Context, q *Query, event string, read fu
 		others = append(others, event+"@"+unit)
 	}
 	note := fmt.Sprintf("%.200q comes in units that cannot be added, and only its rows in %.200q are shown.", event, units[0])
-	if len(others) > 0 { // Otherwise they are in the base.
+	if len(others) > 0 { // If there are none, the other units are only in the base.
 		note += " For the others, ask for the event " + some(others) + "."
 	}
 	s.remarks = []string{note}

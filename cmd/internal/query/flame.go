@@ -14,7 +14,7 @@ type Totals struct {
 	Total     int64  `json:"total"`
 	Samples   int64  `json:"samples"`
 	BaseTotal *int64 `json:"base_total,omitempty"`
-	// UnfocusedTotal and its twin include the stacks that are out of focus. Shares are of these.
+	// UnfocusedTotal and BaseUnfocusedTotal include the stacks that are out of focus. Shares are of these.
 	UnfocusedTotal     int64    `json:"unfocused_total"`
 	BaseUnfocusedTotal *int64   `json:"base_unfocused_total,omitempty"`
 	Notes              []string `json:"notes,omitempty"`
@@ -22,7 +22,8 @@ type Totals struct {
 	Empty string `json:"empty,omitempty"`
 }
 
-// explain takes an error that only says that nothing matches, which a page shows as an answer. It returns any other.
+// explain turns an [*EmptyError] into the Empty field, since the page shows "nothing matches" as an answer.
+// It returns any other error.
 func (t *Totals) explain(err error) error {
 	if empty, ok := errors.AsType[*EmptyError](err); ok {
 		t.Empty, err = empty.Reason, nil
@@ -104,7 +105,7 @@ func (e *Engine) Flame(ctx context.Context, q *Query, maxNodes int) (*Flame, err
 	return flame, nil
 }
 
-// heaviest returns the places of at most limit nodes, in order. With each comes its parent.
+// heaviest returns the places of at most limit nodes, in order. The parent of each is among them.
 func (m *merged) heaviest(limit int) []int32 {
 	places := make([]int32, len(m.nodes))
 	for i := range places {

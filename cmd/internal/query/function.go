@@ -171,7 +171,11 @@ func (f *placeFinder) sorted() []Place {
 		places = append(places, Place{line, place.self[0].Value, place.total[0].Value})
 	}
 	slices.SortFunc(places, func(a, b Place) int {
-		return cmp.Or(cmp.Compare(b.Total, a.Total), cmp.Compare(a.Binary, b.Binary), cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.StartLine, b.StartLine))
+		return cmp.Or(
+			cmp.Compare(b.Total, a.Total),
+			cmp.Compare(a.Binary, b.Binary), cmp.Compare(a.File, b.File),
+			cmp.Compare(a.Line, b.Line), cmp.Compare(a.StartLine, b.StartLine),
+		)
 	})
 	return places
 }

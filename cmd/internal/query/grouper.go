@@ -31,22 +31,28 @@ func (g *grouper) of(rows archive.Rows) (groups []int32, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		// For each text, the last group that it was looked up in, plus 2, and what that gave.
-		cache, refined := make([][2]int32, values.Dictionary.Len()+1), make([]int32, rows.Len())
+		// Rows with one value mostly have one parent too, so each value remembers its last look-up.
+		// The cache is indexed by code+1, since an absent label has the code -1.
+		type lookup struct {
+			done          bool
+			parent, group int32
+		}
+		cache := make([]lookup, values.Dictionary.Len()+1)
+		refined := make([]int32, rows.Len())
 		for row, code := range values.Int32s {
 			parent := int32(-1)
 			if groups != nil {
 				parent = groups[row]
 			}
 			cached := &cache[code+1]
-			if cached[0] != parent+2 {
+			if !cached.done || cached.parent != parent {
 				key := group{parent: parent}
 				if code >= 0 {
 					key.value = values.Text(row)
 				}
-				*cached = [2]int32{parent + 2, g.id(key)}
+				*cached = lookup{done: true, parent: parent, group: g.id(key)}
 			}
-			refined[row] = cached[1]
+			refined[row] = cached.group
 		}
 		groups = refined
 	}

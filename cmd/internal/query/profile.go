@@ -17,7 +17,8 @@ type merged struct {
 	*Query
 	event Event
 	names []string
-	// nodes is in preorder. With groups, the first levels are those, named LABEL=VALUE.
+	// nodes is in preorder. If the query groups by labels, each label adds a level
+	// above the frames, with nodes named LABEL=VALUE.
 	nodes []placedNode
 	// total covers the stacks in focus, and all covers the others too.
 	total, all weight

@@ -16,7 +16,8 @@ const maxWatchedSources = 1 << 18
 
 var sourceSeed = maphash.MakeSeed()
 
-// runningTotals notices a source that has more than one snapshot of an amount. Only running totals have any.
+// runningTotals notices when one source has sent several snapshots of a cumulative counter, whose sum counts
+// the same events repeatedly. Among amounts, only such counters are stored with snapshots.
 type runningTotals struct {
 	seen map[uint64]bool
 	// repeatedBy is the service of the first such source.

@@ -32,8 +32,8 @@ const (
 	svgMargin    = 10
 	svgRow       = 17
 	svgCharacter = 7.3
-	// svgLeast is the narrowest frame that is drawn. Zooming in makes those below a pixel useful.
-	svgLeast = 0.1
+	// svgMinWidth is the narrowest frame that is drawn. Zooming in makes those below a pixel useful.
+	svgMinWidth = 0.1
 )
 
 //go:embed svg.js
@@ -81,6 +81,7 @@ func (m *merged) writeSVG(w *bufio.Writer) error {
 func (m *merged) drawnFrames() (frames []drawnFrame, depth int) {
 	// next holds, for each depth, where the next frame begins.
 	next := []float64{0}
+	// hidden is the depth of a frame that is too narrow to draw, while its callees are being skipped.
 	hidden := int32(math.MaxInt32)
 	for i := range m.nodes {
 		n := &m.nodes[i]
@@ -89,8 +90,12 @@ func (m *merged) drawnFrames() (frames []drawnFrame, depth int) {
 		}
 		frame := drawnFrame{n, next[n.depth], max(ratio(n.total[0].Value, m.total[0].Value), 0)}
 		next = append(next[:n.depth], frame.left+frame.width, frame.left)
-		if hidden = n.depth; frame.width*(svgWidth-2*svgMargin) >= svgLeast {
-			frames, depth, hidden = append(frames, frame), max(depth, int(n.depth)+1), math.MaxInt32
+		if frame.width*(svgWidth-2*svgMargin) >= svgMinWidth {
+			frames = append(frames, frame)
+			depth = max(depth, int(n.depth)+1)
+			hidden = math.MaxInt32
+		} else {
+			hidden = n.depth
 		}
 	}
 	return frames, depth

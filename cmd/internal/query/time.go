@@ -17,7 +17,9 @@ const (
 )
 
 var (
-	absoluteTime = regexp.MustCompile(`^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[t_ ](\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?)?(?: ?(?:z|utc|gmt)| ?([-+ ])(\d\d):?(\d\d)?(?: utc)?)?$`)
+	absoluteTime = regexp.MustCompile(`^(\d{4})[-/.](\d\d?)[-/.](\d\d?)` + // year, month and day
+		`(?:[t_ ](\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?)?` + // hour, minute and second
+		`(?: ?(?:z|utc|gmt)| ?([-+ ])(\d\d):?(\d\d)?(?: utc)?)?$`) // UTC, or the zone's sign, hours and minutes
 	unixTime     = regexp.MustCompile(`^\d{9,10}(\.\d+)?$|^\d{12,13}$`)
 	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([a-z]+) ?`)
 	capitalM     = regexp.MustCompile(`\d ?M(\b|\d)`)

@@ -93,7 +93,8 @@ func (t *tree) insert(stack, kinds string) int32 {
 	return at
 }
 
-// mark settles the kind of a node in whatever order its stacks come. It is inlined only if it always is.
+// mark sets the kind of a node, so that the order of its stacks does not matter.
+// A node counts as inlined only if it is inlined in every stack.
 func (n *node) mark(kind byte) {
 	if n.kind != kind && (n.kind == 0 || n.kind == kindInlined || kind != kindInlined && kind > n.kind) {
 		n.kind = kind

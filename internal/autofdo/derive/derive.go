@@ -21,7 +21,7 @@ var (
 	errNoLines   = errors.New("no sample fell in code that has line tables; build that code with -g1 or more")
 )
 
-// Unavailable is a failure that may pass, such as a store that cannot be reached.
+// Unavailable is a transient failure, such as a store that cannot be reached.
 // Any other error of this package says that the data cannot give a profile.
 type Unavailable struct{ error }
 
@@ -31,11 +31,11 @@ func (u Unavailable) Unwrap() error { return u.error }
 type Report struct {
 	Event        string `json:"event"`
 	BranchStacks bool   `json:"branch_stacks"`
-	// Samples counts those that fell in the program, and Coverage is the share of them that the profile holds.
+	// Samples counts the samples that fell in the program, and Coverage is the share of them that the profile holds.
 	Samples   int64   `json:"samples"`
 	Coverage  float64 `json:"coverage"`
 	Functions int     `json:"functions"`
-	// Compiler built the most sampled code.
+	// Compiler names the compiler that built the code with the most samples.
 	Compiler string        `json:"compiler"`
 	Builds   []BuildReport `json:"builds"`
 	Hosts    []string      `json:"hosts"`

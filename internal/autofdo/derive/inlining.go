@@ -75,7 +75,7 @@ func inlineHotCalls(functions []*counted) {
 	}
 }
 
-// mayInline holds to one source file, since a compiler can inline only what it sees.
+// mayInline allows only callees from the same source file, since a compiler can inline only what it sees.
 func (f *counted) mayInline(callee *counted) bool {
 	return callee.Head > 0 && callee.size <= maxInlinedSize && callee.work <= maxWorkPerCall*float64(callee.Head) &&
 		callee.symbol != f.symbol && callee.symbol.File == f.symbol.File

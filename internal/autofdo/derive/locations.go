@@ -37,7 +37,7 @@ func (b *binary) count(f *function, family family, source source) (*counted, err
 	c.Timestamp = uint64(max(f.firstSeen, 0)) * 1000
 	// The outlined part of a function is entered from that function, which has been counted.
 	if name, _, _ := b.PhysicalName(symbolize.Address(f.entry)); !strings.Contains(name, ".part.") && !strings.Contains(name, ".cold") {
-		c.Head = whole(head)
+		c.Head = roundCount(head)
 	}
 	if source.branchStacks && c.Total() <= minBranchTotal {
 		return nil, nil
@@ -86,7 +86,7 @@ func (b *binary) place(in *afdo.Instance, frames []symbolize.Frame, family famil
 		switch {
 		case i == 0:
 			p.position, p.instance, p.location, p.multiplicity = in.Position(location), in, location, d.multiplicity
-		case !isOwnPart(frame, frames[i-1]):
+		case !isReinlinedPart(frame, frames[i-1]):
 			in = in.Inline(afdo.Callsite{Location: location, Callee: b.symbol(frames[i-1])})
 			p.depth++
 		}
@@ -94,12 +94,19 @@ func (b *binary) place(in *afdo.Instance, frames []symbolize.Frame, family famil
 	return p
 }
 
-// isOwnPart recognizes a part that GCC split off a function and later inlined back.
+// isReinlinedPart recognizes a part that GCC split off a function and later inlined back.
 // DWARF shows it as a call from the function's declaration to itself, which the source does not have.
-func isOwnPart(caller, callee symbolize.Frame) bool {
-	return caller.Line == caller.StartLine && caller.Discriminator == 0 &&
-		caller.StartLine == callee.StartLine && caller.DeclFile == callee.DeclFile &&
-		(caller.SystemName == callee.SystemName || isMangled(caller.SystemName) && !isMangled(callee.SystemName) && strings.Contains(caller.SystemName, callee.SystemName))
+func isReinlinedPart(caller, callee symbolize.Frame) bool {
+	calledFromDeclaration := caller.Line == caller.StartLine && caller.Discriminator == 0
+	sameDeclaration := caller.StartLine == callee.StartLine && caller.DeclFile == callee.DeclFile
+	if !calledFromDeclaration || !sameDeclaration {
+		return false
+	}
+	if caller.SystemName == callee.SystemName {
+		return true
+	}
+	// The part may have only the plain name, where its function has the mangled one.
+	return isMangled(caller.SystemName) && !isMangled(callee.SystemName) && strings.Contains(caller.SystemName, callee.SystemName)
 }
 
 // countPositions gives each position its count. The instructions of one copy
@@ -113,7 +120,7 @@ func countPositions(places []place, counts []float64) {
 	for i, p := range places {
 		if p.position != nil {
 			key := copyKey{p.position, p.copy}
-			largest[key] = max(largest[key], whole(counts[i]*float64(p.multiplicity)))
+			largest[key] = max(largest[key], roundCount(counts[i]*float64(p.multiplicity)))
 		}
 	}
 	for key, count := range largest {
@@ -143,13 +150,13 @@ func (b *binary) addTargets(places []place, code *disasm.Function, calls []evide
 			count = max(counts[i]*call.weight/totals[i], 1)
 		}
 		if callee := b.functionAt(call.target); callee != nil {
-			places[i].position.AddTarget(callee.symbol, whole(count))
+			places[i].position.AddTarget(callee.symbol, roundCount(count))
 		}
 	}
 }
 
-// whole rounds a count into the range that compilers can read.
-func whole(count float64) uint64 {
+// roundCount rounds a count into the range that compilers can read.
+func roundCount(count float64) uint64 {
 	if count > 0 {
 		return uint64(math.Round(min(count, 1<<62)))
 	}

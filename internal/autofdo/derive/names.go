@@ -39,7 +39,8 @@ var (
 )
 
 // baseObjectName rewrites a constructor or destructor to its C2 or D2 variant, the only one that GCC matches.
-// The same letters may stand in an identifier or a parameter. The real token is the one after which the name could end.
+// Letters such as "C4" may also occur inside an identifier or a parameter's type. They are the
+// variant only where the mangled name, cut off after them, is a whole constructor or destructor.
 func baseObjectName(name string, variants *regexp.Regexp) string {
 	if !isMangled(name) {
 		return name

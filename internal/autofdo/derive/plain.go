@@ -34,7 +34,7 @@ func estimateFromSamples(code *disasm.Function, entry int, hits []evidence) (cou
 	counts = make([]float64, len(code.Instructions))
 	for b, block := range code.Blocks {
 		for i := block.First; i < block.End; i++ {
-			if code.Instructions[i].Kind != disasm.Padding { // It has the line of whatever came before.
+			if code.Instructions[i].Kind != disasm.Padding { // Padding carries the line of the code before it, but never runs.
 				counts[i] = max(blockCounts[b]*countsPerSample, coldCount)
 			}
 		}
@@ -42,7 +42,8 @@ func estimateFromSamples(code *disasm.Function, entry int, hits []evidence) (cou
 	return counts, max(blockCounts[len(code.Blocks)]*countsPerSample, coldCount)
 }
 
-// The nodes of a function's flow graph. All indirect jumps meet at one; each block has two.
+// The nodes of a function's flow graph. All indirect jumps go through one dispatch node.
+// Each basic block is an arc between two nodes of its own.
 const (
 	dispatchNode = flow.Outside + 1 + iota
 	firstBlockNode

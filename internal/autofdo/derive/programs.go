@@ -53,22 +53,22 @@ func Programs(ctx context.Context, symbolizer *symbolize.Symbolizer, builds []*B
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Arch, b.Arch), cmp.Compare(b.Samples(), a.Samples()))
 	})
 	var programs []*Program
-	namesakes := 0 // where the programs with this build's name and architecture begin
+	sameName := 0 // where the programs with this build's name and architecture begin
 	for i, build := range builds {
 		if i > 0 && (build.Name != builds[i-1].Name || build.Arch != builds[i-1].Arch) {
-			namesakes = len(programs)
+			sameName = len(programs)
 		}
 		fingerprint, err := fingerprintOf(ctx, symbolizer, build)
 		if errors.As(err, new(Unavailable)) {
 			return nil, err
 		}
-		match := slices.IndexFunc(programs[namesakes:], func(p *Program) bool {
+		match := slices.IndexFunc(programs[sameName:], func(p *Program) bool {
 			return len(fingerprint) == 0 || len(p.Fingerprint) == 0 || fingerprint.Similarity(p.Fingerprint) >= SameProgram
 		})
 		if match < 0 {
-			match, programs = len(programs)-namesakes, append(programs, &Program{Name: build.Name, Arch: build.Arch})
+			match, programs = len(programs)-sameName, append(programs, &Program{Name: build.Name, Arch: build.Arch})
 		}
-		program := programs[namesakes+match]
+		program := programs[sameName+match]
 		if program.Builds = append(program.Builds, build); len(program.Fingerprint) == 0 {
 			program.Fingerprint = fingerprint
 		}
@@ -86,7 +86,7 @@ func fingerprintOf(ctx context.Context, symbolizer *symbolize.Symbolizer, build 
 	var symbols []elf.Symbol
 	for _, image := range b.images {
 		if len(symbols) == 0 {
-			_ = elfimage.Guard(func() (err error) { symbols, err = image.Symbols(); return err }) // Without any, it joins a namesake.
+			_ = elfimage.Guard(func() (err error) { symbols, err = image.Symbols(); return err }) // Without symbols, it joins a program of its name.
 		}
 	}
 	type candidate struct {

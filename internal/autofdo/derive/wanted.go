@@ -82,7 +82,8 @@ func (c *Counts) explainAbsence(wanted Wanted) error {
 	var listed []string
 	for _, other := range others {
 		if wanted.BuildID != "" && other.name == BinaryName(wanted.Name) {
-			return fmt.Errorf("it has build ID %s, but the samples are of another build ID, %s; give the file that was sampled, or add --by-name", wanted.BuildID, other.buildID)
+			return fmt.Errorf("it has build ID %s, but the samples are of another build ID, %s; give the file that was sampled, or add --by-name",
+				wanted.BuildID, other.buildID)
 		}
 		if len(listed) < maxListed {
 			listed = append(listed, fmt.Sprintf("%s (%d, build ID %s)", other.name, c.others[other], other.buildID))

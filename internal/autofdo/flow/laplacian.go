@@ -31,7 +31,8 @@ type elimination struct {
 // graph is the nodes that are left, and their links.
 type graph struct {
 	links dense.Table[[2]int32, struct{}]
-	// By node. around also lists neighbours that are gone; degree counts the others, and is gone for those.
+	// These are indexed by node. around still lists neighbours that have been eliminated.
+	// degree counts only the remaining ones, and has the value gone once the node itself is eliminated.
 	around [][]neighbour
 	degree []int
 }

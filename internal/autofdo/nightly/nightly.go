@@ -49,7 +49,7 @@ type Options struct {
 type Result struct {
 	// Binary is the program's file name.
 	Binary, Arch string
-	// Samples counts those that fell in it.
+	// Samples counts the samples that fell in the program.
 	Samples int64
 	// Key is the version 3 profile that was written. If it is empty, Reason says why.
 	Key, Reason string
@@ -80,7 +80,7 @@ func Publish(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Sym
 	n := night{bucket: bucket, symbolizer: symbolizer, Options: options}
 	var results []Result
 	var failures []error
-	for i, place := range assignPlaces(programs, published) {
+	for i, place := range assignPaths(programs, published) {
 		result, err := n.publish(ctx, programs[i], place)
 		if err != nil {
 			failures = append(failures, fmt.Errorf("the AutoFDO profile of %s: %w", result.Binary, err))

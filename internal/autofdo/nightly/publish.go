@@ -52,7 +52,7 @@ func (n *night) publish(ctx context.Context, program *derive.Program, place stri
 		result.Reason = err.Error()
 	default:
 		manifest.Report, result.Samples = derived.Report, derived.Samples
-		result.Reason = n.tooThin(derived.Used(), latest)
+		result.Reason = n.tooFewSamples(derived.Used(), latest)
 	}
 	if result.Reason != "" {
 		return result, n.skip(ctx, &manifest, latest, result.Reason)
@@ -73,8 +73,8 @@ func (n *night) publish(ctx context.Context, program *derive.Program, place stri
 	return result, err
 }
 
-// tooThin returns why a profile of so many samples must not replace the published one, or "" if it may.
-func (n *night) tooThin(samples int64, published *Manifest) string {
+// tooFewSamples returns why a profile of so many samples must not replace the published one, or "" if it may.
+func (n *night) tooFewSamples(samples int64, published *Manifest) string {
 	if published == nil || samples >= published.Used() {
 		return ""
 	}

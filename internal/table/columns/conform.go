@@ -148,7 +148,9 @@ func CheckSchema(schema *arrow.Schema) error {
 		for _, leaf := range leafTypes(field.Type) {
 			timestamp, isTime := leaf.(*arrow.TimestampType)
 			isNumber := slices.Contains([]arrow.Type{arrow.BOOL, arrow.INT32, arrow.INT64, arrow.UINT64}, leaf.ID())
-			if known := isNumber || arrow.TypeEqual(leaf, Text) || isTime && timestamp.Unit == arrow.Microsecond; !known || field.Type.ID() == arrow.MAP && leaf.ID() != arrow.DICTIONARY {
+			known := isNumber || arrow.TypeEqual(leaf, Text) || isTime && timestamp.Unit == arrow.Microsecond
+			mapOfNonText := field.Type.ID() == arrow.MAP && leaf.ID() != arrow.DICTIONARY
+			if !known || mapOfNonText {
 				return fmt.Errorf("column %s: no table holds the type %s", field.Name, field.Type)
 			}
 		}

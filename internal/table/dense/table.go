@@ -2,7 +2,7 @@
 //
 // It differs from a Go map in what those loops need: keys are numbered in the
 // order of their arrival, keys and values lie in plain slices, and the caller
-// brings the hash, which it mostly has already.
+// brings the hash, which it mostly has already. docs/performance.md measures the difference.
 package dense
 
 import (
@@ -13,15 +13,16 @@ import (
 
 const initialSlots = 64
 
-// scramble is odd, and unknown to producers, so they cannot choose keys that crowd one place.
-var scramble = rand.Uint64() | 1
+// seed is a random odd multiplier. Producers do not know it, so they cannot choose keys that collide.
+var seed = rand.Uint64() | 1
 
 // Table maps keys to values. The zero value is empty.
 type Table[K comparable, V any] struct {
-	// Keys and Values are indexed by place.
+	// Keys and Values are in the order of arrival. A key's index in them is called its place.
 	Keys   []K
 	Values []V
-	// Each slot is 0, or 32 bits of a key's hash above 1 + its place. At most half are in use.
+	// slots is an open-addressing index with linear probing, and is at most half full. An empty slot is 0.
+	// Any other has a tag from the key's hash in its high 32 bits, and the key's place plus 1 in the low ones.
 	slots []uint64
 }
 
@@ -30,7 +31,7 @@ func (t *Table[K, V]) Place(hash uint64, key K) (place int32, isNew bool) {
 	if 2*len(t.Keys) >= len(t.slots) {
 		t.grow()
 	}
-	tag, mask := hash*scramble>>32, uint64(len(t.slots)-1)
+	tag, mask := hash*seed>>32, uint64(len(t.slots)-1)
 	for i := t.home(tag); ; i = (i + 1) & mask {
 		switch slot := t.slots[i]; {
 		case slot == 0:
@@ -64,7 +65,7 @@ func (t *Table[K, V]) grow() {
 	}
 }
 
-// Reset empties the table and keeps its room.
+// Reset empties the table and keeps its capacity.
 func (t *Table[K, V]) Reset() {
 	if len(t.Keys) > 0 {
 		clear(t.slots)
@@ -85,6 +86,6 @@ func Order(n int, compare func(a, b int32) int) []int32 {
 
 // Mix hashes two numbers into one. Chain it for more.
 func Mix(a, b uint64) uint64 {
-	high, low := bits.Mul64(a^scramble, b^bits.RotateLeft64(scramble, 29))
+	high, low := bits.Mul64(a^seed, b^bits.RotateLeft64(seed, 29))
 	return high ^ low
 }

@@ -2,7 +2,7 @@
 //
 // parquet-go supplies the format's structures and reads the result, but its
 // column writers take one boxed value at a time and hash each text again.
-// With ten lists as long as every stack, that was most of a worker's time.
+// A row has ten lists as long as its stack, so that cost adds up; docs/performance.md measures it.
 // Our records already hold dictionaries and offsets, which are nearly the pages.
 package chunk
 

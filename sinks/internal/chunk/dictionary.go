@@ -23,7 +23,7 @@ const (
 
 // dictionaries holds the memory that building a dictionary reuses.
 type dictionaries struct {
-	indexes, places []int32
+	indexes, remap []int32
 }
 
 // dictionaryPage puts a column's distinct values into e.page, and their bounds into statistics.
@@ -46,12 +46,12 @@ func (e *encoder) dictionaryPage(column Column, statistics *format.Statistics) (
 
 // textPage keeps only the texts that the leaf uses, since its dictionary may serve many records.
 func (e *encoder) textPage(leaf columns.Leaf, statistics *format.Statistics) (size int) {
-	// places holds 1 + the index of each text that has been met.
-	places := append(e.places[:0], make([]int32, leaf.Dictionary.Len())...)
-	page, indexes := slices.Grow(e.page[:0], len(leaf.Dictionary.Bytes)+4*len(places)), e.indexes[:len(leaf.Int32s)]
+	// remap holds, for each code of the Arrow dictionary, 1 + its index in the page, or 0 until the text is used.
+	remap := append(e.remap[:0], make([]int32, leaf.Dictionary.Len())...)
+	page, indexes := slices.Grow(e.page[:0], len(leaf.Dictionary.Bytes)+4*len(remap)), e.indexes[:len(leaf.Int32s)]
 	var least, greatest string
 	for i, code := range leaf.Int32s {
-		if places[code] == 0 {
+		if remap[code] == 0 {
 			text := leaf.Dictionary.Text(code)
 			if !utf8.ValidString(text) { // Readers refuse a file that has such a text.
 				text = strings.ToValidUTF8(text, "\uFFFD")
@@ -62,20 +62,20 @@ func (e *encoder) textPage(leaf columns.Leaf, statistics *format.Statistics) (si
 			}
 			greatest = max(greatest, text)
 			size++
-			places[code] = int32(size)
+			remap[code] = int32(size)
 		}
-		indexes[i] = places[code] - 1
+		indexes[i] = remap[code] - 1
 	}
 	if size > 0 && max(len(least), len(greatest)) <= maxBoundBytes {
 		statistics.MinValue, statistics.MaxValue = []byte(least), []byte(greatest)
 	}
-	e.page, e.places = page, places
+	e.page, e.remap = page, remap
 	return size
 }
 
 // numberPage takes probe, which numbers values in the order in which it first meets them, and returns how many were new.
 func numberPage[T int32 | int64 | uint64](e *encoder, values []T, probe func([]T, []int32) int, statistics *format.Statistics) int {
-	// In pieces, since the table makes room for all that it is given to be distinct.
+	// Values go in a piece at a time, since the table grows as if all those of one call were distinct.
 	size := 0
 	for start := 0; start < len(values); start += initialNumbers {
 		end := min(start+initialNumbers, len(values))

@@ -36,7 +36,8 @@ const (
 
 type routes struct {
 	engine *query.Engine
-	slots  chan struct{}
+	// slots is a semaphore, with room for concurrentQueries.
+	slots chan struct{}
 }
 
 // Mount adds the routes with handle, which is a server's HandleRead or a mux's Handle.
@@ -101,7 +102,7 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 		w.Header().Set("Content-Type", "application/json")
 	}
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value) // The client has gone.
+	_ = json.NewEncoder(w).Encode(value) // It fails only if the client has gone.
 }
 
 // parameters is stricter than URL.Query, which drops a pair that has a semicolon or a stray percent sign.

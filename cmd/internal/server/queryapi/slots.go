@@ -14,27 +14,29 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store/scratch"
 )
 
-// maxHeldBytes is how much of an answer waits for its client in memory. The rest waits in a temporary file.
-const maxHeldBytes = 512 << 10
+// maxBufferedBytes is how much of an answer waits for its client in memory. The rest waits in a temporary file.
+const maxBufferedBytes = 512 << 10
 
-// withSlot has a route write its whole answer while it holds one of the query slots, and sends that afterwards.
-// So a client that reads slowly holds neither a slot nor the memory of a query.
+// withSlot runs a route in one of the slots that limit concurrent queries. The answer is buffered, and
+// sent after the slot is released, so a client that reads slowly holds neither a slot nor the memory of a query.
 func (r *routes) withSlot(route http.Handler) handler {
 	return func(w http.ResponseWriter, request *http.Request) error {
-		answer := &heldAnswer{header: w.Header().Clone()}
+		answer := &bufferedAnswer{header: w.Header().Clone()}
 		defer answer.close()
 		if err := r.prepare(route, answer, request); err != nil {
 			return err
 		}
 		maps.Copy(w.Header(), answer.header)
-		w.Header().Set("Content-Length", strconv.FormatInt(int64(answer.start.Len())+answer.restBytes, 10)) // Half an answer must not pass for a whole one.
+		// With the length, a client can tell an answer that was cut short from a whole one.
+		w.Header().Set("Content-Length", strconv.FormatInt(int64(answer.start.Len())+answer.restBytes, 10))
 		w.WriteHeader(cmp.Or(answer.status, http.StatusOK))
-		_, _ = io.Copy(w, io.MultiReader(&answer.start, io.NewSectionReader(answer.rest, 0, answer.restBytes))) // The client has gone.
+		body := io.MultiReader(&answer.start, io.NewSectionReader(answer.rest, 0, answer.restBytes))
+		_, _ = io.Copy(w, body) // If this fails, it is too late to send an error.
 		return nil
 	}
 }
 
-func (r *routes) prepare(route http.Handler, answer *heldAnswer, request *http.Request) error {
+func (r *routes) prepare(route http.Handler, answer *bufferedAnswer, request *http.Request) error {
 	select {
 	case r.slots <- struct{}{}:
 		defer func() { <-r.slots }()
@@ -50,12 +52,12 @@ type answerKey struct{}
 
 // failAnswer has an error sent in place of what a route has written.
 func failAnswer(ctx context.Context, err error) {
-	answer := ctx.Value(answerKey{}).(*heldAnswer)
+	answer := ctx.Value(answerKey{}).(*bufferedAnswer)
 	answer.err = cmp.Or(answer.err, err)
 }
 
-// heldAnswer is a response that has not been sent.
-type heldAnswer struct {
+// bufferedAnswer is a response that has not been sent.
+type bufferedAnswer struct {
 	ctx       context.Context
 	header    http.Header
 	status    int
@@ -65,16 +67,16 @@ type heldAnswer struct {
 	err       error
 }
 
-func (a *heldAnswer) Header() http.Header { return a.header }
+func (a *bufferedAnswer) Header() http.Header { return a.header }
 
-func (a *heldAnswer) WriteHeader(status int) { a.status = cmp.Or(a.status, status) }
+func (a *bufferedAnswer) WriteHeader(status int) { a.status = cmp.Or(a.status, status) }
 
-func (a *heldAnswer) Write(data []byte) (n int, err error) {
+func (a *bufferedAnswer) Write(data []byte) (n int, err error) {
 	if a.err = cmp.Or(a.err, a.ctx.Err()); a.err != nil {
 		return 0, a.err
 	}
 	if a.rest == nil {
-		if a.start.Len()+len(data) <= maxHeldBytes {
+		if a.start.Len()+len(data) <= maxBufferedBytes {
 			return a.start.Write(data)
 		}
 		a.rest, err = scratch.Create()
@@ -89,7 +91,7 @@ func (a *heldAnswer) Write(data []byte) (n int, err error) {
 	return n, a.err
 }
 
-func (a *heldAnswer) close() {
+func (a *bufferedAnswer) close() {
 	if a.rest != nil {
 		a.rest.Close()
 	}

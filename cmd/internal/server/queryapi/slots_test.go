@@ -22,7 +22,7 @@ func (c stalledClient) Write(data []byte) (int, error) {
 }
 
 func TestStalledReadersHoldNoSlot(t *testing.T) {
-	answer := bytes.Repeat([]byte("main;work 1\n"), maxHeldBytes/4)
+	answer := bytes.Repeat([]byte("main;work 1\n"), maxBufferedBytes/4)
 	r := &routes{slots: make(chan struct{}, concurrentQueries)}
 	route := r.withSlot(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		for line := range bytes.Lines(answer[:120]) {

@@ -17,7 +17,7 @@ import (
 
 const (
 	// residentBytes is how much of a capture behind the point of reading stays in memory.
-	// Records that wait for their turn mostly lie there; others are read again.
+	// Records that wait to be put in time order mostly lie there; others are read again.
 	residentBytes = 32 << 20
 	// releaseStep is a multiple of every page size.
 	releaseStep = 1 << 20
@@ -25,7 +25,7 @@ const (
 
 // readCapture reads a perf.data from its files. They are mapped, so that
 // neither the unfilled part of a stack copy nor a waiting record is ever copied.
-func (j *job) readCapture(files []*os.File) (err error) {
+func (ir *inputReader) readCapture(files []*os.File) (err error) {
 	var total int64
 	views := make([][]byte, len(files))
 	for i, file := range files {
@@ -40,44 +40,44 @@ func (j *job) readCapture(files []*os.File) (err error) {
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer recoverFault(&err)
-	if !j.Anonymous {
-		if err := j.hash(files, views); err != nil {
+	if !ir.Anonymous {
+		if err := ir.hash(files, views); err != nil {
 			return err
 		}
 	}
-	config, err := j.captureConfig()
+	config, err := ir.captureConfig()
 	if err != nil {
 		return err
 	}
 	var reached int64
-	config.Pulse = func(unread []int) {
+	config.Progress = func(unread []int) {
 		done := total
 		for i, n := range unread {
 			release(views[i][:max(0, len(views[i])-n-residentBytes/len(views))])
 			done -= int64(n)
 		}
 		reached = max(reached, done)
-		j.progress(reached, total)
+		ir.progress(reached, total)
 	}
-	result, err := perfdata.Read(j.ctx, views, config)
-	j.progress(total, total)
-	j.note(result)
+	result, err := perfdata.Read(ir.ctx, views, config)
+	ir.progress(total, total)
+	ir.note(result)
 	return err
 }
 
-func (j *job) readPipe(pipe io.Reader) error {
-	config, err := j.captureConfig()
+func (ir *inputReader) readPipe(pipe io.Reader) error {
+	config, err := ir.captureConfig()
 	if err != nil {
 		return err
 	}
 	counted := &countedReader{from: pipe}
-	config.Pulse = func([]int) { j.progress(counted.done.Load(), 0) }
+	config.Progress = func([]int) { ir.progress(counted.done.Load(), 0) }
 	config.Idle = func() error {
-		config.Pulse(nil)
-		return j.release()
+		config.Progress(nil)
+		return ir.release()
 	}
-	result, err := perfdata.ReadPipe(j.ctx, counted, config)
-	j.note(result)
+	result, err := perfdata.ReadPipe(ir.ctx, counted, config)
+	ir.note(result)
 	return err
 }
 
@@ -92,20 +92,20 @@ func (c *countedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (j *job) captureConfig() (perfdata.Config, error) {
-	names, err := newHostNames(j)
+func (ir *inputReader) captureConfig() (perfdata.Config, error) {
+	names, err := newHostNames(ir)
 	return perfdata.Config{
-		Labels: j.Labels, KeepStackBytes: j.KeepStackBytes, End: j.modified, RoughTimes: j.Anonymous,
-		Describe: names.describe, Member: names.member, Emit: j.add,
+		Labels: ir.Labels, KeepStackBytes: ir.KeepStackBytes, End: ir.modified, RoughTimes: ir.Anonymous,
+		Describe: names.describe, Member: names.member, Emit: ir.add,
 	}, err
 }
 
-func (j *job) note(result perfdata.Result) {
-	j.report.Format, j.report.Samples, j.report.Lost = result.Format, result.Samples, result.Lost
-	j.report.Warnings = append(j.report.Warnings, result.Warnings...)
+func (ir *inputReader) note(result perfdata.Result) {
+	ir.report.Format, ir.report.Samples, ir.report.Lost = result.Format, result.Samples, result.Lost
+	ir.report.Warnings = append(ir.report.Warnings, result.Warnings...)
 }
 
-func (j *job) readParts(paths []string) error {
+func (ir *inputReader) readParts(paths []string) error {
 	files := make([]*os.File, len(paths))
 	for i, path := range paths {
 		file, err := os.Open(path)
@@ -115,19 +115,19 @@ func (j *job) readParts(paths []string) error {
 		defer file.Close()
 		files[i] = file
 	}
-	j.regular(files[0])
-	return j.readCapture(files)
+	ir.regular(files[0])
+	return ir.readCapture(files)
 }
 
 // hash reads the files, which is cheaper than to touch all their mapped pages and let them go again.
-func (j *job) hash(files []*os.File, views [][]byte) error {
+func (ir *inputReader) hash(files []*os.File, views [][]byte) error {
 	hash, buffer := xxh3.New(), make([]byte, 128<<10)
 	for i, file := range files {
-		if _, err := io.CopyBuffer(hash, j.bounded(io.NewSectionReader(file, 0, int64(len(views[i]))), 0), buffer); err != nil {
+		if _, err := io.CopyBuffer(hash, ir.bounded(io.NewSectionReader(file, 0, int64(len(views[i]))), 0), buffer); err != nil {
 			return err
 		}
 	}
-	j.identify(hash)
+	ir.identify(hash)
 	return nil
 }
 

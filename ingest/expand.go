@@ -48,15 +48,15 @@ func Expand(inputs []string) (captures, symbolFiles []string, err error) {
 	return captures, symbolFiles, nil
 }
 
-// finds is what the search of a folder has found.
-type finds struct {
+// searchResult is what the search of a folder has found.
+type searchResult struct {
 	captures, binaries []string
 	// folded holds the captures that are folded text, and recorded the folders that hold a perf.data.
 	folded, recorded map[string]bool
 }
 
 func search(folder string) (captures, binaries []string, err error) {
-	f := finds{folded: map[string]bool{}, recorded: map[string]bool{}}
+	f := searchResult{folded: map[string]bool{}, recorded: map[string]bool{}}
 	// The separator makes the walk follow a folder that is given as a link.
 	err = filepath.WalkDir(folder+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
 		switch path = filepath.Clean(path); {
@@ -82,7 +82,7 @@ func isStore(folder string) bool {
 	return err == nil
 }
 
-func (f *finds) examine(path string) {
+func (f *searchResult) examine(path string) {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return
 	}
@@ -98,7 +98,7 @@ func (f *finds) examine(path string) {
 		if convert.SurelyFolded(head) || hasEnding(path, ".folded", ".collapsed") {
 			f.captures, f.folded[path] = append(f.captures, path), true
 		}
-	case format != "", hasEnding(path, "perf.data", ".pprof", ".pb.gz"): // A damaged one must fail aloud.
+	case format != "", hasEnding(path, "perf.data", ".pprof", ".pb.gz"): // A damaged one must give an error, not be skipped.
 		f.captures = append(f.captures, path)
 	}
 }

@@ -21,44 +21,44 @@ type output struct {
 
 // identify sets the identity from the hash of the input's bytes, and from the labels.
 // Stores remember identities, so the recipe must never change.
-func (j *job) identify(content *xxh3.Hasher) {
+func (ir *inputReader) identify(content *xxh3.Hasher) {
 	sum := content.Sum128().Bytes()
 	text := sum[:]
-	for _, key := range slices.Sorted(maps.Keys(j.Labels)) {
-		text = fmt.Appendf(text, "%d:%s%d:%s", len(key), key, len(j.Labels[key]), j.Labels[key])
+	for _, key := range slices.Sorted(maps.Keys(ir.Labels)) {
+		text = fmt.Appendf(text, "%d:%s%d:%s", len(key), key, len(ir.Labels[key]), ir.Labels[key])
 	}
 	identity := xxh3.Hash128(text).Bytes()
-	j.out.producer, j.out.fromFile = identity[:], true
+	ir.out.producer, ir.out.fromFile = identity[:], true
 }
 
 // add takes the next batch of the input.
-func (j *job) add(b *batch.Batch) error {
-	if err := j.release(); err != nil {
+func (ir *inputReader) add(b *batch.Batch) error {
+	if err := ir.release(); err != nil {
 		return err
 	}
-	if j.out.producer == nil {
-		j.out.producer = make([]byte, batch.ProducerBytes)
-		rand.Read(j.out.producer)
+	if ir.out.producer == nil {
+		ir.out.producer = make([]byte, batch.ProducerBytes)
+		rand.Read(ir.out.producer)
 	}
-	b.Producer, b.FromFile, b.FirstOrdinal = slices.Clone(j.out.producer), j.out.fromFile, j.out.ordinal
-	j.out.ordinal += uint64(b.Len())
-	j.out.held = b
-	return j.ctx.Err()
+	b.Producer, b.FromFile, b.FirstOrdinal = slices.Clone(ir.out.producer), ir.out.fromFile, ir.out.ordinal
+	ir.out.ordinal += uint64(b.Len())
+	ir.out.held = b
+	return ir.ctx.Err()
 }
 
 // release emits the batch that is held back.
-func (j *job) release() error {
-	b := j.out.held
+func (ir *inputReader) release() error {
+	b := ir.out.held
 	if b == nil {
 		return nil
 	}
-	j.out.held = nil
-	return j.emit(b)
+	ir.out.held = nil
+	return ir.emit(b)
 }
 
-func (j *job) finish() error {
-	if j.out.held != nil {
-		j.out.held.Last = true
+func (ir *inputReader) finish() error {
+	if ir.out.held != nil {
+		ir.out.held.Last = true
 	}
-	return j.release()
+	return ir.release()
 }

@@ -1,4 +1,4 @@
-// Package ingest owns the way in: it reads captures and profiles in outside
+// Package ingest owns the pipeline's input: it reads captures and profiles in outside
 // formats, turns them into batches, and publishes those.
 //
 // A format is told by its content, which may be compressed with gzip or zstd.
@@ -76,19 +76,19 @@ func ReadFile(ctx context.Context, path string, options Options, emit func(*batc
 	if path == "-" {
 		return Read(ctx, "standard input", os.Stdin, options, emit)
 	}
-	j := &job{ctx: ctx, Options: options, folder: filepath.Dir(path), emit: emit}
-	return j.run(path, func() error { return j.readPath(path) })
+	ir := &inputReader{ctx: ctx, Options: options, folder: filepath.Dir(path), emit: emit}
+	return ir.run(path, func() error { return ir.readPath(path) })
 }
 
 // Read is [ReadFile] for an input that is already open. name is for messages.
 // A perf.data in file mode is first copied to a temporary file, since it ends with what its samples need.
 func Read(ctx context.Context, name string, r io.Reader, options Options, emit func(*batch.Batch) error) (Report, error) {
-	j := &job{ctx: ctx, Options: options, emit: emit}
-	return j.run(name, func() error { return j.read(r) })
+	ir := &inputReader{ctx: ctx, Options: options, emit: emit}
+	return ir.run(name, func() error { return ir.read(r) })
 }
 
-// job is the reading of one input.
-type job struct {
+// inputReader holds the state of reading one input.
+type inputReader struct {
 	Options
 	ctx  context.Context
 	emit func(*batch.Batch) error
@@ -100,33 +100,33 @@ type job struct {
 	report   Report
 }
 
-func (j *job) run(name string, read func() error) (Report, error) {
-	j.modified = time.Now()
-	err := convert.CheckLabels(j.Labels)
+func (ir *inputReader) run(name string, read func() error) (Report, error) {
+	ir.modified = time.Now()
+	err := convert.CheckLabels(ir.Labels)
 	if err == nil {
 		err = read()
 	}
 	if err == nil {
-		err = j.finish()
+		err = ir.finish()
 	}
 	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) && pathErr.Path == name {
 		err = pathErr.Err
 	}
 	if err != nil {
-		return j.report, fmt.Errorf("%s: %w", name, err)
+		return ir.report, fmt.Errorf("%s: %w", name, err)
 	}
-	if j.report.Samples == 0 {
-		j.warn("it holds no samples")
+	if ir.report.Samples == 0 {
+		ir.warn("it holds no samples")
 	}
-	return j.report, nil
+	return ir.report, nil
 }
 
-func (j *job) warn(format string, args ...any) {
-	j.report.Warnings = append(j.report.Warnings, fmt.Sprintf(format, args...))
+func (ir *inputReader) warn(format string, args ...any) {
+	ir.report.Warnings = append(ir.report.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (j *job) progress(done, total int64) {
-	if j.Progress != nil {
-		j.Progress(done, total)
+func (ir *inputReader) progress(done, total int64) {
+	if ir.Progress != nil {
+		ir.Progress(done, total)
 	}
 }

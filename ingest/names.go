@@ -19,7 +19,7 @@ import (
 
 // hostNames finds what a capture does not say of its binaries: build IDs, and the names of kernel and JIT code.
 type hostNames struct {
-	*job
+	*inputReader
 	kallsyms *symtab.Kallsyms
 	searched bool
 	jitMaps  map[string]jitMap
@@ -45,14 +45,14 @@ type member struct {
 	start         uint64
 }
 
-func newHostNames(j *job) (*hostNames, error) {
-	h := &hostNames{job: j, jitMaps: map[string]jitMap{}, members: map[memberKey]member{}}
-	if j.Kallsyms == "" {
+func newHostNames(ir *inputReader) (*hostNames, error) {
+	h := &hostNames{inputReader: ir, jitMaps: map[string]jitMap{}, members: map[memberKey]member{}}
+	if ir.Kallsyms == "" {
 		return h, nil
 	}
 	var err error
-	if h.kallsyms, err = readText(j.Kallsyms, symtab.ReadKallsyms); err != nil {
-		return h, fmt.Errorf("kallsyms %s: %w", j.Kallsyms, err)
+	if h.kallsyms, err = readText(ir.Kallsyms, symtab.ReadKallsyms); err != nil {
+		return h, fmt.Errorf("kallsyms %s: %w", ir.Kallsyms, err)
 	}
 	return h, nil
 }

@@ -17,7 +17,7 @@ const defaultMaxProfileBytes = 512 << 20
 var errEmpty = errors.New("the file is empty; record or copy it again")
 
 // readProfile reads any format but perf.data.
-func (j *job) readProfile(in *unpack.Reader) error {
+func (ir *inputReader) readProfile(in *unpack.Reader) error {
 	head, err := in.Peek(unpack.PeekBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return unpack.Explain(err)
@@ -29,22 +29,22 @@ func (j *job) readProfile(in *unpack.Reader) error {
 	if err := convert.Foreign(head); err != nil {
 		return err
 	}
-	limit := cmp.Or(j.MaxProfileBytes, defaultMaxProfileBytes)
-	data, err := budget.ReadAll(j.ctx, j.bounded(in, limit))
+	limit := cmp.Or(ir.MaxProfileBytes, defaultMaxProfileBytes)
+	data, err := budget.ReadAll(ir.ctx, ir.bounded(in, limit))
 	if errors.Is(err, ErrTooLarge) {
 		return err
 	} else if err != nil {
 		return unpack.Explain(err)
 	}
 	in.Close() // Parsing may need the decompressors' memory.
-	if !j.Anonymous {
+	if !ir.Anonymous {
 		hash := xxh3.New()
 		_, _ = hash.Write(data) // A hash takes anything.
-		j.identify(hash)
+		ir.identify(hash)
 	}
-	target := &convert.Target{Context: j.ctx, Labels: j.Labels, Time: j.modified, Identify: j.Identify, MaxBytes: limit, Emit: j.add}
+	target := &convert.Target{Context: ir.ctx, Labels: ir.Labels, Time: ir.modified, Identify: ir.Identify, MaxBytes: limit, Emit: ir.add}
 	format, err := target.Any(data)
-	j.report.Format, j.report.Samples = string(format), target.Samples
-	j.report.Warnings = append(j.report.Warnings, target.Warnings...)
+	ir.report.Format, ir.report.Samples = string(format), target.Samples
+	ir.report.Warnings = append(ir.report.Warnings, target.Warnings...)
 	return err
 }

@@ -15,7 +15,7 @@ type PublisherOptions = publish.Options
 // SymbolFile is a binary or a debug file that a host can upload. Only BuildID and Open are required.
 type SymbolFile = publish.SymbolFile
 
-// ErrRefused marks a batch or a file that was turned down for what it is. Others may still be taken.
+// ErrRefused marks a batch or a file that was refused for its content, so a retry cannot help. Others may still be accepted.
 var ErrRefused = publish.ErrRefused
 
 // NewPublisher checks the options. It does not connect yet.

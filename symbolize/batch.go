@@ -16,7 +16,7 @@ type Request struct {
 // Result answers one request. Its frames are Results.Frames[Start:End], innermost first.
 type Result struct {
 	Start, End int
-	// Err says why there are none. It matches [ErrNotFound] or [ErrUnnamed], or else may pass.
+	// Err says why there are none. It matches [ErrNotFound] or [ErrUnnamed], or else is transient.
 	Err error
 }
 
@@ -33,12 +33,12 @@ func (s *Symbolizer) Symbolize(ctx context.Context, requests []Request, results 
 		module *Module
 		err    error
 	}
-	outcomes := map[question]outcome{}
+	outcomes := map[moduleKey]outcome{}
 	results.Frames, results.Requests = results.Frames[:0], results.Requests[:0]
 	var current outcome
 	for i, request := range requests {
 		if i == 0 || request.BuildID != requests[i-1].BuildID || request.MappedPath != requests[i-1].MappedPath {
-			q := question{request.BuildID, request.MappedPath}
+			q := moduleKey{request.BuildID, request.MappedPath}
 			var seen bool
 			if current, seen = outcomes[q]; !seen {
 				current.module, current.err = s.Module(ctx, q.buildID, q.mappedPath)

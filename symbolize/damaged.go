@@ -35,7 +35,7 @@ func damageOf(stored Stored) error {
 }
 
 func damageMarkOf(stored Stored) string {
-	return path.Join(path.Dir(stored.Key), damageMarkPrefix+cache.Sum([]byte(stored.edition())))
+	return path.Join(path.Dir(stored.Key), damageMarkPrefix+cache.Sum([]byte(stored.revision())))
 }
 
 // markDamaged may fail, as in a store that is read-only. The next reader then finds the damage again.
@@ -112,7 +112,7 @@ func HeldSound(ctx context.Context, bucket Bucket, buildID string) (Holdings, er
 }
 
 func verifyOnce(ctx context.Context, bucket Bucket, stored Stored) error {
-	identity := bucket.Location("") + stored.edition()
+	identity := bucket.Location("") + stored.revision()
 	verified.Lock()
 	sound := verified.sound[identity]
 	verified.Unlock()

@@ -6,7 +6,7 @@
 // [Add], [List] and [Held] keep the symbol store.
 //
 // Absent and damaged are kept apart. A build ID with no file gives [ErrNotFound]. A damaged
-// file costs only what it alone could have told, and shows in [Module.Problems].
+// file loses only the names that no other file has, and is listed in [Module.Problems].
 package symbolize
 
 import (
@@ -22,7 +22,7 @@ type Address = elfimage.Address
 type FileOffset = elfimage.FileOffset
 
 var (
-	// ErrNotFound means that no file has the build ID. Any other error of a search may pass, so try again.
+	// ErrNotFound means that no file has the build ID. Any other error of a search is transient, so try again.
 	ErrNotFound = errors.New("no symbol file")
 	// ErrRejected means that a file is not what it was said to be. Offering it again will not help.
 	ErrRejected = errors.New("not stored")

@@ -32,7 +32,7 @@ func (h *search) listStore(id string) (Holdings, error) {
 	found.dropOutdatedMarks(h.ctx, bucket)
 	for _, stored := range found.damaged {
 		reportDamage(h.ctx, bucket, stored)
-		h.complain(damageOf(stored))
+		h.addProblem(damageOf(stored))
 	}
 	return found.usable, err
 }
@@ -41,7 +41,7 @@ func (h *search) listStore(id string) (Holdings, error) {
 func (h *search) fetch(stored Stored) (string, error) {
 	path, err := fetch(h.ctx, h.options.Store, h.cache, stored)
 	if errors.Is(err, errDamaged) {
-		h.complain(err)
+		h.addProblem(err)
 		return "", nil
 	}
 	return path, err

@@ -85,7 +85,7 @@ func (m *Module) buildGuarded() (data []byte, err error) {
 	for _, source := range m.splits {
 		image, err := elfimage.Open(source.Path)
 		if err != nil {
-			m.spoiled.Store(true)
+			m.invalidated.Store(true)
 			return nil, err
 		}
 		splits = append(splits, file{source, image})
@@ -96,7 +96,7 @@ func (m *Module) buildGuarded() (data []byte, err error) {
 	}
 	for _, f := range slices.Concat(m.files, m.supplements, splits) {
 		if !m.stillHolds(f) {
-			m.spoiled.Store(true)
+			m.invalidated.Store(true)
 			return nil, fmt.Errorf("%s was overwritten while it was in use", f.Path)
 		}
 	}
@@ -106,7 +106,7 @@ func (m *Module) buildGuarded() (data []byte, err error) {
 	return data, nil
 }
 
-// indexProblems puts today's paths to the faults that were noted when the index was built.
+// indexProblems returns the faults that were recorded when the index was built, with the files' current paths.
 func (m *Module) indexProblems(loaded *index.Index) []error {
 	var problems []error
 	sources := m.sources()

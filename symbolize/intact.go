@@ -21,13 +21,13 @@ func (m *Module) Verify() bool {
 }
 
 func (m *Module) checkFiles(fileIsSound func(file) bool, indexIsSound func(*cachedIndex) bool) bool {
-	if m.spoiled.Load() {
+	if m.invalidated.Load() {
 		return false
 	}
 	unsound := func(f file) bool { return !fileIsSound(f) }
 	index := m.indexFile.Load()
 	if slices.ContainsFunc(m.files, unsound) || slices.ContainsFunc(m.supplements, unsound) || index != nil && !indexIsSound(index) {
-		m.spoiled.Store(true)
+		m.invalidated.Store(true)
 		return false
 	}
 	return true

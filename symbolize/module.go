@@ -31,8 +31,8 @@ type Module struct {
 	indexFile atomic.Pointer[cachedIndex]
 	// rebuilt makes the index anew in memory, for when the mapped one fails under a reader.
 	rebuilt sync.Once
-	// spoiled is set once a mapped file no longer holds what it did.
-	spoiled atomic.Bool
+	// invalidated is set once a mapped file no longer holds what it did.
+	invalidated atomic.Bool
 }
 
 // file is an open ELF file.
@@ -50,7 +50,7 @@ func (m *Module) Release() {
 
 func (m *Module) releaseLocked() {
 	if m.users--; m.users == 0 {
-		if m.owner.modules[m.identity] == m { // A spoiled one may have a successor.
+		if m.owner.modules[m.identity] == m { // An invalidated one may have been replaced.
 			delete(m.owner.modules, m.identity)
 		}
 		m.close()
@@ -131,7 +131,7 @@ func (m *Module) readIndex(read func(*index.Index)) {
 	if elfimage.Guard(func() error { read(loaded); return nil }) != nil {
 		m.rebuilt.Do(func() { m.keepInMemory(m.buildGuarded()) })
 		read(m.loaded.Load())
-		m.spoiled.Store(true)
+		m.invalidated.Store(true)
 	}
 }
 

@@ -27,22 +27,22 @@ const (
 // search is one attempt to gather the files of a build ID.
 type search struct {
 	*Symbolizer
-	ctx      context.Context
-	id       string
-	mapped   string
-	listing  *listing
-	module   *Module
-	stored   Holdings // Under the module's ID.
-	watch    watch
-	tried    map[string]bool
-	rejected []string // Why files that looked right were not used.
-	places   []string // Where the module's files were seen, since their companions lie beside them.
-	starved  error    // The process lacked the descriptors to open a file.
-	lacking  bool     // A file that the DWARF refers to is absent.
+	ctx           context.Context
+	id            string
+	mapped        string
+	listing       *listing
+	module        *Module
+	stored        Holdings // Under the module's ID.
+	watch         watch
+	tried         map[string]bool
+	rejected      []string // Why files that looked right were not used.
+	places        []string // Where the module's files were seen, since their companions lie beside them.
+	descriptorErr error    // The process lacked the descriptors to open a file.
+	lacking       bool     // A file that the DWARF refers to is absent.
 }
 
 // search returns a new module, and what must change in the store for another search to find more.
-func (s *Symbolizer) search(ctx context.Context, q question) (*Module, watch, error) {
+func (s *Symbolizer) search(ctx context.Context, q moduleKey) (*Module, watch, error) {
 	id, err := parseID(q.buildID)
 	if q.buildID == "" {
 		return nil, watch{}, fmt.Errorf("%w: the capture gives no build ID, and no single file matches by name", ErrNotFound)
@@ -55,8 +55,8 @@ func (s *Symbolizer) search(ctx context.Context, q question) (*Module, watch, er
 			listing: s.catalog.listing(), module: &Module{owner: s}, tried: map[string]bool{},
 		}
 		err := elfimage.Guard(h.run)
-		if h.starved != nil {
-			err = h.starved
+		if h.descriptorErr != nil {
+			err = h.descriptorErr
 		}
 		if err == nil {
 			return h.module, h.watch, nil
@@ -129,7 +129,7 @@ func (h *search) open(path string, check func(*elfimage.Image) bool) (file, bool
 	image, err := elfimage.Open(path)
 	if err != nil {
 		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-			h.starved = err
+			h.descriptorErr = err
 		} else if !elfimage.IsAbsent(err) {
 			h.rejected = append(h.rejected, err.Error())
 		}
@@ -249,7 +249,7 @@ func (h *search) tryStore() (err error) {
 		// A debug file with no ID was checked against its binary when it was added.
 		f, ok := h.open(path, func(image *elfimage.Image) bool { own := ownID(image); return own == "" || own == stored.BuildID })
 		if !ok {
-			h.complain(fmt.Errorf("%s cannot be read as a file of this build; check its permissions, or delete it and add the file again", stored.Path))
+			h.addProblem(fmt.Errorf("%s cannot be read as a file of this build; check its permissions, or delete it and add the file again", stored.Path))
 			continue
 		}
 		f.Name = stored.Name
@@ -260,15 +260,15 @@ func (h *search) tryStore() (err error) {
 	return nil
 }
 
-// complain notes a fault, whether or not the search ends with a module.
-func (h *search) complain(fault error) {
+// addProblem notes a fault, whether or not the search ends with a module.
+func (h *search) addProblem(fault error) {
 	if !slices.Contains(h.rejected, fault.Error()) {
 		h.rejected = append(h.rejected, fault.Error())
 		h.module.problems = append(h.module.problems, fault)
 	}
 }
 
-// tryServers asks debuginfod for what is still lacking. A server that fails costs names, and holds nothing up.
+// tryServers asks debuginfod for what is still lacking. If a server fails, the search goes on without its files.
 func (h *search) tryServers() error {
 	for _, want := range []struct {
 		content  Content
@@ -296,7 +296,7 @@ func (h *search) download(id string, artifact debuginfod.Artifact) string {
 	}
 	path, err := h.debuginfod.Fetch(h.ctx, id, artifact, check)
 	if err != nil {
-		h.complain(err)
+		h.addProblem(err)
 	}
 	return path
 }

@@ -69,8 +69,8 @@ func parseKey(bucket Bucket, info store.Info) (Stored, bool, error) {
 	return Stored{source, info.Key, info.Modified}, contentErr == nil && detailErr == nil, nil
 }
 
-// edition differs for each write of a key.
-func (s Stored) edition() string { return fmt.Sprint(s.Key, " ", s.Size, " ", s.Modified.UnixNano()) }
+// revision identifies one write of a key, so that a file differs from the one that it replaced.
+func (s Stored) revision() string { return fmt.Sprint(s.Key, " ", s.Size, " ", s.Modified.UnixNano()) }
 
 // contents is what a folder of the symbol store holds.
 type contents struct {
@@ -170,7 +170,7 @@ func (s Stored) hasWrongSize(source Source) bool {
 	return s.Size == 0 || s.Hash == source.Hash && source.Size > 0 && s.Size != source.Size
 }
 
-// latestTable returns the unwind table in use. Nothing tells a right one from a wrong one, so the last word counts.
+// latestTable returns the unwind table in use. A table has no build ID to check, so the newest wins.
 func (h Holdings) latestTable() (latest Stored, ok bool) {
 	for _, stored := range h {
 		if stored.Kind == KindUnwindTable && (!ok || stored.Modified.After(latest.Modified)) {
@@ -182,14 +182,14 @@ func (h Holdings) latestTable() (latest Stored, ok bool) {
 
 // watch is what a search saw in the store.
 type watch struct {
-	ids      []string
-	editions []string
+	ids       []string
+	revisions []string
 }
 
 func (w *watch) add(id string, held Holdings) {
 	w.ids = append(w.ids, id)
 	for _, stored := range held {
-		w.editions = append(w.editions, stored.edition())
+		w.revisions = append(w.revisions, stored.revision())
 	}
 }
 
@@ -202,5 +202,5 @@ func (w watch) changed(ctx context.Context, bucket Bucket) (bool, error) {
 		}
 		now.add(id, held)
 	}
-	return !slices.Equal(now.editions, w.editions), nil
+	return !slices.Equal(now.revisions, w.revisions), nil
 }

@@ -63,19 +63,19 @@ type Symbolizer struct {
 	now        func() time.Time
 
 	mu      sync.Mutex
-	answers map[question]*answer
-	recent  list.List          // Of *answer, the most recently used first.
+	lookups map[moduleKey]*lookup
+	recent  list.List          // Of *lookup, the most recently used first.
 	modules map[string]*Module // By the identity of their files.
 }
 
-type question struct{ buildID, mappedPath string }
+type moduleKey struct{ buildID, mappedPath string }
 
-// answer is the outcome of the latest search for a question. Its fields are guarded by Symbolizer.mu.
-type answer struct {
-	question
+// lookup caches the outcome of the latest search for a moduleKey. Its fields are guarded by Symbolizer.mu.
+type lookup struct {
+	moduleKey
 	place     *list.Element
 	searching chan struct{} // Closed when the search under way ends; nil if there is none.
-	module    *Module       // The answer counts as one of its users.
+	module    *Module       // This entry counts as one of its users.
 	absent    error
 	watch     watch
 	checked   time.Time
@@ -102,7 +102,7 @@ func New(options Options) (*Symbolizer, error) {
 	}
 	return &Symbolizer{
 		options: options, cache: folder, catalog: &catalog{roots: slices.Clone(options.Paths)}, debuginfod: client,
-		now: time.Now, answers: map[question]*answer{}, modules: map[string]*Module{},
+		now: time.Now, lookups: map[moduleKey]*lookup{}, modules: map[string]*Module{},
 	}, nil
 }
 
@@ -110,8 +110,8 @@ func New(options Options) (*Symbolizer, error) {
 func (s *Symbolizer) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, a := range s.answers {
-		s.drop(a)
+	for _, cached := range s.lookups {
+		s.drop(cached)
 	}
 	return s.cache.Close()
 }
@@ -120,13 +120,13 @@ func (s *Symbolizer) Close() error {
 // mappedPath is where a process had the binary, and may be empty.
 //
 // Repeated calls are cheap and give the same module, until a missing or better file arrives,
-// or one of its files is damaged. An error that matches [ErrNotFound] says why there is none; any other may pass.
+// or one of its files is damaged. An error that matches [ErrNotFound] says why there is none; any other is transient.
 func (s *Symbolizer) Module(ctx context.Context, buildID, mappedPath string) (*Module, error) {
 	if !s.options.Local && len(s.options.Paths) == 0 {
 		mappedPath = ""
 	}
 	for range maxReopenings {
-		m, err := s.current(ctx, question{buildID, mappedPath})
+		m, err := s.current(ctx, moduleKey{buildID, mappedPath})
 		if err != nil || m.Intact() {
 			return m, err
 		}
@@ -135,40 +135,40 @@ func (s *Symbolizer) Module(ctx context.Context, buildID, mappedPath string) (*M
 	return nil, fmt.Errorf("the files of build ID %s keep changing while they are opened", buildID)
 }
 
-func (s *Symbolizer) current(ctx context.Context, q question) (*Module, error) {
+func (s *Symbolizer) current(ctx context.Context, key moduleKey) (*Module, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
-		a := s.answerTo(q)
-		if a.module != nil && a.module.spoiled.Load() {
-			s.setModule(a, nil)
-			a.searched = time.Time{}
+		cached := s.lookupFor(key)
+		if cached.module != nil && cached.module.invalidated.Load() {
+			s.setModule(cached, nil)
+			cached.searched = time.Time{}
 		}
-		known := a.module != nil || a.absent != nil
+		known := cached.module != nil || cached.absent != nil
 		switch {
-		case a.searching != nil && a.module == nil:
-			if err := s.await(ctx, a.searching); err != nil {
+		case cached.searching != nil && cached.module == nil:
+			if err := s.await(ctx, cached.searching); err != nil {
 				return nil, err
 			}
 			continue
-		case a.searching == nil && (!known || s.now().Sub(a.checked) >= storeInterval):
+		case cached.searching == nil && (!known || s.now().Sub(cached.checked) >= storeInterval):
 			// A module that is already open serves on while the store is down.
-			if err := s.renew(ctx, a); err != nil && a.module == nil {
+			if err := s.renew(ctx, cached); err != nil && cached.module == nil {
 				return nil, err
 			}
-			if a.place == nil { // Forgotten meanwhile, so the search may have come too early.
-				s.setModule(a, nil)
+			if cached.place == nil { // Forgotten meanwhile, so the search may have come too early.
+				s.setModule(cached, nil)
 				continue
 			}
-			if a.module == nil && a.absent == nil { // Its module was found spoiled meanwhile.
+			if cached.module == nil && cached.absent == nil { // Its module was invalidated meanwhile.
 				continue
 			}
 		}
-		if a.module == nil {
-			return nil, a.absent
+		if cached.module == nil {
+			return nil, cached.absent
 		}
-		a.module.users++
-		return a.module, nil
+		cached.module.users++
+		return cached.module, nil
 	}
 }
 
@@ -177,45 +177,45 @@ func (s *Symbolizer) Forget(buildID string) {
 	s.catalog.expire()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, a := range s.answers {
-		if asRecorded(a.buildID) == asRecorded(buildID) || slices.Contains(a.watch.ids, buildID) {
-			s.drop(a)
+	for _, cached := range s.lookups {
+		if asRecorded(cached.buildID) == asRecorded(buildID) || slices.Contains(cached.watch.ids, buildID) {
+			s.drop(cached)
 		}
 	}
 }
 
-func (s *Symbolizer) answerTo(q question) *answer {
-	if a := s.answers[q]; a != nil {
-		s.recent.MoveToFront(a.place)
-		return a
+func (s *Symbolizer) lookupFor(key moduleKey) *lookup {
+	if cached := s.lookups[key]; cached != nil {
+		s.recent.MoveToFront(cached.place)
+		return cached
 	}
-	for e := s.recent.Back(); e != nil && (len(s.answers) >= maxAnswers || len(s.modules) >= maxOpenModules); {
-		oldest := e.Value.(*answer)
+	for e := s.recent.Back(); e != nil && (len(s.lookups) >= maxAnswers || len(s.modules) >= maxOpenModules); {
+		oldest := e.Value.(*lookup)
 		if e = e.Prev(); oldest.searching == nil {
 			s.drop(oldest)
 		}
 	}
-	a := &answer{question: q}
-	a.place = s.recent.PushFront(a)
-	s.answers[q] = a
-	return a
+	cached := &lookup{moduleKey: key}
+	cached.place = s.recent.PushFront(cached)
+	s.lookups[key] = cached
+	return cached
 }
 
-func (s *Symbolizer) drop(a *answer) {
-	s.recent.Remove(a.place)
-	a.place = nil
-	delete(s.answers, a.question)
-	s.setModule(a, nil)
+func (s *Symbolizer) drop(cached *lookup) {
+	s.recent.Remove(cached.place)
+	cached.place = nil
+	delete(s.lookups, cached.moduleKey)
+	s.setModule(cached, nil)
 }
 
-func (s *Symbolizer) setModule(a *answer, module *Module) {
+func (s *Symbolizer) setModule(cached *lookup, module *Module) {
 	if module != nil {
 		module.users++
 	}
-	if a.module != nil {
-		a.module.releaseLocked()
+	if cached.module != nil {
+		cached.module.releaseLocked()
 	}
-	a.module = module
+	cached.module = module
 }
 
 // await gives up the lock until done is closed.
@@ -230,11 +230,11 @@ func (s *Symbolizer) await(ctx context.Context, done <-chan struct{}) error {
 	}
 }
 
-// renew brings an answer up to date. It gives up the lock while it searches.
-func (s *Symbolizer) renew(ctx context.Context, a *answer) error {
-	a.searching = make(chan struct{})
-	started, before := s.now(), a.watch
-	due := a.searched.IsZero() || started.Sub(a.searched) >= searchInterval && (a.module == nil || !a.module.complete)
+// renew brings a lookup up to date. It gives up the lock while it searches.
+func (s *Symbolizer) renew(ctx context.Context, cached *lookup) error {
+	cached.searching = make(chan struct{})
+	started, before := s.now(), cached.watch
+	due := cached.searched.IsZero() || started.Sub(cached.searched) >= searchInterval && (cached.module == nil || !cached.module.complete)
 	s.mu.Unlock()
 	var found *Module
 	var after watch
@@ -244,20 +244,20 @@ func (s *Symbolizer) renew(ctx context.Context, a *answer) error {
 	}
 	if due {
 		s.catalog.expireBefore(time.Now().Add(-searchInterval))
-		found, after, err = s.search(ctx, a.question)
+		found, after, err = s.search(ctx, cached.moduleKey)
 	}
 	s.mu.Lock()
-	close(a.searching)
-	a.searching = nil
+	close(cached.searching)
+	cached.searching = nil
 	if err != nil && !errors.Is(err, ErrNotFound) {
-		if a.module != nil {
-			a.checked = s.now()
+		if cached.module != nil {
+			cached.checked = s.now()
 		}
 		return err
 	}
-	if a.checked = started; due {
-		a.searched, a.watch, a.absent = started, after, err
-		s.setModule(a, s.share(found))
+	if cached.checked = started; due {
+		cached.searched, cached.watch, cached.absent = started, after, err
+		s.setModule(cached, s.share(found))
 	}
 	return nil
 }
@@ -267,7 +267,7 @@ func (s *Symbolizer) share(found *Module) *Module {
 	if found == nil {
 		return nil
 	}
-	if open := s.modules[found.identity]; open != nil && !open.spoiled.Load() {
+	if open := s.modules[found.identity]; open != nil && !open.invalidated.Load() {
 		found.close()
 		return open
 	}

@@ -106,7 +106,7 @@ type agent struct {
 	spool   *spool.Spool
 	sender  *sender
 	bytes   int64
-	// The losses that the log has told of.
+	// The losses that have been logged.
 	lost, dropped int64
 
 	mutex  sync.Mutex

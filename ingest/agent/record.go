@@ -55,7 +55,7 @@ func Record(command *exec.Cmd, options RecordOptions) (report Report, err error)
 	started := make(chan error)
 	var s *sampler.Sampler
 	go func() {
-		// The events are this thread's, and pass to what it starts. It stays locked, so that they end with it.
+		// The events belong to this thread, and its children inherit them. It stays locked, so that they end with it.
 		runtime.LockOSThread()
 		var err error
 		if s, err = sampler.Open(config); err == nil {

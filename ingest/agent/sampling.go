@@ -72,7 +72,7 @@ func (s Sampling) config(flush time.Duration, warn func(string)) sampler.Config 
 }
 
 // identity numbers the samples of one run. Each run has a new one and spooled
-// batches keep theirs, so hosts cloned from one image never pass for each other.
+// batches keep theirs, so hosts cloned from one image are never mistaken for each other.
 type identity struct {
 	producer [batch.ProducerBytes]byte
 	ordinal  uint64

@@ -23,7 +23,7 @@ const (
 	unreadablePause = time.Second
 )
 
-// errUnreadable marks trouble on this host that may pass. It says nothing of the fleet, nor of the file.
+// errUnreadable marks a transient failure on this host. It is the fault of neither the fleet nor the file.
 var errUnreadable = errors.New("what is to be sent cannot be read for the moment")
 
 // sender empties the spool, one batch at a time, each after those of its binaries that the budget affords.
@@ -37,8 +37,8 @@ type sender struct {
 
 	// accepted says that the fleet has taken a batch of this run, so our settings are right.
 	accepted bool
-	// tried is when the first batch of the spool was first sent.
-	tried time.Time
+	// firstSent is when the oldest batch of the spool was first sent.
+	firstSent time.Time
 
 	mutex   sync.Mutex
 	stalled bool
@@ -48,7 +48,7 @@ type sender struct {
 
 func newSender(options publish.Options, queue *spool.Spool, log *slog.Logger, warn func(string)) (s *sender, err error) {
 	s = &sender{spool: queue, uploads: newUploads(queue), log: log, warn: warn, wake: make(chan struct{}, 1)}
-	options.Patience, options.FirstPatience, options.Waiting = spool.MaxDoubt, 0, s.stall
+	options.Patience, options.FirstPatience, options.Waiting = spool.ResendWindow, 0, s.stall
 	s.publisher, err = publish.New(options)
 	return s, err
 }
@@ -136,7 +136,7 @@ func (s *sender) run(ctx context.Context) error {
 		case errors.Is(err, errUnreadable):
 			s.warn(errUnreadable.Error() + ", and is tried again: " + transient.Cause(err))
 			pause = time.After(unreadablePause)
-		case err != nil && !s.accepted && time.Since(began) < spool.MaxDoubt:
+		case err != nil && !s.accepted && time.Since(began) < spool.ResendWindow:
 			return fmt.Errorf("%w; the samples so far stay in the spool", err)
 		case err != nil:
 			s.stall(err)
@@ -163,10 +163,10 @@ func (s *sender) sendNext(ctx context.Context, finishing bool) (more bool, err e
 	if err := s.sendBinaries(ctx, finishing && data == nil); err != nil || data == nil {
 		return false, err
 	}
-	if s.tried.IsZero() {
-		s.tried = time.Now().Round(0) // By the wall clock, which runs on in suspend.
+	if s.firstSent.IsZero() {
+		s.firstSent = time.Now().Round(0) // By the wall clock, which runs on in suspend.
 	}
-	if time.Since(s.tried) > spool.MaxDoubt {
+	if time.Since(s.firstSent) > spool.ResendWindow {
 		err = fmt.Errorf("%w: it has been tried for so long that a repeat could count twice", publish.ErrRefused)
 	} else {
 		err = s.publisher.PublishEncoded(ctx, producer, data)
@@ -181,7 +181,7 @@ func (s *sender) sendNext(ctx context.Context, finishing bool) (more bool, err e
 		s.resume()
 	}
 	s.spool.Done(err == nil)
-	s.tried = time.Time{}
+	s.firstSent = time.Time{}
 	return true, nil
 }
 
@@ -203,9 +203,9 @@ func (s *sender) sendBinaries(ctx context.Context, closing bool) (err error) {
 	return err
 }
 
-// putOff reports whether a binary failed for a reason that may pass. A shortage holds up batches just
-// the same, so it is waited out. Other faults may be the file's own, so they get a few tries.
-func (p *upload) putOff(err error) bool {
+// shouldRetry reports whether reading a binary failed transiently. A shortage of memory or descriptors holds up
+// batches too, so it is retried without limit. Other faults may be the file's own, so they get a few retries.
+func (p *upload) shouldRetry(err error) bool {
 	const tries = 5
 	if !errors.Is(err, publish.ErrRefused) || !transient.Is(err) {
 		return false
@@ -235,7 +235,7 @@ func (s *sender) ask(ctx context.Context, binary *upload) error {
 func (s *sender) upload(ctx context.Context, binary *upload) error {
 	_, began := processClocks()
 	sent, err := s.publisher.Upload(ctx, binary.buildID, s.uploads.files(binary)...)
-	if binary.putOff(err) {
+	if binary.shouldRetry(err) {
 		return fmt.Errorf("%w: %w", errUnreadable, err)
 	}
 	s.mutex.Lock()
@@ -244,7 +244,7 @@ func (s *sender) upload(ctx context.Context, binary *upload) error {
 	if !stalled && (sent > 0 || errors.Is(err, publish.ErrRefused)) {
 		s.uploads.charge(binary, began)
 	}
-	if errors.Is(err, publish.ErrRefused) { // That costs names, never samples.
+	if errors.Is(err, publish.ErrRefused) { // Its frames stay unnamed, but no sample is lost.
 		s.warn(fmt.Sprintf("%s (build ID %s) was not uploaded: %v", binary.name, binary.buildID, err))
 	} else if err != nil {
 		return err

@@ -48,7 +48,7 @@ func TestABinaryIsGivenUpOnlyForItsOwnFault(t *testing.T) {
 	const enough = 100
 	for cause, want := range map[error]int{syscall.EMFILE: enough, syscall.EIO: 4, syscall.ENOENT: 0} {
 		binary, got := new(upload), 0
-		for got < enough && binary.putOff(fmt.Errorf("%w: %w", publish.ErrRefused, &os.PathError{Err: cause})) {
+		for got < enough && binary.shouldRetry(fmt.Errorf("%w: %w", publish.ErrRefused, &os.PathError{Err: cause})) {
 			got++
 		}
 		if got != want {

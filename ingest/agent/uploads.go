@@ -20,12 +20,12 @@ import (
 const (
 	// maxPending bounds the files that are held open through an outage.
 	maxPending = 512
-	// settledFor is how long we believe that the store has a binary.
-	settledFor = time.Hour
+	// assumeStoredFor is how long we believe that the store has a binary.
+	assumeStoredFor = time.Hour
 	// inboxTime is how long after an upload batches still ask workers to wait for it.
 	inboxTime = 10 * time.Minute
-	// promiseTime is how soon a binary must be due for batches to wait for it: half of what workers wait by default.
-	promiseTime = 5 * time.Minute
+	// awaitWithin is how soon a binary must be due for batches to wait for it: half of what workers wait by default.
+	awaitWithin = 5 * time.Minute
 	// A binary that waits for the budget is given up when it has had no sample for forgetAfter,
 	// or when maxWaiting others come before it. Holding a deleted file open keeps its space in use.
 	forgetAfter = 15 * time.Minute
@@ -55,8 +55,10 @@ type upload struct {
 	// batches counts those that point into it, and sampled is the time of the last.
 	batches int
 	sampled time.Time
-	// lacked says that the store has been asked, and promised that a batch waits for it.
-	lacked, promised bool
+	// missingInStore says that the store has been asked, and does not have it.
+	missingInStore bool
+	// awaited says that a batch has told the workers to wait for this upload.
+	awaited bool
 	// faults counts the times that reading it failed. Only the sender uses it.
 	faults int
 }
@@ -76,8 +78,9 @@ func (p *upload) debugPath() string {
 	return filepath.Join("/usr/lib/debug/.build-id", p.buildID[:split], p.buildID[split:]+".debug")
 }
 
-// byWorth puts first what names the most batches for its size, so a service comes before a passing test program.
-func byWorth(a, b *upload) int {
+// byPriority puts first the binary that the most batches need for its size,
+// so a service comes before a short-lived test program.
+func byPriority(a, b *upload) int {
 	return cmp.Compare(a.size*int64(max(b.batches, 1)), b.size*int64(max(a.batches, 1)))
 }
 
@@ -101,7 +104,7 @@ func (u *uploads) isPending(buildID string) bool {
 func (u *uploads) wants(buildID string) bool {
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
-	return !u.isPending(buildID) && time.Since(u.settled[buildID].at) > settledFor
+	return !u.isPending(buildID) && time.Since(u.settled[buildID].at) > assumeStoredFor
 }
 
 func (u *uploads) add(buildID, name string, file *os.File) {
@@ -132,19 +135,21 @@ func (u *uploads) mark(b *batch.Batch) {
 			p.batches, p.sampled = p.batches+1, time.Now()
 		}
 	}
-	slices.SortStableFunc(u.pending, byWorth)
-	u.budget.earn()
-	due, forecast := map[string]bool{}, u.budget.after(promiseTime)
+	slices.SortStableFunc(u.pending, byPriority)
+	u.budget.refill()
+	due, forecast := map[string]bool{}, u.budget.after(awaitWithin)
 	for _, p := range u.pending {
-		if !p.promised && !forecast.affords(p.size) {
+		if !p.awaited && !forecast.affords(p.size) {
 			continue
 		}
 		forecast.take(forecast.cost(p.size))
-		due[p.buildID], p.promised = true, p.promised || inBatch[p.buildID]
+		due[p.buildID] = true
+		p.awaited = p.awaited || inBatch[p.buildID]
 	}
 	for _, binary := range b.Binaries {
 		last := u.settled[binary.BuildId]
-		binary.Uploading = due[binary.BuildId] || last.sent && time.Since(last.at) < inboxTime
+		mayBeInInbox := last.sent && time.Since(last.at) < inboxTime
+		binary.Uploading = due[binary.BuildId] || mayBeInInbox
 	}
 }
 
@@ -162,15 +167,16 @@ const (
 func (u *uploads) next(closing bool) (*upload, step) {
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
-	u.budget.earn()
-	slices.SortStableFunc(u.pending, byWorth)
-	// What is saved up for a promise is not spent on others.
-	saving := slices.ContainsFunc(u.pending, func(p *upload) bool { return p.promised && p.lacked })
+	u.budget.refill()
+	slices.SortStableFunc(u.pending, byPriority)
+	// While workers wait for an upload, the budget is reserved for it.
+	saving := slices.ContainsFunc(u.pending, func(p *upload) bool { return p.awaited && p.missingInStore })
 	for i, p := range u.pending {
+		withinBudget := u.budget.affords(p.size) && (p.awaited || !saving)
 		switch {
-		case p.promised && closing, u.budget.affords(p.size) && (p.promised || !saving):
+		case withinBudget, p.awaited && closing:
 			return p, stepSend
-		case !p.lacked:
+		case !p.missingInStore:
 			return p, stepAsk
 		case i >= maxWaiting || time.Since(p.sampled) > forgetAfter:
 			return p, stepForget
@@ -188,7 +194,7 @@ func (u *uploads) waiting() bool {
 func (u *uploads) noteLacked(p *upload) {
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
-	p.lacked = true
+	p.missingInStore = true
 }
 
 // charge pays for an upload; see [budget.charge].
@@ -214,13 +220,13 @@ func (u *uploads) files(p *upload) []publish.SymbolFile {
 
 func (u *uploads) done(p *upload, sent bool) {
 	u.mutex.Lock()
-	maps.DeleteFunc(u.settled, func(_ string, s settled) bool { return time.Since(s.at) > settledFor })
+	maps.DeleteFunc(u.settled, func(_ string, s settled) bool { return time.Since(s.at) > assumeStoredFor })
 	u.settled[p.buildID] = settled{time.Now(), sent}
 	u.mutex.Unlock()
 	u.forget(p)
 }
 
-// forget lets go of a binary. Unless it is settled, it is wanted when it is next offered.
+// forget lets go of a binary. Unless the fleet has answered for it, it is taken again when it is next offered.
 func (u *uploads) forget(p *upload) {
 	u.saving.Lock()
 	defer u.saving.Unlock()

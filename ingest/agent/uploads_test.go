@@ -58,13 +58,13 @@ func (h *pacedHost) flush(sampling time.Duration, buildID string, mebibytes int6
 
 func TestABuildHostStaysWithinItsShare(t *testing.T) {
 	const flushes, sampling = 6 * 60 * 6, 25 * time.Millisecond
-	h, promised := newPacedHost(t), map[int]bool{}
+	h, awaited := newPacedHost(t), map[int]bool{}
 	for i := range flushes {
-		promised[i] = h.flush(sampling, strconv.Itoa(i), 40)
+		awaited[i] = h.flush(sampling, strconv.Itoa(i), 40)
 		if i < 7 && !h.sent[strconv.Itoa(i)] {
 			t.Errorf("binary %d was held up in spite of the allowance", i)
 		}
-		if due := i - int(2*promiseTime/(10*time.Second)); promised[due] && !h.sent[strconv.Itoa(due)] {
+		if due := i - int(2*awaitWithin/(10*time.Second)); awaited[due] && !h.sent[strconv.Itoa(due)] {
 			t.Fatalf("a batch waited in vain for binary %d", due)
 		}
 	}

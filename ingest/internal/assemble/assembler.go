@@ -57,22 +57,22 @@ type Assembler struct {
 	Tracker *track.Tracker
 	Totals  Totals
 
-	draft  draft
-	sample perfevent.Sample
-	frames frames
-	scrub  scrubber
+	pending pendingBatch
+	sample  perfevent.Sample
+	frames  frames
+	scrub   scrubber
 
 	counters counters
 	deferred deferredSamples
 	// The kernel may report one loss in both ways, so the larger sum counts.
 	lostRecords, lostSamples uint64
-	lostTold                 uint64
+	lostReported             uint64
 }
 
 // New returns an Assembler with an empty tracker.
 func New(config Config) *Assembler {
 	a := &Assembler{Config: config, Tracker: track.New(), counters: counters{}}
-	a.draft.reset()
+	a.pending.reset()
 	return a
 }
 
@@ -181,12 +181,12 @@ func (a *Assembler) addSample(event *perfevent.Event, userChain perfevent.Words,
 // addRow adds a.sample, which has the layout of event, as a sample of counted.
 func (a *Assembler) addRow(event, counted *perfevent.Event, userChain perfevent.Words, time, value uint64) error {
 	micros := (int64(time) + a.ClockOffset) / 1e3
-	if !a.draft.accepts(micros) {
+	if !a.pending.accepts(micros) {
 		if err := a.Flush(); err != nil {
 			return err
 		}
 	}
-	s, d := &a.sample, &a.draft
+	s, pending := &a.sample, &a.pending
 	process := a.Tracker.Process(s.PID)
 	user, kernel := process.Space, &a.Tracker.Kernel
 	if s.Mode > perfevent.ModeUser { // A guest's addresses mean nothing in the host's mappings.
@@ -194,45 +194,45 @@ func (a *Assembler) addRow(event, counted *perfevent.Event, userChain perfevent.
 	}
 	a.inferFromSample(event, s)
 	arch := a.taskArch(s, user)
-	d.enter(a, arch, user, kernel)
+	pending.enter(a, arch, user, kernel)
 
 	a.frames.split(event, s, userChain)
 	if a.Simpleperf && len(s.Stack) == 0 && !a.frames.leafOnly {
-		d.addLocations(a.frames.kernel, a.frames.user)
-		d.addChains(nil, nil)
+		pending.addLocations(a.frames.kernel, a.frames.user)
+		pending.addChains(nil, nil)
 		s.Registers = nil
 	} else {
-		d.addLocations(nil, nil)
-		d.addChains(a.frames.kernel, a.frames.user)
+		pending.addLocations(nil, nil)
+		pending.addChains(a.frames.kernel, a.frames.user)
 	}
-	d.addBranches(event, s)
-	d.addState(&a.scrub, event, s)
-	d.addRow(a.seriesIndex(process, counted, arch), micros, int64(min(value, 1<<62)), a.frames.leafOnly)
-	a.tellLoss()
+	pending.addBranches(event, s)
+	pending.addState(&a.scrub, event, s)
+	pending.addRow(a.seriesIndex(process, counted, arch), micros, int64(min(value, 1<<62)), a.frames.leafOnly)
+	a.reportLoss()
 	a.Totals.Samples++
 	return nil
 }
 
 var noCode track.Space
 
-// tellLoss puts the losses so far on the newest sample.
-func (a *Assembler) tellLoss() {
-	if lost := uint64(a.Totals.Lost); lost > a.lostTold && a.draft.len() > 0 {
-		a.draft.addLost(lost - a.lostTold)
-		a.lostTold = lost
+// reportLoss attaches the count of lost records that no batch has reported yet to the newest sample.
+func (a *Assembler) reportLoss() {
+	if lost := uint64(a.Totals.Lost); lost > a.lostReported && a.pending.len() > 0 {
+		a.pending.addLost(lost - a.lostReported)
+		a.lostReported = lost
 	}
 }
 
 // Pending returns the number of samples that Flush would emit.
-func (a *Assembler) Pending() int { return a.draft.len() }
+func (a *Assembler) Pending() int { return a.pending.len() }
 
 // Flush emits the samples so far, if there are any.
 func (a *Assembler) Flush() error {
-	if a.draft.len() == 0 {
+	if a.pending.len() == 0 {
 		return nil
 	}
-	a.tellLoss()
-	return a.Emit(a.draft.finish())
+	a.reportLoss()
+	return a.Emit(a.pending.finish())
 }
 
 // Settle adds the samples that still wait for their user frames, without them.

@@ -19,15 +19,16 @@ const (
 
 // codeTables collects the mappings, binaries and names that a batch's samples point into.
 type codeTables struct {
-	spaces    map[spaceKey]*draftSpace
-	spaceList []*draftSpace
-	binaries  map[*track.Binary]*draftBinary
+	spaces    map[spaceKey]*pendingSpace
+	spaceList []*pendingSpace
+	binaries  map[*track.Binary]*pendingBinary
 	locations map[locationKey]uint32
-	// marks numbers the spaces of all batches. A mapping bears the mark of the last to list it.
+	// marks gives each address space of each batch a number. A mapping stores
+	// the number of the last space that listed it, so that no space lists it twice.
 	marks uint64
 
 	// The rest is about the sample that is being added.
-	space        *draftSpace
+	space        *pendingSpace
 	user, kernel *track.Space
 	arch         batch.Arch
 	signature    uint64
@@ -40,18 +41,18 @@ type codeTables struct {
 type spaceKey struct{ user, kernel uint64 }
 
 type locationKey struct {
-	binary *draftBinary
+	binary *pendingBinary
 	offset uint64
 }
 
-type draftSpace struct {
+type pendingSpace struct {
 	key          spaceKey
 	index        uint32
 	mark         uint64
 	user, kernel track.Mappings
 }
 
-type draftBinary struct {
+type pendingBinary struct {
 	*batch.Binary
 	index uint32
 	// named holds the offsets that were looked up, and listed the symbols that were found.
@@ -62,87 +63,87 @@ type draftBinary struct {
 // nowhere holds no address.
 var nowhere track.Mapping
 
-func (d *draft) resetCode() {
-	d.spaces, d.binaries = map[spaceKey]*draftSpace{}, map[*track.Binary]*draftBinary{}
-	d.spaceList, d.space, d.locations = nil, nil, map[locationKey]uint32{}
+func (pending *pendingBatch) resetCode() {
+	pending.spaces, pending.binaries = map[spaceKey]*pendingSpace{}, map[*track.Binary]*pendingBinary{}
+	pending.spaceList, pending.space, pending.locations = nil, nil, map[locationKey]uint32{}
 }
 
-// enter readies the draft for a sample in these spaces.
-func (d *draft) enter(a *Assembler, arch batch.Arch, user, kernel *track.Space) {
-	d.user, d.kernel, d.arch, d.signature = user, kernel, arch, signatureMask(arch, user.Top())
-	d.keepAll, d.describe, d.recent = a.KeepStackBytes, a.Describe, &nowhere
+// enter readies the batch for a sample in these spaces.
+func (pending *pendingBatch) enter(a *Assembler, arch batch.Arch, user, kernel *track.Space) {
+	pending.user, pending.kernel, pending.arch, pending.signature = user, kernel, arch, signatureMask(arch, user.Top())
+	pending.keepAll, pending.describe, pending.recent = a.KeepStackBytes, a.Describe, &nowhere
 	key := spaceKey{user.Version, kernel.Version}
-	if d.space != nil && d.space.key == key {
+	if pending.space != nil && pending.space.key == key {
 		return
 	}
-	if d.space = d.spaces[key]; d.space == nil {
-		d.marks++
-		d.space = &draftSpace{key: key, index: uint32(len(d.spaceList)), mark: d.marks}
-		d.spaces[key], d.spaceList = d.space, append(d.spaceList, d.space)
-		d.bytes += entryOverhead
+	if pending.space = pending.spaces[key]; pending.space == nil {
+		pending.marks++
+		pending.space = &pendingSpace{key: key, index: uint32(len(pending.spaceList)), mark: pending.marks}
+		pending.spaces[key], pending.spaceList = pending.space, append(pending.spaceList, pending.space)
+		pending.bytes += entryOverhead
 	}
 }
 
 // touchUser reports whether address lies in the process's code, and if so lists what a worker needs of it.
-func (d *draft) touchUser(address uint64, mayReturn bool) bool {
-	m := d.recent
+func (pending *pendingBatch) touchUser(address uint64, mayReturn bool) bool {
+	m := pending.recent
 	if address-m.Start >= m.Limit-m.Start {
-		if m = d.user.Code.Find(address); m == nil {
+		if m = pending.user.Code.Find(address); m == nil {
 			return false
 		}
-		if d.recent = m; m.Mark != d.space.mark {
-			d.list(&d.space.user, m)
+		if pending.recent = m; m.Mark != pending.space.mark {
+			pending.list(&pending.space.user, m)
 		}
 	}
 	if m.Binary.Names.Table != nil {
-		d.name(m, address, mayReturn)
+		pending.name(m, address, mayReturn)
 	}
 	return true
 }
 
-func (d *draft) touchKernel(address uint64, mayReturn bool) {
-	m := d.kernel.Code.Find(address)
+func (pending *pendingBatch) touchKernel(address uint64, mayReturn bool) {
+	m := pending.kernel.Code.Find(address)
 	if m == nil {
 		return
 	}
 	// All spaces share the kernel's mappings, so a mark may have been overwritten.
-	if m.Mark != d.space.mark && d.space.kernel.Find(address) == nil {
-		d.list(&d.space.kernel, m)
+	if m.Mark != pending.space.mark && pending.space.kernel.Find(address) == nil {
+		pending.list(&pending.space.kernel, m)
 	}
-	if m.Mark = d.space.mark; m.Binary.Names.Table != nil {
-		d.name(m, address, mayReturn)
+	if m.Mark = pending.space.mark; m.Binary.Names.Table != nil {
+		pending.name(m, address, mayReturn)
 	}
 }
 
 // list adds a mapping to a space of the batch, and its binary to the batch.
-func (d *draft) list(mappings *track.Mappings, m *track.Mapping) {
-	m.Mark, *mappings = d.space.mark, mappings.Overlay(*m)
-	d.bytes += mappingBytes
+func (pending *pendingBatch) list(mappings *track.Mappings, m *track.Mapping) {
+	m.Mark, *mappings = pending.space.mark, mappings.Overlay(*m)
+	pending.bytes += mappingBytes
 	source := m.Binary
-	if d.binaries[source] != nil {
+	if pending.binaries[source] != nil {
 		return
 	}
-	if !source.Described && d.describe != nil {
-		d.describe(source, d.arch)
+	if !source.Described && pending.describe != nil {
+		pending.describe(source, pending.arch)
 		source.Described = source.Origin != batch.Origin_ORIGIN_ANONYMOUS
 	}
 	binary := &batch.Binary{Path: source.Path, BuildId: source.BuildID, Origin: source.Origin}
-	d.binaries[source] = &draftBinary{Binary: binary, index: uint32(len(d.batch.Binaries))}
-	d.batch.Binaries = append(d.batch.Binaries, binary)
-	d.bytes += len(binary.Path) + len(binary.BuildId) + 3*entryOverhead
+	pending.binaries[source] = &pendingBinary{Binary: binary, index: uint32(len(pending.batch.Binaries))}
+	pending.batch.Binaries = append(pending.batch.Binaries, binary)
+	pending.bytes += len(binary.Path) + len(binary.BuildId) + 3*entryOverhead
 }
 
 // name lists the symbol at an address and, for a return address, the one that holds its call.
-func (d *draft) name(m *track.Mapping, address uint64, mayReturn bool) {
-	binary, offset := d.binaries[m.Binary], address-m.Start+m.Offset
-	d.nameOffset(binary, m.Binary, offset)
+func (pending *pendingBatch) name(m *track.Mapping, address uint64, mayReturn bool) {
+	binary, offset := pending.binaries[m.Binary], address-m.Start+m.Offset
+	pending.nameOffset(binary, m.Binary, offset)
 	if mayReturn {
 		// Two bytes back is inside the call, with or without the Thumb bit.
-		d.nameOffset(binary, m.Binary, offset-2)
+		pending.nameOffset(binary, m.Binary, offset-2)
 	}
 }
 
-func (d *draft) nameOffset(binary *draftBinary, source *track.Binary, offset uint64) {
+func (pending *pendingBatch) nameOffset(binary *pendingBinary, source *track.Binary, offset uint64) {
 	if _, done := binary.named[offset]; done {
 		return
 	}
@@ -151,7 +152,7 @@ func (d *draft) nameOffset(binary *draftBinary, source *track.Binary, offset uin
 	}
 	binary.named[offset] = struct{}{}
 	i, ok := source.Names.Table.Find(offset + source.Names.Base)
-	if _, done := binary.listed[i]; !ok || done || d.bytes > crowdedBytes {
+	if _, done := binary.listed[i]; !ok || done || pending.bytes > crowdedBytes {
 		return
 	}
 	binary.listed[i] = struct{}{}
@@ -159,35 +160,35 @@ func (d *draft) nameOffset(binary *draftBinary, source *track.Binary, offset uin
 	symbol := &batch.Symbol{Start: start - source.Names.Base, Limit: limit - source.Names.Base, Name: safetext.Text(name)}
 	if symbol.Start < symbol.Limit {
 		binary.Symbols = append(binary.Symbols, symbol)
-		d.bytes += symbolBytes + len(symbol.Name)
+		pending.bytes += symbolBytes + len(symbol.Name)
 	}
 }
 
 // location returns the index of the location at an address that has been touched.
-func (d *draft) location(space *track.Space, address uint64) uint32 {
+func (pending *pendingBatch) location(space *track.Space, address uint64) uint32 {
 	key := locationKey{offset: address}
 	if m := space.Code.Find(address); m != nil {
-		key = locationKey{d.binaries[m.Binary], address - m.Start + m.Offset}
+		key = locationKey{pending.binaries[m.Binary], address - m.Start + m.Offset}
 	}
-	index, ok := d.locations[key]
+	index, ok := pending.locations[key]
 	if !ok {
 		location := &batch.Location{Address: key.offset}
 		if key.binary != nil {
 			location.Binary = new(key.binary.index)
 		}
-		index = uint32(len(d.batch.Locations))
-		d.locations[key], d.batch.Locations = index, append(d.batch.Locations, location)
-		d.bytes += locationBytes
+		index = uint32(len(pending.batch.Locations))
+		pending.locations[key], pending.batch.Locations = index, append(pending.batch.Locations, location)
+		pending.bytes += locationBytes
 	}
-	d.bytes += indexBytes
+	pending.bytes += indexBytes
 	return index
 }
 
-func (d *draft) finishCode() {
-	for _, binary := range d.batch.Binaries {
+func (pending *pendingBatch) finishCode() {
+	for _, binary := range pending.batch.Binaries {
 		slices.SortFunc(binary.Symbols, func(a, b *batch.Symbol) int { return cmp.Compare(a.Start, b.Start) })
 	}
-	for _, space := range d.spaceList {
+	for _, space := range pending.spaceList {
 		// A few pages of user code, such as ARM's vectors, lie within the kernel's range.
 		all := space.kernel
 		for _, m := range space.user {
@@ -195,8 +196,8 @@ func (d *draft) finishCode() {
 		}
 		mappings := make([]*batch.Mapping, len(all))
 		for i, m := range all {
-			mappings[i] = &batch.Mapping{Start: m.Start, Limit: m.Limit, Offset: m.Offset, Binary: d.binaries[m.Binary].index}
+			mappings[i] = &batch.Mapping{Start: m.Start, Limit: m.Limit, Offset: m.Offset, Binary: pending.binaries[m.Binary].index}
 		}
-		d.batch.Spaces = append(d.batch.Spaces, &batch.Space{Mappings: mappings})
+		pending.batch.Spaces = append(pending.batch.Spaces, &batch.Space{Mappings: mappings})
 	}
 }

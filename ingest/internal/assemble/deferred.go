@@ -32,12 +32,12 @@ func deferredCookie(chain perfevent.Words) (uint64, bool) {
 }
 
 func (a *Assembler) suspend(cookie uint64, event *perfevent.Event, r perfevent.Record, time uint64) error {
-	d := &a.deferred
-	if d.byCookie == nil {
-		d.byCookie = make(map[uint64][]heldSample)
+	pending := &a.deferred
+	if pending.byCookie == nil {
+		pending.byCookie = make(map[uint64][]heldSample)
 	}
-	d.byCookie[cookie] = append(d.byCookie[cookie], heldSample{event, bytes.Clone(r), time})
-	if d.bytes += len(r); d.bytes > maxDeferredBytes {
+	pending.byCookie[cookie] = append(pending.byCookie[cookie], heldSample{event, bytes.Clone(r), time})
+	if pending.bytes += len(r); pending.bytes > maxDeferredBytes {
 		return a.abandon(maxDeferredBytes / 2)
 	}
 	return nil

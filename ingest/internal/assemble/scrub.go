@@ -30,7 +30,7 @@ const (
 )
 
 const (
-	// blockWords is as many as one mask of the sieve covers.
+	// blockWords is as many as one mask of the pointerFilter covers.
 	blockWords = 64
 	// cachedBlocks holds the last stack copies of about 30 threads.
 	cachedBlocks = 1 << 9
@@ -51,7 +51,7 @@ func (e extent) bit(address uint64) uint64 {
 // So a stack is scrubbed in blocks, and one that was seen before is only compared.
 type scrubber struct {
 	registers batch.Registers
-	sieve     sieve
+	filter    pointerFilter
 	blocks    [cachedBlocks]*block
 	kept      []batch.Word
 
@@ -88,43 +88,43 @@ type block struct {
 }
 
 // appendState appends s.registers and a stack copy that starts at sp, both scrubbed.
-func (s *scrubber) appendState(dst []byte, d *draft, stack []byte, sp uint64) []byte {
+func (s *scrubber) appendState(dst []byte, pending *pendingBatch, stack []byte, sp uint64) []byte {
 	low := (sp - min(sp, reachBelow)) &^ (reachStep - 1)
 	last := (sp + min(uint64(len(stack))+reachAbove, math.MaxUint64-sp)) | (reachStep - 1)
-	d.signature = signatureMask(d.arch, max(d.user.Top(), sp))
-	if now := (scope{d.space.mark, extent{low, last - low}, d.arch}); now != s.scope {
-		s.enter(d, now, sp)
+	pending.signature = signatureMask(pending.arch, max(pending.user.Top(), sp))
+	if now := (scope{pending.space.mark, extent{low, last - low}, pending.arch}); now != s.scope {
+		s.enter(pending, now, sp)
 	}
-	s.scrubRegisters(d, sp)
+	s.scrubRegisters(pending, sp)
 
 	var c carry
-	wordBytes := d.arch.WordBytes()
-	dst, c.Cursor = statecode.AppendHead(dst, s.registers.Values[:], s.registers.Known, d.arch.SP(), len(stack)/wordBytes)
+	wordBytes := pending.arch.WordBytes()
+	dst, c.Cursor = statecode.AppendHead(dst, s.registers.Values[:], s.registers.Known, pending.arch.SP(), len(stack)/wordBytes)
 	blockBytes := blockWords * wordBytes
 	for size := blockBytes - int(sp&uint64(blockBytes-1))&^(wordBytes-1); len(stack) > 0; size = blockBytes {
 		if size == blockBytes && len(stack) >= blockBytes {
-			dst = s.appendCached(dst, d, stack[:size], sp, &c)
+			dst = s.appendCached(dst, pending, stack[:size], sp, &c)
 		} else {
 			size = min(size, len(stack))
-			dst = s.appendBlock(dst, d, stack[:size], sp, &c)
+			dst = s.appendBlock(dst, pending, stack[:size], sp, &c)
 		}
 		stack, sp = stack[size:], sp+uint64(size)
 	}
 	return dst
 }
 
-func (s *scrubber) enter(d *draft, now scope, sp uint64) {
+func (s *scrubber) enter(pending *pendingBatch, now scope, sp uint64) {
 	low, last := now.stack.start, now.stack.start+now.stack.size
-	s.sieve.aim(d.user, low, last)
+	s.filter.setRanges(pending.user, low, last)
 	if now.mark != s.scope.mark {
 		s.listed = [2]extent{}
 	}
-	start, limit := d.user.Code.Gap(sp)
+	start, limit := pending.user.Code.Gap(sp)
 	start, limit = max(start, low), min(limit, last)
 	s.scope, s.dataOnly = now, extent{start, limit - min(start, limit)}
 }
 
-func (s *scrubber) appendCached(dst []byte, d *draft, raw []byte, address uint64, c *carry) []byte {
+func (s *scrubber) appendCached(dst []byte, pending *pendingBatch, raw []byte, address uint64, c *carry) []byte {
 	// Neighbours never collide, and each stack starts at a place of its own.
 	const goldenRatio = 0x9e3779b97f4a7c15
 	place := &s.blocks[(address>>bits.TrailingZeros(uint(len(raw)))+(address>>16+s.scope.mark<<32)*goldenRatio>>40)%cachedBlocks]
@@ -143,21 +143,21 @@ func (s *scrubber) appendCached(dst []byte, d *draft, raw []byte, address uint64
 	}
 	b.address, b.scope, b.in, b.raw = address, s.scope, *c, append(b.raw[:0], raw...)
 	before := len(dst)
-	dst = s.appendBlock(dst, d, raw, address, c)
+	dst = s.appendBlock(dst, pending, raw, address, c)
 	b.out, b.encoded = *c, append(b.encoded[:0], dst[before:]...)
 	return dst
 }
 
-func (s *scrubber) appendBlock(dst []byte, d *draft, raw []byte, address uint64, c *carry) []byte {
-	wordBytes := d.arch.WordBytes()
-	s.keepPointers(d, raw, wordBytes)
+func (s *scrubber) appendBlock(dst []byte, pending *pendingBatch, raw []byte, address uint64, c *carry) []byte {
+	wordBytes := pending.arch.WordBytes()
+	s.keepPointers(pending, raw, wordBytes)
 	switch {
-	case d.keepAll:
+	case pending.keepAll:
 		s.kept = s.kept[:0]
 		for slot := range len(raw) / wordBytes {
 			s.kept = append(s.kept, batch.Word{Slot: uint32(slot), Value: wordAt(raw, slot, wordBytes)})
 		}
-	case d.arch == batch.Arch_ARCH_ARM:
+	case pending.arch == batch.Arch_ARCH_ARM:
 		c.afterCode = s.keepThumbBits(raw, c.afterCode)
 	}
 	dst, c.Cursor = statecode.AppendWords(dst, s.kept, address, uint64(wordBytes), c.Cursor)
@@ -165,31 +165,31 @@ func (s *scrubber) appendBlock(dst []byte, d *draft, raw []byte, address uint64,
 }
 
 // scrubRegisters keeps the program counter, arm64's VG, zeros and pointers.
-func (s *scrubber) scrubRegisters(d *draft, sp uint64) {
-	r, pc, near := &s.registers, d.arch.PC(), extent{sp - registerReach, 2 * registerReach}
+func (s *scrubber) scrubRegisters(pending *pendingBatch, sp uint64) {
+	r, pc, near := &s.registers, pending.arch.PC(), extent{sp - registerReach, 2 * registerReach}
 	var wanted uint64 = 1<<pc | 1<<batch.RegisterVG
 	for rest := r.Known; rest != 0; rest &= rest - 1 {
 		n := bits.TrailingZeros64(rest)
 		value := r.Values[n]
 		wanted |= (near.bit(value) | extent{0, 1}.bit(value)) << (n & 63)
-		if code := value &^ d.signature; s.sieve.bit(value)&^s.dataOnly.bit(value) != 0 && s.isCode(d, code) {
+		if code := value &^ pending.signature; s.filter.bit(value)&^s.dataOnly.bit(value) != 0 && s.isCode(pending, code) {
 			r.Values[n], wanted = code, wanted|1<<n
 		}
 	}
-	if !d.keepAll {
+	if !pending.keepAll {
 		r.Known &= wanted
 	}
 }
 
 // keepPointers fills s.kept with the words of a block that point into the stack or into code, without their signatures.
-func (s *scrubber) keepPointers(d *draft, raw []byte, wordBytes int) {
+func (s *scrubber) keepPointers(pending *pendingBatch, raw []byte, wordBytes int) {
 	kept := s.kept[:0]
-	for mask := s.sieve.mask(raw, wordBytes); mask != 0; mask &= mask - 1 {
+	for mask := s.filter.mask(raw, wordBytes); mask != 0; mask &= mask - 1 {
 		slot := bits.TrailingZeros64(mask)
 		value := wordAt(raw, slot, wordBytes)
-		code := value &^ d.signature
-		// Nearly all that pass the sieve are kept by the first test, so that branch is well predicted.
-		if s.dataOnly.bit(value)|s.listed[0].bit(code)|s.listed[1].bit(code) != 0 || s.isCode(d, code) {
+		code := value &^ pending.signature
+		// Nearly all that pass the pointerFilter are kept by the first test, so that branch is well predicted.
+		if s.dataOnly.bit(value)|s.listed[0].bit(code)|s.listed[1].bit(code) != 0 || s.isCode(pending, code) {
 			kept = append(kept, batch.Word{Slot: uint32(slot), Value: code})
 		} else if s.scope.stack.bit(value) != 0 {
 			kept = append(kept, batch.Word{Slot: uint32(slot), Value: value})
@@ -199,11 +199,11 @@ func (s *scrubber) keepPointers(d *draft, raw []byte, wordBytes int) {
 }
 
 // isCode reports whether address lies in code, and if so lists it in the batch.
-func (s *scrubber) isCode(d *draft, address uint64) bool {
-	if !d.touchUser(address, true) {
+func (s *scrubber) isCode(pending *pendingBatch, address uint64) bool {
+	if !pending.touchUser(address, true) {
 		return false
 	}
-	if m := d.recent; m.Binary.Names.Table == nil && m.Start != s.listed[0].start {
+	if m := pending.recent; m.Binary.Names.Table == nil && m.Start != s.listed[0].start {
 		s.listed = [2]extent{{m.Start, m.Limit - m.Start}, s.listed[0]}
 	}
 	return true

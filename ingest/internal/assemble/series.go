@@ -22,21 +22,21 @@ type seriesKey struct {
 }
 
 func (a *Assembler) seriesIndex(process *track.Process, event *perfevent.Event, arch batch.Arch) uint32 {
-	d, key := &a.draft, seriesKey{name: process.Name, event: event, arch: arch}
+	pending, key := &a.pending, seriesKey{name: process.Name, event: event, arch: arch}
 	if a.ProcessLabels != nil {
 		key.process = process
 	}
-	if key == d.lastSeriesKey {
-		return d.lastSeries
+	if key == pending.lastSeriesKey {
+		return pending.lastSeries
 	}
-	index, ok := d.series[key]
+	index, ok := pending.series[key]
 	if !ok {
 		series := a.newSeries(process, event, arch)
-		index = uint32(len(d.batch.Series))
-		d.series[key], d.batch.Series = index, append(d.batch.Series, series)
-		d.bytes += proto.Size(series) + entryOverhead
+		index = uint32(len(pending.batch.Series))
+		pending.series[key], pending.batch.Series = index, append(pending.batch.Series, series)
+		pending.bytes += proto.Size(series) + entryOverhead
 	}
-	d.lastSeriesKey, d.lastSeries = key, index
+	pending.lastSeriesKey, pending.lastSeries = key, index
 	return index
 }
 

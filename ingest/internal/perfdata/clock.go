@@ -39,7 +39,7 @@ func (c *clock) offset(sample, latest uint64) int64 {
 // Whatever stops it will stop the real pass too, and be reported then.
 func (r *reader) findLastSample(runs [][]byte) (last uint64) {
 	defer budget.Scope(r.ctx)()
-	scout := newReader(r.ctx, Config{Pulse: r.Pulse})
+	scout := newReader(r.ctx, Config{Progress: r.Progress})
 	for _, event := range r.events.List { // Every event has the time in the same place.
 		scout.events.Add(event)
 	}
@@ -52,7 +52,7 @@ func (r *reader) findLastSample(runs [][]byte) (last uint64) {
 				last = max(last, time)
 			}
 		}
-		return stop(scout.pulse(record))
+		return stop(scout.reportProgress(record))
 	}))
 	return last
 }

@@ -26,7 +26,7 @@ func (m *memoryUse) note(record perfevent.Record) {
 	}
 }
 
-// charge has an upload pay for what it has come to hold.
+// charge counts the reader's growth against the memory budget of its upload.
 func (r *reader) charge() error {
 	m := &r.memory
 	needed := min(m.read, maxAssemblyBytes) + m.described + r.queue.Bytes() + r.assembler.Tracker.Bytes()

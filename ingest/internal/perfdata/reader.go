@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// maxCopiedBytes bounds the records of a pipe or a compressed capture that wait for their turn.
+	// maxCopiedBytes bounds the records of a pipe or a compressed capture that wait to be put in time order.
 	maxCopiedBytes = 96 << 20
-	// pulseBytes is how many bytes of records pass between calls of Config.Pulse.
-	pulseBytes = 8 << 20
+	// progressBytes is how many bytes of records pass between calls of Config.Progress.
+	progressBytes = 8 << 20
 )
 
 // Config says how to read a capture.
@@ -33,8 +33,8 @@ type Config struct {
 	Describe func(binary *track.Binary, arch batch.Arch, kernelID string)
 	// Member is for [track.Tracker].
 	Member func(*perfevent.Mmap) (path string, start uint64, ok bool)
-	// Pulse, if set, is called now and then with how many bytes of each file are yet to be read.
-	Pulse func(unread []int)
+	// Progress, if set, is called now and then with how many bytes of each file are yet to be read.
+	Progress func(unread []int)
 	// Idle is called when a pipe has emitted all that it has for now.
 	Idle func() error
 	// Emit receives each batch, without its identity.
@@ -68,7 +68,7 @@ type reader struct {
 	warnings         []string
 	cutShort         bool
 	unknown, orphans int64
-	sincePulse       int
+	sinceProgress    int
 }
 
 func newReader(ctx context.Context, config Config) *reader {
@@ -202,7 +202,7 @@ func (r *reader) warn(format string, args ...any) {
 
 // handle takes each record in the order of the file.
 func (r *reader) handle(record perfevent.Record, stable bool) error {
-	if err := r.pulse(record); err != nil {
+	if err := r.reportProgress(record); err != nil {
 		return stop(err)
 	}
 	switch kind := record.Type(); kind {
@@ -267,24 +267,24 @@ func (r *reader) deliver(event *perfevent.Event, record perfevent.Record, time u
 	if !r.clock.exact && record.Type() == perfevent.RecordSample {
 		r.assembler.ClockOffset = r.clock.offset(time, r.queue.Latest())
 	}
-	if err := r.pulse(record); err != nil {
+	if err := r.reportProgress(record); err != nil {
 		return err
 	}
 	return r.assembler.Record(event, record, time)
 }
 
-func (r *reader) pulse(record perfevent.Record) error {
+func (r *reader) reportProgress(record perfevent.Record) error {
 	r.memory.note(record)
-	if r.sincePulse += len(record); r.sincePulse < pulseBytes {
+	if r.sinceProgress += len(record); r.sinceProgress < progressBytes {
 		return nil
 	}
-	r.sincePulse = 0
-	if r.Pulse != nil {
+	r.sinceProgress = 0
+	if r.Progress != nil {
 		unread := make([]int, len(r.files))
 		for i, file := range r.files {
 			unread[i] = len(file.rest)
 		}
-		r.Pulse(unread)
+		r.Progress(unread)
 	}
 	return cmp.Or(context.Cause(r.ctx), r.charge())
 }

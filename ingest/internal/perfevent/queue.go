@@ -87,7 +87,8 @@ func (q *Queue) Previous() uint64 { return q.previous }
 // Latest returns the latest time of any record so far.
 func (q *Queue) Latest() uint64 { return q.latest }
 
-// EndRound says that every buffer has been read once more. Nothing can now
+// EndRound is perf's PERF_RECORD_FINISHED_ROUND: every buffer has been read once more.
+// Nothing can now
 // arrive that is older than what the round before had seen.
 func (q *Queue) EndRound() error {
 	q.sort()

@@ -29,7 +29,7 @@ type ring struct {
 	byID   map[uint64]*perfevent.Event
 	// perThread says that the events follow threads, and not the CPU.
 	perThread bool
-	// owners, if not nil, holds the one id that is heard for each thread, since a thread may have an event twice.
+	// owners, if not nil, holds for each thread the one event id whose samples count, since a thread may have an event twice.
 	owners map[owner]uint64
 	// reported sums the losses that records have told of.
 	reported uint64
@@ -39,9 +39,9 @@ type ring struct {
 	// clock is the event of CPU time, and clocks holds its descriptors.
 	clock  *perfevent.Event
 	clocks []int
-	// heard says that the ring has shown life since silence was last looked for.
-	heard bool
-	quiet quiet
+	// active says that the ring has been active since [Probe.silent] last checked it.
+	active bool
+	quiet  quiet
 
 	// sentinel is an event whose clock stops for good when the CPU goes offline, or -1.
 	sentinel int
@@ -138,20 +138,20 @@ func (r *ring) eventOf(record perfevent.Record) *perfevent.Event {
 	if record.Type() != perfevent.RecordSample {
 		switch record.Type() {
 		case perfevent.RecordLost:
-			r.reported, r.heard = r.reported+record.Lost(), true
+			r.reported, r.active = r.reported+record.Lost(), true
 		case perfevent.RecordExit: // Threads that each have a clock may all end before their first sample.
-			r.heard = r.heard || r.perThread
+			r.active = r.active || r.perThread
 		}
 		return r.byID[binary.LittleEndian.Uint64(record[len(record)-8:])]
 	}
 	fields := record.Body()
 	id, _, _, tid := fields.U64(), fields.U64(), fields.U32(), fields.U32()
 	event := r.byID[id]
-	r.heard = r.heard || event == r.clock
+	r.active = r.active || event == r.clock
 	if r.owners != nil {
-		if heard, known := r.owners[owner{tid, event}]; !known {
+		if active, known := r.owners[owner{tid, event}]; !known {
 			r.owners[owner{tid, event}] = id
-		} else if heard != id {
+		} else if active != id {
 			return nil
 		}
 	}

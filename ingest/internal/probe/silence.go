@@ -43,13 +43,13 @@ func (p *Probe) sampledPart(t procfs.CPUTime) time.Duration {
 }
 
 // silent returns the CPUs that have worked and given no sample, each with the time that went unsampled.
-// An idle CPU gives none either, so it takes a witness to the work. Call it after a Read.
+// An idle CPU gives none either, so the work is measured by other clocks. Call it after a Read.
 func (p *Probe) silent() map[int]time.Duration {
 	unsampled, anyHeard := map[int]time.Duration{}, false
 	var times map[int]procfs.CPUTime
 	for cpu, r := range p.rings {
-		if r.heard {
-			r.heard, r.quiet, anyHeard = false, quiet{}, true
+		if r.active {
+			r.active, r.quiet, anyHeard = false, quiet{}, true
 			continue
 		}
 		if times == nil {

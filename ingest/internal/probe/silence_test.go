@@ -26,7 +26,7 @@ func TestASilentCPUIsToldFromAnIdleOne(t *testing.T) {
 	for look, want := range []map[int]time.Duration{{}, {}, {silent: 4 * time.Second}} {
 		busy := time.Hour + time.Duration(look)*2*time.Second
 		times[idle], times[sampled], times[silent] = procfs.CPUTime{User: time.Hour}, procfs.CPUTime{User: busy}, procfs.CPUTime{User: busy}
-		times[inKernel], p.rings[sampled].heard = procfs.CPUTime{System: busy}, true
+		times[inKernel], p.rings[sampled].active = procfs.CPUTime{System: busy}, true
 		if got := p.silent(); !maps.Equal(got, want) {
 			t.Errorf("look %d gives %v, want %v", look, got, want)
 		}

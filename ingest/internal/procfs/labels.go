@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// labelsLast is how long the labels of a cgroup are kept. Names can appear after its first sample.
-	labelsLast     = time.Minute
+	// labelsTTL is how long the labels of a cgroup are kept. Names can appear after its first sample.
+	labelsTTL      = time.Minute
 	shortIDDigits  = 12
 	maxConfigBytes = 1 << 20
 )
@@ -41,7 +41,7 @@ func (l *Labeler) Labels(pid uint32) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if time.Since(l.since) > labelsLast {
+	if time.Since(l.since) > labelsTTL {
 		l.known, l.since = map[string]map[string]string{}, time.Now()
 	}
 	cgroups := strings.TrimSuffix(string(text), "\n")

@@ -1,6 +1,6 @@
 // Package procfs owns what /proc tells of this host's processes. A process may
 // exit at any moment, so most of its functions give nothing rather than an error.
-// Where nothing would be taken for an exit, they do return a transient one.
+// Those whose empty result would be mistaken for an exit do return transient errors.
 package procfs
 
 import (

@@ -71,11 +71,11 @@ func (f *files) identify(m perfevent.Mmap, at time.Time, roots func() []string) 
 	if known != nil && known.round == f.round && known.path == m.Path {
 		return known.buildID, nil
 	}
-	var trouble error
+	var transientErr error
 	for _, path := range candidates(m, roots()) {
 		file, info, err := f.open(path)
 		if file == nil {
-			trouble = cmp.Or(trouble, err)
+			transientErr = cmp.Or(transientErr, err)
 			continue
 		}
 		if isMapped(m, path, info, at) {
@@ -83,10 +83,10 @@ func (f *files) identify(m perfevent.Mmap, at time.Time, roots func() []string) 
 		}
 		file.Close()
 	}
-	if trouble == nil && known != nil && known.path == m.Path {
+	if transientErr == nil && known != nil && known.path == m.Path {
 		return known.buildID, nil
 	}
-	return "", trouble
+	return "", transientErr
 }
 
 func (f *files) learn(key fileKey, m perfevent.Mmap, file *os.File, info fs.FileInfo) (string, error) {
@@ -132,7 +132,7 @@ func (f *files) find(b *track.Binary, m perfevent.Mmap, roots []string) *os.File
 		if file == nil {
 			continue
 		}
-		// Without a build ID to compare, only the process's own word will do.
+		// Without a build ID to compare, only a file reached through the process itself can be trusted.
 		if b.BuildID == "" && isMapFile(path) && isMapped(m, path, info, time.Time{}) {
 			b.BuildID, _ = f.buildID(file)
 		}
@@ -226,23 +226,23 @@ func (f *files) buildID(handle *os.File) (string, error) {
 	return wholeBuildID(file)
 }
 
-// wholeBuildID gives no ID if a read failed, since a note that could not be read would pass for one that is not there.
+// wholeBuildID gives no ID if a read failed, since a note that could not be read would look like an absent one.
 func wholeBuildID(file io.ReaderAt) (string, error) {
 	watched := &watchedReader{ReaderAt: file}
-	if id := buildid.Of(watched); watched.trouble == nil {
+	if id := buildid.Of(watched); watched.transientErr == nil {
 		return id, nil
 	}
-	return "", watched.trouble
+	return "", watched.transientErr
 }
 
 // watchedReader remembers the first transient error.
 type watchedReader struct {
 	io.ReaderAt
-	trouble error
+	transientErr error
 }
 
 func (w *watchedReader) ReadAt(data []byte, offset int64) (int, error) {
 	n, err := w.ReaderAt.ReadAt(data, offset)
-	w.trouble = cmp.Or(w.trouble, transient.Only(err))
+	w.transientErr = cmp.Or(w.transientErr, transient.Only(err))
 	return n, err
 }

@@ -24,7 +24,7 @@ const (
 	maxRemembered = 4096
 )
 
-// processes keeps the tracker true. Records tell only what changes, so a process that
+// processes keeps the tracker complete. Records tell only what changes, so a process that
 // was there before, or whose records were lost, is read from /proc when it is first needed.
 type processes struct {
 	tracker *track.Tracker

@@ -23,7 +23,7 @@ import (
 
 const (
 	recordThrottle = 5
-	// tidyEvery is how often the dead are forgotten, and the kernel's modules compared.
+	// tidyEvery is how often exited processes are forgotten, and the kernel's modules compared.
 	tidyEvery = time.Minute
 )
 
@@ -117,7 +117,7 @@ func (s *Sampler) Run(ctx context.Context) error {
 			return err
 		}
 		if more {
-			if err := s.keepTime(); err != nil {
+			if err := s.runPeriodic(); err != nil {
 				return err
 			}
 		}
@@ -155,8 +155,8 @@ func (s *Sampler) take(b *backlog) error {
 	return nil
 }
 
-// keepTime does what is due.
-func (s *Sampler) keepTime() error {
+// runPeriodic runs the periodic work that is due.
+func (s *Sampler) runPeriodic() error {
 	if time.Since(s.flushed) < s.config.Flush {
 		return nil
 	}

@@ -96,7 +96,7 @@ func (s *Spool) scan() error {
 	if len(s.queue) == 0 {
 		return nil
 	}
-	if info, err := os.Stat(s.path(s.queue[0], batchSuffix)); err == nil && time.Since(info.ModTime()) > MaxDoubt {
+	if info, err := os.Stat(s.path(s.queue[0], batchSuffix)); err == nil && time.Since(info.ModTime()) > ResendWindow {
 		s.warn("the oldest batch may have arrived so long ago that a repeat would count twice; its samples are counted as lost")
 		s.evict(0)
 	}

@@ -32,9 +32,9 @@ import (
 const (
 	// MinBytes holds the batch that is being sent and one more.
 	MinBytes = 2 << 20
-	// MaxDoubt is how long a batch that may have arrived can be sent again. Twice this
+	// ResendWindow is how long a batch that may have arrived can be sent again. Twice this
 	// is within the 7 days for which workers remember a producer and so drop repeats.
-	MaxDoubt = 3 * 24 * time.Hour
+	ResendWindow = 3 * 24 * time.Hour
 
 	headerBytes = batch.ProducerBytes + 4
 	// maxMemoryBytes bounds the batches that wait in memory because they could not be written.
@@ -212,7 +212,7 @@ func (s *Spool) First() (producer, data []byte, err error) {
 		switch {
 		case err == nil, errors.Is(err, fs.ErrNotExist) && s.inPlace():
 			s.warn(fmt.Sprintf("%s is damaged or gone; its samples are counted as lost", s.path(*e, batchSuffix)))
-		case s.beyondHope(e, err):
+		case s.isPermanent(e, err):
 			s.warn(fmt.Sprintf("a batch has been unreadable for %v, unlike others; its samples are counted as lost: %v", unreadableFor, err))
 		default:
 			return nil, nil, err
@@ -232,9 +232,10 @@ func (s *Spool) inPlace() bool {
 	return ours.Sys().(*syscall.Stat_t).Nlink == 0 || err == nil && os.SameFile(ours, there)
 }
 
-// beyondHope reports whether an error is the file's own, as with a bad sector: it has lasted, and the newest batch can be read.
+// isPermanent reports whether a read error is permanent, as with a bad sector:
+// it has lasted, and the newest batch can be read.
 // Such a batch must not hold up the rest. A batch that is only in memory shows nothing of the disk, but cannot wait for it either.
-func (s *Spool) beyondHope(e *entry, err error) bool {
+func (s *Spool) isPermanent(e *entry, err error) bool {
 	if transient.Shortage(err) {
 		return false
 	}

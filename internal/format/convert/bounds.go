@@ -12,7 +12,7 @@ import (
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
-// The limits on what an input becomes follow from that on its size.
+// The limits on how far an input may expand are derived from the limit on its size.
 const (
 	leastMaxBytes   = 64 << 20
 	expandedPerByte = 32

@@ -58,7 +58,8 @@ type sampling struct {
 	period int64
 }
 
-// weighs reports whether v is what the profile's samples were taken by, so that a count beside it is no event.
+// weighs reports whether v is the quantity that was sampled, such as CPU time.
+// A count of samples beside it is then no event of its own.
 func (s sampling) weighs(v valueType) bool {
 	return v.cpuNanos() != 0 || v == s.valueType && !v.countsSamples()
 }

@@ -12,7 +12,8 @@ var (
 	earliestMisscaled = time.Date(2018, 1, 1, 0, 0, 0, 0, time.UTC)
 )
 
-// Believable returns a time, or fallback with a warning if no profile can have been taken then. The zero time is none.
+// Believable returns a profile's time if it is plausible, and else fallback with a warning.
+// The zero time means that the profile states none.
 func (t *Target) Believable(when, fallback time.Time) time.Time {
 	if when.IsZero() {
 		return fallback

@@ -41,7 +41,7 @@ func Open(r io.Reader) (*Reader, error) { return OpenCharged(context.Background(
 // OpenCharged is [Open] for an upload, whose context is charged for the decompressors until they are closed.
 func OpenCharged(ctx context.Context, r io.Reader) (*Reader, error) {
 	u := &Reader{Reader: bufio.NewReaderSize(r, PeekBytes)}
-	var outer *yield
+	var outer *layerReader
 	for {
 		var layer io.ReadCloser
 		head, err := u.Peek(len(zstdMagic))
@@ -61,7 +61,7 @@ func OpenCharged(ctx context.Context, r io.Reader) (*Reader, error) {
 			u.Close()
 			return nil, Explain(err)
 		}
-		content := &yield{from: layer, outer: outer}
+		content := &layerReader{from: layer, outer: outer}
 		if outer != nil {
 			outer.inner = content
 		}
@@ -69,21 +69,22 @@ func OpenCharged(ctx context.Context, r io.Reader) (*Reader, error) {
 	}
 }
 
-// yield counts what one layer gives. If that is compressed again, it must lead to content
+// layerReader counts the output of one layer of compression.
+// If that is compressed again, it must lead to content
 // in turn: callers bound only the innermost, and a few bytes can hold endless empty frames.
-type yield struct {
+type layerReader struct {
 	from         io.Reader
 	bytes        int64
-	inner, outer *yield
+	inner, outer *layerReader
 }
 
 var errIdle = errors.New("it is compressed twice, and the inner layer holds next to nothing; unpack it first")
 
-func (y *yield) idle() bool {
+func (y *layerReader) idle() bool {
 	return y != nil && (y.inner != nil && y.bytes > maxIdleBytes+2*y.inner.bytes || y.outer.idle())
 }
 
-func (y *yield) Read(into []byte) (n int, err error) {
+func (y *layerReader) Read(into []byte) (n int, err error) {
 	if !y.idle() {
 		n, err = y.from.Read(into)
 		y.bytes += int64(n)

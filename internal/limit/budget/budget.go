@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	// ErrBusy means that other uploads have the memory for now.
+	// ErrBusy means that other uploads hold the memory. It is transient.
 	ErrBusy = errors.New("other uploads are using the server's memory; try again")
 	// ErrTooLarge means that an upload needs more than it can ever have.
 	ErrTooLarge = errors.New("the upload is too large")

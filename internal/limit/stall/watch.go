@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// A client falls behind while it is waited for, and each byte makes up for byteTime: 32 KiB a second keeps pace.
+	// A client's lag grows while the server waits for it, and shrinks by byteTime
+	// for each byte transferred. At 32 KiB a second it stays level.
 	byteTime = time.Second / (32 << 10)
 	// tolerance is how far behind a client may be without risk.
 	tolerance = 2 * time.Second

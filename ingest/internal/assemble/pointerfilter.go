@@ -11,12 +11,13 @@ const (
 	granules     = 1 << 16
 )
 
-// sieve tells quickly which words cannot be pointers worth keeping. It has a
+// pointerFilter quickly rules out words that point neither into code nor into the stack.
+// Like a Bloom filter it has false positives, but no false negatives. It has a
 // byte for each 64 KiB of addresses, modulo 4 GiB, that is 1 where code or the stack may lie.
 //
 // Which words pass is as good as random, so nothing here branches on them. A
 // word costs two loads and an addition: its bits 16 to 31 index the table as they lie in memory.
-type sieve struct {
+type pointerFilter struct {
 	table [granules]uint8
 	// What is marked: the code of a space of that version, and one stack.
 	code    []granuleRange
@@ -34,7 +35,7 @@ func granulesOf(start, limit uint64) granuleRange {
 	return granuleRange{int(first % granules), int(min((limit-1)>>granuleShift-first+1, granules))}
 }
 
-func (s *sieve) fill(r granuleRange, value uint8) {
+func (s *pointerFilter) fill(r granuleRange, value uint8) {
 	head := min(r.count, granules-r.first)
 	for _, part := range [...][]uint8{s.table[r.first : r.first+head], s.table[:r.count-head]} {
 		for i := range part {
@@ -43,8 +44,8 @@ func (s *sieve) fill(r granuleRange, value uint8) {
 	}
 }
 
-// aim marks the code of a space, and the stack addresses from low up to limit.
-func (s *sieve) aim(space *track.Space, low, limit uint64) {
+// setRanges marks the code of a space, and the stack addresses from low up to limit.
+func (s *pointerFilter) setRanges(space *track.Space, low, limit uint64) {
 	stack := granulesOf(low, limit)
 	if stack == s.stack && space.Version == s.version {
 		return
@@ -62,7 +63,7 @@ func (s *sieve) aim(space *track.Space, low, limit uint64) {
 	s.fill(stack, 1)
 }
 
-func (s *sieve) markCode(space *track.Space) {
+func (s *pointerFilter) markCode(space *track.Space) {
 	for _, r := range s.code {
 		s.fill(r, 0)
 	}
@@ -81,12 +82,12 @@ func (s *sieve) markCode(space *track.Space) {
 }
 
 // bit returns 1 if a word passes, and else 0.
-func (s *sieve) bit(word uint64) uint64 { return uint64(s.table[uint16(word>>granuleShift)]) }
+func (s *pointerFilter) bit(word uint64) uint64 { return uint64(s.table[uint16(word>>granuleShift)]) }
 
-func (s *sieve) at(word []byte) uint8 { return s.table[binary.LittleEndian.Uint16(word[2:])] }
+func (s *pointerFilter) at(word []byte) uint8 { return s.table[binary.LittleEndian.Uint16(word[2:])] }
 
 // mask returns a bit for each of up to 64 words, the first lowest, that is set if it passes.
-func (s *sieve) mask(words []byte, wordBytes int) (mask uint64) {
+func (s *pointerFilter) mask(words []byte, wordBytes int) (mask uint64) {
 	at, n := 0, 0
 	for ; wordBytes == 8 && at+32 <= len(words); at, n = at+32, n+4 {
 		w := (*[32]byte)(words[at : at+32])

@@ -22,8 +22,8 @@ const (
 	microsPerDay = 24 * 60 * 60 * 1e6
 )
 
-// draft is the batch that is being filled.
-type draft struct {
+// pendingBatch is the batch that is being filled.
+type pendingBatch struct {
 	batch   *batch.Batch
 	columns *batch.Samples
 	bytes   int
@@ -38,84 +38,84 @@ type draft struct {
 }
 
 // reset starts an empty batch, with columns as large as the last one needed.
-func (d *draft) reset() {
-	old := d.columns
+func (pending *pendingBatch) reset() {
+	old := pending.columns
 	if old == nil {
 		old = new(batch.Samples)
 	}
-	d.columns = &batch.Samples{
+	pending.columns = &batch.Samples{
 		Series: like(old.Series), TimeDeltas: like(old.TimeDeltas), Values: like(old.Values), Spaces: like(old.Spaces),
 		KernelDepths: like(old.KernelDepths), UserDepths: like(old.UserDepths), Chains: like(old.Chains),
 		StateSizes: like(old.StateSizes), States: like(old.States),
 		LocationDepths: like(old.LocationDepths), Locations: like(old.Locations),
 		BranchCounts: like(old.BranchCounts), Branches: like(old.Branches), LeafOnly: like(old.LeafOnly),
 	}
-	d.batch = &batch.Batch{Version: batch.Version, Samples: d.columns}
-	d.bytes, d.time = 0, 0
-	d.series, d.lastSeriesKey = map[seriesKey]uint32{}, seriesKey{}
-	d.resetCode()
+	pending.batch = &batch.Batch{Version: batch.Version, Samples: pending.columns}
+	pending.bytes, pending.time = 0, 0
+	pending.series, pending.lastSeriesKey = map[seriesKey]uint32{}, seriesKey{}
+	pending.resetCode()
 }
 
 func like[T any](column []T) []T { return make([]T, 0, len(column)+len(column)/16) }
 
-func (d *draft) len() int { return len(d.columns.Series) }
+func (pending *pendingBatch) len() int { return len(pending.columns.Series) }
 
 // accepts reports whether a sample of that time may join the batch.
-func (d *draft) accepts(micros int64) bool {
-	return d.len() == 0 || d.len() < fullSamples && d.bytes < fullBytes && uint64(micros-d.midnight) < microsPerDay
+func (pending *pendingBatch) accepts(micros int64) bool {
+	return pending.len() == 0 || pending.len() < fullSamples && pending.bytes < fullBytes && uint64(micros-pending.midnight) < microsPerDay
 }
 
-func (d *draft) addRow(series uint32, micros, value int64, leafOnly bool) {
-	if d.len() == 0 {
-		d.midnight = micros - (micros%microsPerDay+microsPerDay)%microsPerDay
+func (pending *pendingBatch) addRow(series uint32, micros, value int64, leafOnly bool) {
+	if pending.len() == 0 {
+		pending.midnight = micros - (micros%microsPerDay+microsPerDay)%microsPerDay
 	}
-	c := d.columns
-	c.Series, c.Spaces = append(c.Series, series), append(c.Spaces, d.space.index)
-	c.TimeDeltas, d.time = append(c.TimeDeltas, micros-d.time), micros
+	c := pending.columns
+	c.Series, c.Spaces = append(c.Series, series), append(c.Spaces, pending.space.index)
+	c.TimeDeltas, pending.time = append(c.TimeDeltas, micros-pending.time), micros
 	c.Values, c.LeafOnly = append(c.Values, value), append(c.LeafOnly, leafOnly)
-	d.bytes += rowBytes
+	pending.bytes += rowBytes
 }
 
-func (d *draft) addLost(n uint64) {
-	c := d.columns
-	c.Lost = append(c.Lost, make([]uint64, d.len()-len(c.Lost))...)
-	c.Lost[d.len()-1] += n
+func (pending *pendingBatch) addLost(n uint64) {
+	c := pending.columns
+	c.Lost = append(c.Lost, make([]uint64, pending.len()-len(c.Lost))...)
+	c.Lost[pending.len()-1] += n
 }
 
-func (d *draft) addChains(kernel, user []uint64) {
-	c := d.columns
+func (pending *pendingBatch) addChains(kernel, user []uint64) {
+	c := pending.columns
 	c.KernelDepths, c.UserDepths = append(c.KernelDepths, uint32(len(kernel))), append(c.UserDepths, uint32(len(user)))
 	for i, address := range kernel {
-		d.touchKernel(address, i > 0)
-		c.Chains = d.appendAddress(c.Chains, address)
+		pending.touchKernel(address, i > 0)
+		c.Chains = pending.appendAddress(c.Chains, address)
 	}
 	for i, address := range user {
-		if code := address &^ d.signature; d.touchUser(code, i > 0) {
+		if code := address &^ pending.signature; pending.touchUser(code, i > 0) {
 			address = code
 		}
-		c.Chains = d.appendAddress(c.Chains, address)
+		c.Chains = pending.appendAddress(c.Chains, address)
 	}
 }
 
 // addLocations adds a chain whose addresses are all ready to look up.
-func (d *draft) addLocations(kernel, user []uint64) {
-	c := d.columns
+func (pending *pendingBatch) addLocations(kernel, user []uint64) {
+	c := pending.columns
 	user = user[:min(len(user), batch.MaxDepth-len(kernel))]
 	c.LocationDepths = append(c.LocationDepths, uint32(len(kernel)+len(user)))
 	for _, address := range kernel {
-		d.touchKernel(address, false)
-		c.Locations = append(c.Locations, d.location(d.kernel, address))
+		pending.touchKernel(address, false)
+		c.Locations = append(c.Locations, pending.location(pending.kernel, address))
 	}
 	for _, address := range user {
-		if code := address &^ d.signature; d.touchUser(code, false) {
+		if code := address &^ pending.signature; pending.touchUser(code, false) {
 			address = code
 		}
-		c.Locations = append(c.Locations, d.location(d.user, address))
+		c.Locations = append(c.Locations, pending.location(pending.user, address))
 	}
 }
 
-func (d *draft) addBranches(event *perfevent.Event, s *perfevent.Sample) {
-	c, n := d.columns, 0
+func (pending *pendingBatch) addBranches(event *perfevent.Event, s *perfevent.Sample) {
+	c, n := pending.columns, 0
 	if event.BranchesAreComplete() {
 		n = min(s.Branches.Len()/3, batch.MaxDepth)
 	}
@@ -132,43 +132,43 @@ func (d *draft) addBranches(event *perfevent.Event, s *perfevent.Sample) {
 		if widest |= address; listed.bit(address) != 0 {
 			continue
 		}
-		if !d.touchUser(address, false) {
-			d.touchKernel(address, false)
-		} else if m := d.recent; m.Binary.Names.Table == nil {
+		if !pending.touchUser(address, false) {
+			pending.touchKernel(address, false)
+		} else if m := pending.recent; m.Binary.Names.Table == nil {
 			listed = extent{m.Start, m.Limit - m.Start}
 		}
 	}
-	d.bytes += len(added) * varintBytes(widest)
+	pending.bytes += len(added) * varintBytes(widest)
 }
 
 func varintBytes(n uint64) int { return (bits.Len64(n|1) + 6) / 7 }
 
-func (d *draft) appendAddress(column []uint64, address uint64) []uint64 {
-	d.bytes += varintBytes(address)
+func (pending *pendingBatch) appendAddress(column []uint64, address uint64) []uint64 {
+	pending.bytes += varintBytes(address)
 	return append(column, address)
 }
 
-func (d *draft) addState(s *scrubber, event *perfevent.Event, sample *perfevent.Sample) {
-	c := d.columns
+func (pending *pendingBatch) addState(s *scrubber, event *perfevent.Event, sample *perfevent.Sample) {
+	c := pending.columns
 	before := len(c.States)
-	if len(sample.Registers) > 0 && d.arch != batch.Arch_ARCH_UNKNOWN && sample.Mode <= perfevent.ModeUser {
-		readRegisters(&s.registers, d.arch, event.RegsUser, sample.Registers)
+	if len(sample.Registers) > 0 && pending.arch != batch.Arch_ARCH_UNKNOWN && sample.Mode <= perfevent.ModeUser {
+		readRegisters(&s.registers, pending.arch, event.RegsUser, sample.Registers)
 		var sp uint64
 		var stack []byte
-		if s.registers.Has(d.arch.SP()) {
-			sp, stack = s.registers.Values[d.arch.SP()], sample.Stack[:min(len(sample.Stack), batch.MaxStackBytes)]
+		if s.registers.Has(pending.arch.SP()) {
+			sp, stack = s.registers.Values[pending.arch.SP()], sample.Stack[:min(len(sample.Stack), batch.MaxStackBytes)]
 		}
-		c.States = s.appendState(c.States, d, stack, sp)
+		c.States = s.appendState(c.States, pending, stack, sp)
 	}
 	c.StateSizes = append(c.StateSizes, uint32(len(c.States)-before))
-	d.bytes += len(c.States) - before
+	pending.bytes += len(c.States) - before
 }
 
 // finish returns the batch, and starts the next.
-func (d *draft) finish() *batch.Batch {
-	b, c := d.batch, d.columns
-	d.finishCode()
-	d.reset()
+func (pending *pendingBatch) finish() *batch.Batch {
+	b, c := pending.batch, pending.columns
+	pending.finishCode()
+	pending.reset()
 	if len(c.Lost) > 0 {
 		c.Lost = append(c.Lost, make([]uint64, len(c.Series)-len(c.Lost))...)
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -29,7 +30,7 @@ func wantChurnWhole(t *testing.T, store string) {
 	t.Helper()
 	share := duckdb(t, "SELECT sum(samples) FILTER (unwind = 'complete' AND folded LIKE '%main;churn%') / sum(samples) FROM '"+
 		store+"/samples/**/*.parquet' WHERE process = 'churner' AND event = 'cpu'")
-	if n, _ := strconv.ParseFloat(share, 64); n < 0.8 {
+	if n, err := strconv.ParseFloat(share, 64); err != nil || math.IsNaN(n) || n < 0.8 {
 		t.Errorf("the share of whole stacks through main and churn is %q", share)
 	}
 }

@@ -26,7 +26,11 @@ func TestQueryAnswersAlikeFromAStoreAServerAndPprof(t *testing.T) {
 		args := []string{"query", "--format", format, "--select", `arch=~"arm.*"`, "--base-select", "arch=x86-64"}
 		file := filepath.Join(t.TempDir(), "answer")
 		fleetprof(t, append(args, "--server", address, "--token", "secret", "-o", file)...)
-		if served, _ := os.ReadFile(file); string(served) != fleetprof(t, append(args, "--store", folder)...).stdout {
+		served, err := os.ReadFile(file)
+		if err != nil || len(served) == 0 {
+			t.Fatalf("the server's %s has %d bytes, error %v", format, len(served), err)
+		}
+		if string(served) != fleetprof(t, append(args, "--store", folder)...).stdout {
 			t.Errorf("the server's %s differs from the store's", format)
 		}
 	}

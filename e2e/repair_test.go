@@ -19,8 +19,8 @@ func TestLateSymbolsRepairMinutesAndRollUps(t *testing.T) {
 	fleetprof(t, "run", capture, "--store", early, "--symbols", symbols)
 	fleetprof(t, "run", capture, "--store", late)
 	dates, err := archive.Dates(t.Context(), store.Folder(late), archive.Samples)
-	if err != nil {
-		t.Fatal(err)
+	if err != nil || len(dates) == 0 {
+		t.Fatalf("got the dates %v, error %v", dates, err)
 	}
 	for _, date := range dates {
 		if _, err := maintain.RollUp(t.Context(), store.Folder(late), date); err != nil {

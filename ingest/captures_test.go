@@ -60,10 +60,18 @@ func TestPublicCaptures(t *testing.T) {
 			if listed, ok := want["branch_entries"]["-"]; ok {
 				equal(t, strconv.Itoa(branches), listed)
 			}
+			padded := func(id string) string { return id + strings.Repeat("0", 40-len(id)) }
+			compared := 0
 			for path, id := range got.buildIDs() {
-				if listed, ok := want["build_id"][path]; ok && id+strings.Repeat("0", 40-len(id)) != listed+strings.Repeat("0", 40-len(listed)) {
-					t.Errorf("%s has build ID %q, want %s", path, id, listed)
+				if listed, ok := want["build_id"][path]; ok {
+					compared++
+					if padded(id) != padded(listed) {
+						t.Errorf("%s has build ID %q, want %s", path, id, listed)
+					}
 				}
+			}
+			if compared == 0 && len(want["build_id"]) > 0 {
+				t.Errorf("none of the binaries %v is among %v", got.buildIDs(), want["build_id"])
 			}
 		})
 	}

@@ -223,10 +223,12 @@ func TestKernelAndJITNames(t *testing.T) {
 	write(t, folder, "perf-7.map", []byte("70000 100 old code\n0x70040 0x20 JS:*later main.js:1\r\n700"))
 	got := readFile(t, write(t, folder, "perf.data", c.File()), ingest.Options{Kallsyms: kallsyms})
 	equal(t, got.samples()[0].frames(), []string{"bpf_prog_filter", "drive", "do_syscall", "old code", "JS:*later main.js:1"})
+	symbolCounts := map[string]int{}
 	for _, binary := range got.batches[0].Binaries {
-		if binary.Path == "[kernel.kallsyms]" && len(binary.Symbols) != 1 {
-			t.Errorf("only needed symbols should travel: %v", binary.Symbols)
-		}
+		symbolCounts[binary.Path] += len(binary.Symbols)
+	}
+	if symbolCounts["[kernel.kallsyms]"] != 1 {
+		t.Errorf("only the one needed kernel symbol should travel: %v", symbolCounts)
 	}
 	for text, want := range map[string]string{"0000000000000000 T _stext\n": "kptr_restrict", "hello\n": "ADDRESS TYPE NAME"} {
 		_, err := readStream(t, c.File(), ingest.Options{Kallsyms: write(t, folder, "bad", []byte(text))})

@@ -94,6 +94,7 @@ func TestScrubbingOfChangingStacks(t *testing.T) {
 	if len(got.batches) < 3 {
 		t.Errorf("only %d batches", len(got.batches))
 	}
+	equal(t, len(got.samples()), len(want))
 	for i, s := range got.samples() {
 		_, words := s.state(t)
 		for slot, value := range want[i] {

@@ -27,10 +27,20 @@ func TestFunctionsWithoutLinkageNames(t *testing.T) {
 	if got := chain(m, symbolOf(t, app, "_ZN4demoL4bothEj").Value); got != "demo::both" {
 		t.Errorf("the copy that is not inlined is called %s", got)
 	}
+	sawLambda := false
 	for address := range burn.Size {
-		if f := m.Frames(nil, Address(burn.Value+address))[0]; f.SystemName == "operator()" && (f.StartLine != 24 || filepath.Base(f.DeclFile) != "main.cc") {
-			t.Fatalf("the lambda is at main.cc:24, got %+v", f)
+		for _, f := range m.Frames(nil, Address(burn.Value+address)) {
+			if f.SystemName != "operator()" {
+				continue
+			}
+			sawLambda = true
+			if f.StartLine != 24 || filepath.Base(f.DeclFile) != "main.cc" {
+				t.Fatalf("the lambda is at main.cc:24, got %+v", f)
+			}
 		}
+	}
+	if !sawLambda {
+		t.Error("no address is in the lambda")
 	}
 	if got := m.Compiler(Address(burn.Value)); !strings.HasPrefix(got, "GNU C++") {
 		t.Errorf("compiler %q", got)

@@ -127,7 +127,11 @@ func TestKeepTakesCompanions(t *testing.T) {
 				t.Errorf("got %s, want %s", storedNames(t, bucket), want)
 			}
 		}
-		for _, source := range must(s.Sources(t.Context(), id, app)) {
+		sources := must(s.Sources(t.Context(), id, app))
+		if len(sources) == 0 {
+			t.Errorf("%s: the binary has no sources", want)
+		}
+		for _, source := range sources {
 			if must(Held(t.Context(), bucket, source.BuildID)).Lacks(source) {
 				t.Errorf("the store still lacks %+v", source)
 			}

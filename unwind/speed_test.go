@@ -45,6 +45,9 @@ func samplesOf(t testing.TB, capture, folder string) (samples []sample) {
 		}
 		return nil
 	}))
+	if len(samples) == 0 || len(tables) == 0 {
+		t.Fatalf("%s gave %d samples with stacks, and %d binaries", capture, len(samples), len(tables))
+	}
 	return samples
 }
 

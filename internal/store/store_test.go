@@ -172,8 +172,12 @@ func testReplaced(t *testing.T, bucket store.Bucket) {
 	defer object.Close()
 	must(t, store.Put(t.Context(), bucket, "a", []byte("new")))
 	got := make([]byte, 3)
-	if _, err := object.ReadAt(got, 0); err == nil && string(got) != "old" {
-		t.Errorf("an open object turned into %q", got)
+	_, err = object.ReadAt(got, 0)
+	if err != nil && !bucket.Local() {
+		return // A remote store keeps no old version, so it can only refuse the read.
+	}
+	if err != nil || string(got) != "old" {
+		t.Errorf("an open object turned into %q, error %v", got, err)
 	}
 }
 

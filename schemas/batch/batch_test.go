@@ -51,10 +51,15 @@ func TestRoundTrip(t *testing.T) {
 	if err != nil || !proto.Equal(got, valid()) {
 		t.Fatalf("got %v, %v", got, err)
 	}
+	yielded := 0
 	for i, s := range got.All() {
+		yielded++
 		if i == 1 && (s.Time != 99 || s.Count != 1 || len(s.KernelChain) != 0 || s.UserChain[0] != 0x1001 || s.Branches[1] != 0x1004 || len(s.Locations) != 0) {
 			t.Errorf("the second sample is %+v", s)
 		}
+	}
+	if yielded < 2 || yielded != got.Len() {
+		t.Errorf("All yielded %d of %d samples", yielded, got.Len())
 	}
 }
 

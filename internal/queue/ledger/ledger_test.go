@@ -52,7 +52,9 @@ func TestAnOldNATSIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	if !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), "version 2.9.10, and fleetprof needs 2.10") {
 		t.Error(err)
 	}
-	if written, _ := os.ReadDir(folder); len(written) > 0 || conn.Stats().OutMsgs > 0 {
+	written, err := os.ReadDir(folder)
+	must(t, err)
+	if len(written) > 0 || conn.Stats().OutMsgs > 0 {
 		t.Errorf("wrote %v, and sent %d messages", written, conn.Stats().OutMsgs)
 	}
 	for version, want := range map[string]bool{"1.4.1": true, "2.2.0": true, "2.10.0-RC.1": false, "2.100.1": false, "3.0.0": false, "": false} {
@@ -112,7 +114,7 @@ func FuzzDecodeRecord(f *testing.F) {
 	f.Add([]byte("null"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if err := decodeRecord("x", data, newManifest()); err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrRefused) {
-			t.Errorf("a bad record looks like a failure that may pass: %v", err)
+			t.Errorf("a bad record looks like a transient failure: %v", err)
 		}
 	})
 }

@@ -22,8 +22,8 @@ func TestAnUploadHasNoNameThatACrashCouldLeave(t *testing.T) {
 	added, err := Store(t.Context(), bucket, bus.Offer{}, func() int64 { return 0 }, func(w io.Writer) error {
 		_, first := w.Write(binary[:3])
 		_, rest := w.Write(binary[3:])
-		if files, _ := os.ReadDir(temporary); len(files) > 0 {
-			t.Errorf("TMPDIR holds %v", files)
+		if files, err := os.ReadDir(temporary); err != nil || len(files) > 0 {
+			t.Errorf("TMPDIR holds %v, error %v", files, err)
 		}
 		return errors.Join(first, rest)
 	})

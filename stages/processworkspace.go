@@ -137,6 +137,8 @@ func (ws *workspace) walk(sample *batch.Sample) (reason string) {
 		ws.frames, stop = ws.walker.Walk(ws.frames, space, state)
 	case len(sample.UserChain) > 0:
 		ws.frames, stop = ws.walker.UserChain(ws.frames, space, sample.UserChain, state)
+	case state != nil && space.Arch.PC() < 0: // The registers of an unknown architecture cannot be read.
+		stop = unwind.NoRule
 	}
 	return reasonFor(sample, stop)
 }

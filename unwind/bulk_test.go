@@ -14,7 +14,9 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/code"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
@@ -129,7 +131,7 @@ func compareWithCFI(t *testing.T, files Files, keepExidx bool) {
 			got = subject.compileReturn(at).rule
 		}
 		verdict := judge(truth.abi, got, want, at.Exact)
-		if at.Exact && truth.abi == &rule.ARM && subject.code.IsThumb(at.Address) != at.Thumb {
+		if at.Exact && truth.abi == &machine.ARM && subject.code.IsThumb(at.Address) != at.Thumb {
 			counts[true]["mistaken instruction set"]++
 		}
 		counts[at.Exact]["all"]++
@@ -137,9 +139,9 @@ func compareWithCFI(t *testing.T, files Files, keepExidx bool) {
 		if testing.Verbose() && verdict != "same" {
 			text := "-"
 			if got != nil {
-				text = got.Source.String() + ": " + got.Text(truth.abi.Arch)
+				text = got.Source.String() + ": " + got.Text(batch.Arch(truth.abi.ID))
 			}
-			t.Logf("%#x exact=%v %s: %s; CFI: %s", at.Address, at.Exact, verdict, text, want.Text(truth.abi.Arch))
+			t.Logf("%#x exact=%v %s: %s; CFI: %s", at.Address, at.Exact, verdict, text, want.Text(batch.Arch(truth.abi.ID)))
 		}
 	}
 	for exact, c := range counts {
@@ -150,7 +152,7 @@ func compareWithCFI(t *testing.T, files Files, keepExidx bool) {
 	}
 }
 
-func judge(abi *rule.ABI, got, want *rule.Rule, exact bool) string {
+func judge(abi *machine.Arch, got, want *rule.Rule, exact bool) string {
 	// Around a push or a pop, a value is both in its register and on the stack.
 	same := func(a, b rule.Place, register uint8) bool {
 		return a == b || exact && (a == rule.In(register) || b == rule.In(register))
@@ -205,7 +207,7 @@ func measure(table *Table, address uint64, thumb bool) (size uint64, padding, ca
 	if len(data) < 4 {
 		return 0, false, false
 	}
-	if table.abi == &rule.X86 {
+	if table.abi == &machine.AMD64 {
 		instruction, err := x86asm.Decode(data, 64)
 		if err != nil || instruction.Op == 0 {
 			return 0, false, false

@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
@@ -67,10 +68,10 @@ func sameAddress(a, b uint64) bool { return (a^b)<<(64-36) == 0 }
 
 // missedCaller reports whether lr holds a caller that the chain lacks, and locates it.
 func (w *Walker) missedCaller(space *Space, leaf, caller *located, chain []uint64, state *batch.State) bool {
-	if space.Arch != batch.Arch_ARCH_ARM64 || state == nil || !state.Has(int(rule.ARM64.LR)) {
+	if space.Arch != batch.Arch_ARCH_ARM64 || state == nil || !state.Has(int(machine.ARM64.LR)) {
 		return false
 	}
-	w.locate(caller, space, state.Values[rule.ARM64.LR], false, leaf.Mapping)
+	w.locate(caller, space, state.Values[machine.ARM64.LR], false, leaf.Mapping)
 	if caller.Mapping < 0 || caller.noCall {
 		return false
 	}

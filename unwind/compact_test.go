@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
@@ -32,7 +33,7 @@ func TestCompactTableAgreesWithCFI(t *testing.T) {
 		for i, source := range []rule.Source{rule.DebugFrame, rule.CompactTable} {
 			// These two come just before .ARM.exidx, the last table.
 			r := must(table.tables[len(table.tables)-3+i](address))
-			if r == nil || r.Source != source || !strings.HasPrefix(r.Text(table.abi.Arch), want) {
+			if r == nil || r.Source != source || !strings.HasPrefix(r.Text(batch.Arch(table.abi.ID)), want) {
 				t.Fatalf("%v at %#x: got %+v, want %s", source, address, r, want)
 			}
 		}

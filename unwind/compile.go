@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/unwind/internal/code"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
@@ -11,7 +12,7 @@ import (
 // compile works out the site of a pc or a return address, given as a file offset.
 func (t *Table) compile(offset uint64, exact bool) site {
 	at := code.Point{Exact: exact}
-	if t.abi == &rule.ARM {
+	if t.abi == &machine.ARM {
 		at.Thumb, offset = offset&1 != 0, offset&^1
 	}
 	var back uint64
@@ -59,25 +60,25 @@ func (t *Table) compilePC(at code.Point) site {
 	r := t.fromTables(at.Address, false)
 	var proven, doubtful *rule.Rule
 	switch {
-	case r != nil && (r.Kind == rule.Root || r.Signal || t.isGo || t.abi == &rule.X86):
-	case r != nil && t.abi == &rule.ARM64:
+	case r != nil && (r.Kind == rule.Root || r.Signal || t.isGo || t.abi == &machine.AMD64):
+	case r != nil && t.abi == &machine.ARM64:
 		// Clang's CFI may describe only the body of a function.
 		proven = t.code.Straight(at)
 	default:
 		// On 32-bit ARM no table can be trusted in an epilogue, and .ARM.exidx not in a prologue either.
-		at.Thumb = t.abi == &rule.ARM && (at.Thumb || t.code.IsThumb(at.Address))
+		at.Thumb = t.abi == &machine.ARM && (at.Thumb || t.code.IsThumb(at.Address))
 		proven, doubtful = t.code.Rule(at)
 	}
 	if proven == nil || r == nil || !agree(proven, r) {
 		r = cmp.Or(proven, r, t.goFramePointer(), doubtful)
 	}
-	unlinked := t.abi == &rule.ARM64 && r != nil && (r.Return == rule.In(t.abi.LR) || t.code.LinksFrameSoon(at.Address))
+	unlinked := t.abi == &machine.ARM64 && r != nil && (r.Return == rule.In(t.abi.LR) || t.code.LinksFrameSoon(at.Address))
 	return site{rule: r, unlinked: unlinked}
 }
 
 // goFramePointer returns the frame pointer's rule for Go code, which keeps one on 64-bit systems.
 func (t *Table) goFramePointer() *rule.Rule {
-	if !t.isGo || t.abi == &rule.ARM {
+	if !t.isGo || t.abi == &machine.ARM {
 		return nil
 	}
 	return framePointerRule(t.abi)

@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/cfi"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
@@ -24,7 +25,7 @@ func (r *registers) set(n uint8, value uint64) {
 // cursor stands at one frame of a stack, and applies rules to it.
 type cursor struct {
 	registers
-	abi   *rule.ABI
+	abi   *machine.Arch
 	state *batch.State
 	// roughSP says that the stack pointer is only a lower bound.
 	roughSP bool
@@ -32,7 +33,7 @@ type cursor struct {
 	failure Stop
 }
 
-func (c *cursor) reset(abi *rule.ABI, state *batch.State) {
+func (c *cursor) reset(abi *machine.Arch, state *batch.State) {
 	c.abi, c.state, c.roughSP = abi, state, false
 	copy(c.values[:], state.Values[:])
 	c.known, c.inStack = state.Known, 0

@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/code"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
@@ -10,23 +11,23 @@ import (
 var (
 	threadStart = &rule.Rule{Kind: rule.Root, Source: rule.ThreadStart}
 
-	framePointerX86   = frameRecord(&rule.X86, rule.X86.FP)
-	framePointerARM64 = frameRecord(&rule.ARM64, rule.ARM64.FP)
-	framePointerARM   = frameRecord(&rule.ARM, rule.ARM.FP)
+	framePointerX86   = frameRecord(&machine.AMD64, machine.AMD64.FP)
+	framePointerARM64 = frameRecord(&machine.ARM64, machine.ARM64.FP)
+	framePointerARM   = frameRecord(&machine.ARM, machine.ARM.FP)
 	// justPushedX86 holds between push %rbp and mov %rsp, %rbp.
-	justPushedX86 = frameRecord(&rule.X86, rule.X86.SP)
+	justPushedX86 = frameRecord(&machine.AMD64, machine.AMD64.SP)
 
-	leafX86   = leafRule(&rule.X86, 8, rule.At(rule.CFA, -8))
-	leafARM64 = leafRule(&rule.ARM64, 0, rule.In(rule.ARM64.LR))
-	leafARM   = leafRule(&rule.ARM, 0, rule.In(rule.ARM.LR))
+	leafX86   = leafRule(&machine.AMD64, 8, rule.At(rule.CFA, -8))
+	leafARM64 = leafRule(&machine.ARM64, 0, rule.In(machine.ARM64.LR))
+	leafARM   = leafRule(&machine.ARM, 0, rule.In(machine.ARM.LR))
 )
 
 // frameRecord makes the rule for a saved frame pointer and return address, side by side at base.
-func frameRecord(abi *rule.ABI, base uint8) *rule.Rule {
+func frameRecord(abi *machine.Arch, base uint8) *rule.Rule {
 	r := &rule.Rule{
 		Source: rule.FramePointer, Guessed: true,
 		// Only on x86-64 must the record be at the top of its frame.
-		RoughCFA: abi != &rule.X86,
+		RoughCFA: abi != &machine.AMD64,
 		CFA:      rule.Place{Base: base, Offset: 2 * abi.WordBytes},
 		Return:   rule.At(base, abi.WordBytes),
 		Saved:    []rule.Saved{{Register: abi.FP, Place: rule.At(base, 0)}},
@@ -34,19 +35,22 @@ func frameRecord(abi *rule.ABI, base uint8) *rule.Rule {
 	return r.Finish()
 }
 
-func leafRule(abi *rule.ABI, frameBytes int32, returnAddress rule.Place) *rule.Rule {
+func leafRule(abi *machine.Arch, frameBytes int32, returnAddress rule.Place) *rule.Rule {
 	r := &rule.Rule{Source: rule.LinkRegister, Guessed: true, CFA: rule.Place{Base: abi.SP, Offset: frameBytes}, Return: returnAddress}
 	return r.Finish()
 }
 
-func framePointerRule(abi *rule.ABI) *rule.Rule {
+// framePointerRule returns nil for an architecture whose frame records we do not know.
+func framePointerRule(abi *machine.Arch) *rule.Rule {
 	switch abi {
-	case &rule.X86:
+	case &machine.AMD64:
 		return framePointerX86
-	case &rule.ARM64:
+	case &machine.ARM64:
 		return framePointerARM64
-	default:
+	case &machine.ARM:
 		return framePointerARM
+	default:
+		return nil
 	}
 }
 
@@ -60,7 +64,7 @@ func lacking(space *Space, index int32) Stop {
 	switch {
 	case index < 0:
 		return BadFrame
-	case space.Mappings[index].Origin == batch.Origin_ORIGIN_ANONYMOUS, space.hasCode(&space.Mappings[index]), rule.ABIOf(space.Arch) == nil:
+	case space.Mappings[index].Origin == batch.Origin_ORIGIN_ANONYMOUS, space.hasCode(&space.Mappings[index]), unwindable(space.Arch) == nil:
 		return NoRule
 	default:
 		return BinaryMissing
@@ -104,7 +108,7 @@ func (c *cursor) guessInVDSO(vdso *Mapping) *rule.Rule {
 	sp := c.values[c.abi.SP]
 	fp, haveFP := c.Register(c.abi.FP)
 	near := haveFP && fp-sp < smallFrame
-	if c.abi == &rule.X86 {
+	if c.abi == &machine.AMD64 {
 		switch top, ok := c.Word(sp); {
 		case ok && haveFP && top == fp:
 			return justPushedX86
@@ -116,8 +120,11 @@ func (c *cursor) guessInVDSO(vdso *Mapping) *rule.Rule {
 	}
 	lr, haveLR := c.Register(c.abi.LR)
 	inside := haveLR && lr >= vdso.Start && lr < vdso.Limit
-	if c.abi == &rule.ARM {
+	if c.abi == &machine.ARM {
 		return c.guessInARMVDSO(lr, haveLR && !inside)
+	}
+	if c.abi != &machine.ARM64 {
+		return nil
 	}
 	if inside && c.values[c.abi.PC]-lr <= 8 && (!haveFP || fp-sp > signalFrame) {
 		return code.SignalFrameARM64
@@ -131,7 +138,7 @@ func (c *cursor) guessInVDSO(vdso *Mapping) *rule.Rule {
 // pushedLR[n] is the rule of an ARM function that has pushed lr, and has n words below it.
 var pushedLR = func() (rules [32]*rule.Rule) {
 	for n := range rules {
-		rules[n] = leafRule(&rule.ARM, int32(4*n+4), rule.At(rule.CFA, -4))
+		rules[n] = leafRule(&machine.ARM, int32(4*n+4), rule.At(rule.CFA, -4))
 		for register := uint8(4); register <= 11; register++ {
 			rules[n].Saved = append(rules[n].Saved, rule.Saved{Register: register, Place: rule.In(rule.Lost)})
 		}

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/cfi"
 	"github.com/fleetprof/fleetprof/unwind/internal/code"
 	"github.com/fleetprof/fleetprof/unwind/internal/ehabi"
@@ -23,14 +25,22 @@ type lookup func(address uint64) (*rule.Rule, error)
 type sources struct {
 	// tables has the most exact first.
 	tables []lookup
-	// binary and code are nil if we have only a debug file.
+	// binary and code are nil if we have only a debug file. code is also nil for an architecture with no decoder.
 	binary       *elfimage.Image
 	code         *code.Reader
 	isGo, isLibc bool
 }
 
-func abiOf(image *elfimage.Image) *rule.ABI {
-	abi := rule.ABIOf(image.Arch())
+// unwindable returns the description of an architecture, or nil if we do not unwind its stack copies.
+func unwindable(id batch.Arch) *machine.Arch {
+	if arch := machine.Of(id); arch != nil && arch.Unwinds {
+		return arch
+	}
+	return nil
+}
+
+func abiOf(image *elfimage.Image) *machine.Arch {
+	abi := unwindable(image.Arch())
 	if abi == nil || image.Data != elf.ELFDATA2LSB || (image.Class == elf.ELFCLASS32) != (abi.WordBytes == 4) {
 		return nil
 	}
@@ -39,10 +49,12 @@ func abiOf(image *elfimage.Image) *rule.ABI {
 
 func (t *Table) open(binary, debug *elfimage.Image, compact []byte) {
 	if binary != nil && binary.HasCode() {
-		t.binary, t.codeArch = binary, t.abi.Arch
+		t.binary, t.codeArch = binary, batch.Arch(t.abi.ID)
 		t.isGo = binary.Section(".go.buildinfo") != nil
 		t.isLibc = isLibc(binary)
-		t.openCode(debug)
+		if code.CanRead(t.abi) {
+			t.openCode(debug)
+		}
 		t.openEHFrame()
 	}
 	for _, image := range [...]*elfimage.Image{binary, debug} {
@@ -50,7 +62,7 @@ func (t *Table) open(binary, debug *elfimage.Image, compact []byte) {
 			t.openDebugFrame(image)
 		}
 	}
-	if t.abi == &rule.ARM {
+	if t.abi == &machine.ARM {
 		t.openCompact(compact, cmp.Or(binary, debug))
 		t.openExidx()
 	}

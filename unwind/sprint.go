@@ -14,10 +14,7 @@ func (w *Walker) sprint(dst []Frame, space *Space, here *located, maxLength int)
 	if at.rule == nil || !at.rule.Usual || c.roughSP || (c.known&^c.inStack)>>spNumber&1 == 0 {
 		return dst
 	}
-	var thumbBit uint64
-	if c.abi == &rule.ARM {
-		thumbBit = 1
-	}
+	thumbBit := c.abi.ThumbBit
 	index, pc, sp := here.Mapping, here.pc, c.values[spNumber]
 	m, trail := &space.Mappings[index], w.trail[:0]
 	for r := at.rule; r != nil && r.Usual && len(dst) < maxLength; r = at.rule {

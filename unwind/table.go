@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
@@ -35,8 +36,8 @@ type Files struct {
 type Table struct {
 	// id is never reused, so walkers can cache by it without holding on to the table.
 	id  uint64
-	abi *rule.ABI
-	// codeArch is set if we have the instructions, and can read them.
+	abi *machine.Arch
+	// codeArch is set if we have the binary itself, of an architecture that we unwind.
 	codeArch batch.Arch
 	layout   elfimage.Layout
 	sources

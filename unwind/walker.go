@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
@@ -57,11 +58,15 @@ func (w *Walker) Explain(space *Space, state *batch.State) ([]Step, Stop) {
 }
 
 func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*rule.Rule) ([]Frame, Stop) {
-	if state == nil || !state.Has(space.Arch.PC()) {
+	abi := machine.Of(space.Arch)
+	if abi == nil && state != nil {
+		return dst, NoRule // We cannot even tell which register is the pc.
+	}
+	if state == nil || !state.Has(int(abi.PC)) {
 		return dst, WordScrubbed
 	}
-	abi, pc := rule.ABIOf(space.Arch), state.Values[space.Arch.PC()]
-	if abi == nil {
+	pc := state.Values[abi.PC]
+	if !abi.Unwinds {
 		return append(dst, Frame{pc, space.find(pc)}), NoRule
 	}
 	w.cursor.reset(abi, state)
@@ -146,7 +151,7 @@ func (w *Walker) locate(frame *located, space *Space, pc uint64, exact bool, cal
 	}
 	if index >= 0 {
 		m := &space.Mappings[index]
-		if t := m.Table; t != nil && t.abi != nil && t.abi.Arch == space.Arch {
+		if t := m.Table; t != nil && t.abi != nil && batch.Arch(t.abi.ID) == space.Arch {
 			frame.site = *w.site(t, positionOf(pc-m.Start+m.Offset, exact))
 		} else if !exact {
 			frame.site = withoutFile(space.Arch, m, index != callee)

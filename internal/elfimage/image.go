@@ -14,6 +14,7 @@ import (
 	"runtime/debug"
 	"slices"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -98,18 +99,10 @@ func (m *Image) Bytes() []byte { return m.data }
 
 // Arch returns the file's instruction set.
 func (m *Image) Arch() batch.Arch {
-	switch m.Machine {
-	case elf.EM_X86_64:
-		return batch.Arch_ARCH_X86_64
-	case elf.EM_AARCH64:
-		return batch.Arch_ARCH_ARM64
-	case elf.EM_ARM:
-		return batch.Arch_ARCH_ARM
-	case elf.EM_386:
-		return batch.Arch_ARCH_X86
-	default:
-		return batch.Arch_ARCH_UNKNOWN
+	if arch := machine.OfELF(m.Machine); arch != nil {
+		return batch.Arch(arch.ID)
 	}
+	return batch.Arch_ARCH_UNKNOWN
 }
 
 // Range returns size bytes of the file from offset on, or nil if they are not all there.

@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"iter"
+
+	"github.com/fleetprof/fleetprof/internal/machine"
 )
 
 // SymbolTable is a view of .symtab or .dynsym. The zero value is empty.
@@ -135,10 +137,10 @@ type Relocation struct {
 // Relocations yields the dynamic relocations.
 func (m *Image) Relocations() iter.Seq[Relocation] {
 	const withAddends = elf.SHT_RELA //nolint:misspell // ELF's own name.
-	indirect := map[elf.Machine]uint64{
-		elf.EM_X86_64: uint64(elf.R_X86_64_IRELATIVE), elf.EM_386: 42,
-		elf.EM_AARCH64: uint64(elf.R_AARCH64_IRELATIVE), elf.EM_ARM: uint64(elf.R_ARM_IRELATIVE),
-	}[m.Machine]
+	var indirect uint64
+	if arch := machine.OfELF(m.Machine); arch != nil {
+		indirect = uint64(arch.IndirectRelocation)
+	}
 	word, typeBits := m.WordBytes(), 8
 	if word == 8 {
 		typeBits = 32

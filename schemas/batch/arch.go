@@ -1,54 +1,38 @@
 package batch
 
+import "github.com/fleetprof/fleetprof/internal/machine"
+
 // Name returns the architecture as the tables and the store's paths spell it.
 // It is empty for an unknown one.
 func (a Arch) Name() string {
-	switch a {
-	case Arch_ARCH_X86_64:
-		return "x86-64"
-	case Arch_ARCH_ARM64:
-		return "arm64"
-	case Arch_ARCH_ARM:
-		return "armv7"
-	case Arch_ARCH_X86:
-		return "x86"
-	default:
-		return ""
+	if arch := machine.Of(a); arch != nil {
+		return arch.Name
 	}
+	return ""
 }
 
-// WordBytes returns the size of a pointer.
+// WordBytes returns the size of a pointer, or 0 for an unknown architecture.
 func (a Arch) WordBytes() int {
-	if a == Arch_ARCH_ARM || a == Arch_ARCH_X86 {
-		return 4
+	if arch := machine.Of(a); arch != nil {
+		return int(arch.WordBytes)
 	}
-	return 8
+	return 0
 }
 
 // SP returns the index of the stack pointer in [Registers].
+// For an unknown architecture it is -1, which [Registers.Has] never has.
 func (a Arch) SP() int {
-	switch a {
-	case Arch_ARCH_ARM64:
-		return 31
-	case Arch_ARCH_ARM:
-		return 13
-	case Arch_ARCH_X86:
-		return 4
-	default:
-		return 7
+	if arch := machine.Of(a); arch != nil {
+		return int(arch.SP)
 	}
+	return -1
 }
 
 // PC returns the index of the program counter in [Registers].
+// For an unknown architecture it is -1, which [Registers.Has] never has.
 func (a Arch) PC() int {
-	switch a {
-	case Arch_ARCH_ARM64:
-		return 32
-	case Arch_ARCH_ARM:
-		return 15
-	case Arch_ARCH_X86:
-		return 8
-	default:
-		return 16
+	if arch := machine.Of(a); arch != nil {
+		return int(arch.PC)
 	}
+	return -1
 }

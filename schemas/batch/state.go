@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/format/statecode"
+	"github.com/fleetprof/fleetprof/internal/machine"
 )
 
 // RegisterVG is where [Registers] keeps arm64's vector granule, DWARF's register 46.
@@ -19,14 +20,17 @@ type Registers struct {
 	Known uint64
 }
 
-// Set records the value of register n.
+// Set records the value of register n. It ignores the -1 of an unknown architecture.
 func (r *Registers) Set(n int, value uint64) {
+	if n < 0 {
+		return
+	}
 	r.Values[n] = value
 	r.Known |= 1 << n
 }
 
 // Has reports whether the value of register n is known.
-func (r *Registers) Has(n int) bool { return r.Known&(1<<n) != 0 }
+func (r *Registers) Has(n int) bool { return n >= 0 && r.Known&(1<<n) != 0 }
 
 // Word is one word of a stack copy. Slot counts words from the stack pointer.
 type Word struct {
@@ -34,11 +38,22 @@ type Word struct {
 	Value uint64
 }
 
+// stateLayout returns what the encoding of a state depends on: the register
+// that is written first, as the stack pointer, and the size of a stack word.
+func stateLayout(arch Arch) (spNumber, wordBytes int) {
+	if known := machine.Of(arch); known != nil {
+		return int(known.SP), int(known.WordBytes)
+	}
+	// The format fixes these for an unknown architecture. They serve only to tell whole states from damaged ones.
+	return 7, 8
+}
+
 // AppendState appends one state to dst, as Samples.States holds it. The stack
 // copy was stackWords long, and kept lists those to send, in rising order.
 func AppendState(dst []byte, arch Arch, registers *Registers, stackWords int, kept []Word) []byte {
-	dst, cursor := statecode.AppendHead(dst, registers.Values[:], registers.Known, arch.SP(), stackWords)
-	dst, _ = statecode.AppendWords(dst, kept, cursor.Next, uint64(arch.WordBytes()), cursor)
+	spNumber, wordBytes := stateLayout(arch)
+	dst, cursor := statecode.AppendHead(dst, registers.Values[:], registers.Known, spNumber, stackWords)
+	dst, _ = statecode.AppendWords(dst, kept, cursor.Next, uint64(wordBytes), cursor)
 	return dst
 }
 
@@ -89,20 +104,22 @@ func (s *State) StackBytes() int { return len(s.places) << s.wordShift }
 
 var errDamagedState = errors.New("damaged registers or stack words")
 
-// Decode replaces s by the state in data.
+// Decode replaces s by the state in data. For an unknown architecture nothing says what the
+// numbers mean, so data is only checked for damage, and s is left with no registers and no stack.
 func (s *State) Decode(arch Arch, data []byte) error {
+	spNumber, wordBytes := stateLayout(arch)
 	in := varints{data: data}
 	known, sp, stackWords := in.next(), in.next(), in.next()
-	s.wordShift = uint8(bits.TrailingZeros(uint(arch.WordBytes())))
+	s.wordShift = uint8(bits.TrailingZeros(uint(wordBytes)))
 	if known>>len(s.Values) != 0 || stackWords > MaxStackBytes>>s.wordShift {
 		return errDamagedState
 	}
-	s.Known, s.Values[arch.SP()], s.stackStart = known, sp, sp
+	s.Known, s.Values[spNumber], s.stackStart = known, sp, sp
 	s.places = slices.Grow(s.places[:0], int(stackWords))[:stackWords]
 	clear(s.places)
 	s.values = slices.Grow(s.values[:0], len(s.places))
 
-	for rest := known &^ (1 << arch.SP()); rest != 0; rest &= rest - 1 {
+	for rest := known &^ (1 << spNumber); rest != 0; rest &= rest - 1 {
 		s.Values[bits.TrailingZeros64(rest)] = in.value(in.next(), sp)
 	}
 	for slot := uint64(0); in.at < len(in.data); slot++ {
@@ -116,6 +133,9 @@ func (s *State) Decode(arch Arch, data []byte) error {
 	}
 	if in.damaged {
 		return errDamagedState
+	}
+	if machine.Of(arch) == nil {
+		s.Registers, s.stackStart, s.places = Registers{}, 0, s.places[:0]
 	}
 	return nil
 }

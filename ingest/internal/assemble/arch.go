@@ -2,10 +2,12 @@ package assemble
 
 import (
 	"math/bits"
+	"slices"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -14,18 +16,12 @@ import (
 const Foreign batch.Arch = -1
 
 // ParseArch returns the architecture that uname -m names.
-func ParseArch(machine string) batch.Arch {
-	switch {
-	case machine == "":
+func ParseArch(uname string) batch.Arch {
+	if uname == "" {
 		return batch.Arch_ARCH_UNKNOWN
-	case machine == "x86_64" || machine == "amd64":
-		return batch.Arch_ARCH_X86_64
-	case machine == "aarch64" || machine == "arm64":
-		return batch.Arch_ARCH_ARM64
-	case strings.HasPrefix(machine, "arm"):
-		return batch.Arch_ARCH_ARM
-	case strings.HasSuffix(machine, "86"):
-		return batch.Arch_ARCH_X86
+	}
+	if arch := machine.OfUname(uname); arch != nil {
+		return batch.Arch(arch.ID)
 	}
 	return Foreign
 }
@@ -35,16 +31,14 @@ func (a *Assembler) inferFromMapping(m *perfevent.Mmap) {
 	if a.Arch != batch.Arch_ARCH_UNKNOWN {
 		return
 	}
-	has := func(part string) bool { return strings.Contains(m.Path, part) }
-	switch kernel := strings.HasPrefix(m.Path, track.KernelPath); {
-	case has("ld-linux-x86-64"), has("[vsyscall]"), kernel && m.Offset >= 0xffffffff81000000:
+	const kernelTextX8664 = 0xffffffff81000000
+	if strings.HasPrefix(m.Path, track.KernelPath) && m.Offset >= kernelTextX8664 {
 		a.Arch = batch.Arch_ARCH_X86_64
-	case has("ld-linux-aarch64"), has("ld-musl-aarch64"):
-		a.Arch = batch.Arch_ARCH_ARM64
-	case has("ld-linux-armhf"), has("[vectors]"), has("[sigpage]"):
-		a.Arch = batch.Arch_ARCH_ARM
-	case has("ld-linux.so.2"):
-		a.Arch = batch.Arch_ARCH_X86
+		return
+	}
+	inPath := func(part string) bool { return strings.Contains(m.Path, part) }
+	if arch := machine.Find(func(arch *machine.Arch) bool { return slices.ContainsFunc(arch.TypicalPaths, inPath) }); arch != nil {
+		a.Arch = batch.Arch(arch.ID)
 	}
 }
 
@@ -77,53 +71,26 @@ func (a *Assembler) taskArch(s *perfevent.Sample, space *track.Space) batch.Arch
 	if s.ABI == perfevent.ABINone { // A 64-bit process has at least its vDSO above 4 GiB.
 		narrow = len(space.Code) > 2 && space.Top() <= 1<<32
 	}
-	switch {
-	case a.Arch == Foreign:
+	switch host := machine.Of(a.Arch); {
+	case host == nil:
 		return batch.Arch_ARCH_UNKNOWN
-	case narrow && a.Arch == batch.Arch_ARCH_ARM64:
-		return batch.Arch_ARCH_ARM
-	case narrow && a.Arch == batch.Arch_ARCH_X86_64:
-		return batch.Arch_ARCH_X86
-	case s.ABI == perfevent.ABI64 && a.Arch == batch.Arch_ARCH_ARM:
-		return batch.Arch_ARCH_ARM64
-	case s.ABI == perfevent.ABI64 && a.Arch == batch.Arch_ARCH_X86:
-		return batch.Arch_ARCH_X86_64
+	case narrow && host.Compat != nil:
+		return batch.Arch(host.Compat.ID)
+	case s.ABI == perfevent.ABI64 && host.WordBytes == 4: // A 32-bit perf has recorded a 64-bit task.
+		if wide := machine.Find(func(arch *machine.Arch) bool { return arch.Compat == host }); wide != nil {
+			return batch.Arch(wide.ID)
+		}
 	}
 	return a.Arch
 }
 
-// slots gives the DWARF number of each of the kernel's register slots, or -1.
-var slots = map[batch.Arch]*[64]int8{
-	// ax bx cx dx si di bp sp ip, the flags and six segments, then r8 to r15.
-	batch.Arch_ARCH_X86_64: slotTable(0, map[int]int8{0: 0, 1: 3, 2: 2, 3: 1, 4: 4, 5: 5, 6: 6, 7: 7, 8: 16, 16: 8, 17: 9, 18: 10, 19: 11, 20: 12, 21: 13, 22: 14, 23: 15}),
-	batch.Arch_ARCH_X86:    slotTable(0, map[int]int8{0: 0, 1: 3, 2: 1, 3: 2, 4: 6, 5: 7, 6: 5, 7: 4, 8: 8}),
-	batch.Arch_ARCH_ARM64:  slotTable(33, map[int]int8{46: batch.RegisterVG}),
-	// Under an arm64 kernel, slots 30 to 32 repeat lr, sp and pc. Old kernels have pc only there.
-	batch.Arch_ARCH_ARM: slotTable(16, map[int]int8{30: 14, 31: 13, 32: 15}),
-}
-
-// slotTable returns a table in which the first slots keep their numbers.
-func slotTable(same int, others map[int]int8) *[64]int8 {
-	var table [64]int8
-	for slot := range table {
-		if number, ok := others[slot]; ok {
-			table[slot] = number
-		} else if slot < same {
-			table[slot] = int8(slot)
-		} else {
-			table[slot] = -1
-		}
-	}
-	return &table
-}
-
-// readRegisters fills registers from the words of a sample.
+// readRegisters fills registers from the words of a sample, whose architecture must be known.
 func readRegisters(registers *batch.Registers, arch batch.Arch, mask uint64, words perfevent.Words) {
-	table, width := slots[arch], ^uint64(0)>>(64-8*arch.WordBytes())
+	table, width := machine.Of(arch).PerfRegisters, ^uint64(0)>>(64-8*arch.WordBytes())
 	registers.Known = 0
 	for i := 0; mask != 0; i, mask = i+1, mask&(mask-1) {
-		if number := table[bits.TrailingZeros64(mask)]; number >= 0 {
-			registers.Set(int(number), words.At(i)&width)
+		if slot := bits.TrailingZeros64(mask); slot < len(table) && table[slot] != machine.NoRegister {
+			registers.Set(int(table[slot]), words.At(i)&width)
 		}
 	}
 }

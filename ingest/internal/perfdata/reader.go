@@ -295,7 +295,7 @@ func (r *reader) describe(binary *track.Binary, arch batch.Arch) {
 	switch {
 	case binary.Path == track.KernelPath:
 		path = track.KernelPath
-	case binary.Origin == batch.Origin_ORIGIN_VDSO && arch.WordBytes() < r.assembler.Arch.WordBytes():
+	case binary.Origin == batch.Origin_ORIGIN_VDSO && arch.WordBytes() == 4 && r.assembler.Arch.WordBytes() != 4:
 		// perf lists the ID of its own, 64-bit vDSO under the plain name.
 		path, binary.BuildID = "[vdso32]", ""
 	}

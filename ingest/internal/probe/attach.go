@@ -173,7 +173,7 @@ func (p *Probe) attr(s *spec, tracking bool) unix.PerfEventAttr {
 	a.Size = uint32(unsafe.Sizeof(a))
 	a.Sample_type |= unix.PERF_SAMPLE_IDENTIFIER | unix.PERF_SAMPLE_IP | unix.PERF_SAMPLE_TID | unix.PERF_SAMPLE_TIME |
 		unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER
-	a.Sample_regs_user, a.Sample_stack_user = userRegisters[p.Arch], uint32(p.config.StackBytes&^7)
+	a.Sample_regs_user, a.Sample_stack_user = userRegisters(p.Arch), uint32(p.config.StackBytes&^7)
 	// A user chain is whatever a frame pointer leads to, so it could not be scrubbed.
 	a.Bits |= unix.PerfBitDisabled | unix.PerfBitSampleIDAll | unix.PerfBitExcludeCallchainUser | unix.PerfBitUseClockID | unix.PerfBitWatermark
 	a.Clockid, a.Wakeup = unix.CLOCK_MONOTONIC, uint32(min(p.ringBytes/2, 512<<10))

@@ -15,31 +15,33 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 const pmuFolder = "/sys/bus/event_source/devices"
 
-// userRegisters are the general registers, by the kernel's architecture.
-var userRegisters = map[batch.Arch]uint64{
-	batch.Arch_ARCH_X86_64: 0xff01ff,
-	batch.Arch_ARCH_ARM64:  1<<33 - 1 | registerVG,
-	batch.Arch_ARCH_ARM:    0xffff,
+// userRegisters returns the mask of the general registers, by the kernel's architecture.
+func userRegisters(kernel batch.Arch) uint64 {
+	if arch := machine.Of(kernel); arch != nil {
+		return arch.SampledSlots
+	}
+	return 0
 }
 
 // kernelArch may be wider than our own.
 func kernelArch() batch.Arch {
 	var system unix.Utsname
 	_ = unix.Uname(&system) // It fails only for a bad pointer.
-	switch machine := unix.ByteSliceToString(system.Machine[:]); {
-	case runtime.GOARCH == "amd64":
-		return batch.Arch_ARCH_X86_64
-	case runtime.GOARCH == "arm64", machine == "aarch64", machine == "armv8l":
+	uname := unix.ByteSliceToString(system.Machine[:])
+	switch own := machine.Find(func(arch *machine.Arch) bool { return arch.GoArch == runtime.GOARCH }); {
+	case own == nil || own.SampledSlots == 0:
+		return batch.Arch_ARCH_UNKNOWN
+	case own == &machine.ARM && (uname == "aarch64" || uname == "armv8l"):
 		return batch.Arch_ARCH_ARM64
-	case runtime.GOARCH == "arm":
-		return batch.Arch_ARCH_ARM
+	default:
+		return batch.Arch(own.ID)
 	}
-	return batch.Arch_ARCH_UNKNOWN
 }
 
 // spec is one event that was asked for.

@@ -5,14 +5,20 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 // otlpArchs has the names of the semantic conventions, and those of uname.
-var otlpArchs = map[string]batch.Arch{
-	"amd64": batch.Arch_ARCH_X86_64, "arm64": batch.Arch_ARCH_ARM64, "arm32": batch.Arch_ARCH_ARM, "x86": batch.Arch_ARCH_X86,
-	"x86_64": batch.Arch_ARCH_X86_64, "aarch64": batch.Arch_ARCH_ARM64, "arm": batch.Arch_ARCH_ARM, "armv7l": batch.Arch_ARCH_ARM, "i686": batch.Arch_ARCH_X86,
-}
+var otlpArchs = func() map[string]batch.Arch {
+	byName := map[string]batch.Arch{}
+	for _, arch := range machine.All {
+		for _, name := range arch.OTLPNames {
+			byName[name] = batch.Arch(arch.ID)
+		}
+	}
+	return byName
+}()
 
 // archSigns are the kernel's entry points and the file names that only one architecture has.
 var archSigns = []struct {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
@@ -30,7 +32,7 @@ func debugFrame(program string) []byte {
 func text(r *rule.Rule, err error) string {
 	switch {
 	case r != nil:
-		return r.Text(rule.X86.Arch)
+		return r.Text(batch.Arch_ARCH_X86_64)
 	case err != nil:
 		return "error"
 	default:
@@ -65,7 +67,7 @@ var programs = []struct {
 
 func TestPrograms(t *testing.T) {
 	for _, c := range programs {
-		if got := text(DebugFrame(&rule.X86, debugFrame(c.program)).Rule(c.address)); got != c.want {
+		if got := text(DebugFrame(&machine.AMD64, debugFrame(c.program)).Rule(c.address)); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}
 	}
@@ -73,7 +75,7 @@ func TestPrograms(t *testing.T) {
 
 func TestDiscardedFunctionsCoverNothing(t *testing.T) {
 	data := append(debugFrame(""), withLength("00000000 0000000000000000 0008000000000000")...)
-	if got := text(DebugFrame(&rule.X86, data).Rule(0x400)); got != "none" {
+	if got := text(DebugFrame(&machine.AMD64, data).Rule(0x400)); got != "none" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -84,7 +86,7 @@ var ehFrame = append(withLength("00000000 01 7a504c525300 01 78 10 07 9b00000000
 
 func TestDamagedHeaderFallsBackToTheSection(t *testing.T) {
 	for entry, damaged := range map[string]bool{"00100000 1f010000": false, "00100000 07010000": true} {
-		section, err := FromHeader(&rule.X86, unhex("011b033b fc000000 01000000"+entry), 0, func(uint64) []byte { return ehFrame })
+		section, err := FromHeader(&machine.AMD64, unhex("011b033b fc000000 01000000"+entry), 0, func(uint64) []byte { return ehFrame })
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -120,7 +122,7 @@ func TestExpressions(t *testing.T) {
 		"927f00":                        fails,
 		strings.Repeat("12", 40):        fails,
 	} {
-		got, ok := Evaluate(&rule.X86, string(unhex(code)), 0x50, fakeFrame{})
+		got, ok := Evaluate(&machine.AMD64, string(unhex(code)), 0x50, fakeFrame{})
 		if !ok {
 			got = fails
 		}
@@ -136,7 +138,7 @@ func FuzzSection(f *testing.F) {
 		f.Add(debugFrame(c.program), c.address)
 	}
 	f.Fuzz(func(_ *testing.T, data []byte, address uint64) {
-		for _, abi := range []*rule.ABI{&rule.X86, &rule.ARM64, &rule.ARM} {
+		for _, abi := range []*machine.Arch{&machine.AMD64, &machine.ARM64, &machine.ARM} {
 			text(DebugFrame(abi, data).Rule(address))
 			text(EHFrame(abi, data, 0x100).Rule(address))
 			if section, err := FromHeader(abi, data, 0, func(uint64) []byte { return ehFrame }); err == nil {

@@ -1,6 +1,6 @@
 package cfi
 
-import "github.com/fleetprof/fleetprof/unwind/internal/rule"
+import "github.com/fleetprof/fleetprof/internal/machine"
 
 // Expression operations, from DWARF 5, section 2.5.1.
 const (
@@ -57,7 +57,7 @@ type Frame interface {
 }
 
 type evaluator struct {
-	abi   *rule.ABI
+	abi   *machine.Arch
 	frame Frame
 	in    reader[string]
 	stack [32]uint64
@@ -65,7 +65,7 @@ type evaluator struct {
 }
 
 // Evaluate runs a DWARF expression whose stack starts with the CFA. It allocates nothing.
-func Evaluate(abi *rule.ABI, code string, cfa uint64, frame Frame) (uint64, bool) {
+func Evaluate(abi *machine.Arch, code string, cfa uint64, frame Frame) (uint64, bool) {
 	e := evaluator{abi: abi, frame: frame, in: reader[string]{data: code}}
 	e.push(cfa)
 	for steps := 0; e.in.more() && !e.in.damaged; steps++ {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
@@ -137,12 +138,12 @@ func (m *interpreter) register(n uint64) *rule.Place {
 }
 
 // base turns a DWARF register number into the base of a place.
-func base(abi *rule.ABI, n uint64) uint8 {
+func base(abi *machine.Arch, n uint64) uint8 {
 	const dwarfVG = 46
 	switch {
 	case n <= uint64(abi.PC):
 		return uint8(n)
-	case n == dwarfVG && abi.Arch == batch.Arch_ARCH_ARM64:
+	case n == dwarfVG && abi == &machine.ARM64:
 		return batch.RegisterVG
 	default:
 		return rule.Lost

@@ -9,12 +9,13 @@ import (
 	"sort"
 	"sync"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
 // Section is one section of call frame information. It is safe for concurrent use.
 type Section struct {
-	abi     *rule.ABI
+	abi     *machine.Arch
 	source  rule.Source
 	data    []byte
 	address uint64
@@ -28,25 +29,25 @@ type Section struct {
 
 type span struct{ start, offset uint64 }
 
-func newSection(abi *rule.ABI, source rule.Source, data []byte, address uint64) *Section {
+func newSection(abi *machine.Arch, source rule.Source, data []byte, address uint64) *Section {
 	s := &Section{abi: abi, source: source, data: data, address: address}
 	s.index = sync.OnceValues(s.scan)
 	return s
 }
 
 // DebugFrame reads a .debug_frame section.
-func DebugFrame(abi *rule.ABI, data []byte) *Section {
+func DebugFrame(abi *machine.Arch, data []byte) *Section {
 	return newSection(abi, rule.DebugFrame, data, 0)
 }
 
 // EHFrame reads an .eh_frame section that lies at address.
-func EHFrame(abi *rule.ABI, data []byte, address uint64) *Section {
+func EHFrame(abi *machine.Arch, data []byte, address uint64) *Section {
 	return newSection(abi, rule.EHFrame, data, address)
 }
 
 // FromHeader finds .eh_frame through the .eh_frame_hdr that lies at address.
 // loaded gives the file's bytes from an address on.
-func FromHeader(abi *rule.ABI, header []byte, address uint64, loaded func(uint64) []byte) (*Section, error) {
+func FromHeader(abi *machine.Arch, header []byte, address uint64, loaded func(uint64) []byte) (*Section, error) {
 	s := EHFrame(abi, nil, 0)
 	in := byteReader{data: header}
 	version, frameEncoding, countEncoding, tableEncoding := in.u8(), in.u8(), in.u8(), in.u8()

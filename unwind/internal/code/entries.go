@@ -3,7 +3,7 @@ package code
 import (
 	"iter"
 
-	"github.com/fleetprof/fleetprof/unwind/internal/rule"
+	"github.com/fleetprof/fleetprof/internal/machine"
 )
 
 // Prologues are looked for once in each block of this size.
@@ -44,7 +44,7 @@ func (r *Reader) findPrologues(block Point) (found []prologue) {
 	set := r.instructionSetOf(block.Thumb)
 	for address := block.Address + prologueBlock - set.alignment; address-block.Address < prologueBlock; address -= set.alignment {
 		if entry, ok := set.entryAt(r, address); ok && r.ReadOnly(address) != nil {
-			found = append(found, prologue{address, entry, r.ABI != &rule.X86 || r.isPrologueX86(entry)})
+			found = append(found, prologue{address, entry, r.ABI != &machine.AMD64 || r.isPrologueX86(entry)})
 		}
 	}
 	return found

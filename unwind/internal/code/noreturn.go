@@ -1,6 +1,6 @@
 package code
 
-import "github.com/fleetprof/fleetprof/unwind/internal/rule"
+import "github.com/fleetprof/fleetprof/internal/machine"
 
 const (
 	// abort is three calls below a failed assertion.
@@ -28,9 +28,9 @@ func (r *Reader) mayResume(after Point, depth int) bool {
 		return false
 	}
 	switch r.ABI {
-	case &rule.ARM:
+	case &machine.ARM:
 		return !r.startsLiterals(after.Address, after.Thumb)
-	case &rule.X86:
+	case &machine.AMD64:
 		return !r.padsToPrologueX86(after.Address)
 	default:
 		return true

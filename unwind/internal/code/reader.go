@@ -9,6 +9,7 @@ package code
 import (
 	"math"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
@@ -26,9 +27,14 @@ const (
 	maxStartBytes = 256
 )
 
+// CanRead reports whether there is a decoder for an architecture. A [Reader] must be given no other.
+func CanRead(arch *machine.Arch) bool {
+	return arch == &machine.AMD64 || arch == &machine.ARM64 || arch == &machine.ARM
+}
+
 // Reader reads the code of one binary. It is safe for concurrent use if its functions are.
 type Reader struct {
-	ABI *rule.ABI
+	ABI *machine.Arch
 	// Entry is the ELF entry point, with its Thumb bit.
 	Entry uint64
 	// ReadOnly returns the bytes from an address to the end of its segment, or nil if they can change.
@@ -68,9 +74,9 @@ type instructionSet struct {
 
 func (r *Reader) instructionSetOf(thumb bool) instructionSet {
 	switch {
-	case r.ABI == &rule.X86:
+	case r.ABI == &machine.AMD64:
 		return instructionSet{1, (*Reader).entryAtX86, (*Reader).callEndsAtX86, (*Reader).callTargetX86}
-	case r.ABI == &rule.ARM64:
+	case r.ABI == &machine.ARM64:
 		return instructionSet{4, (*Reader).entryAtARM64, (*Reader).callEndsAtARM64, (*Reader).callTargetARM64}
 	case thumb:
 		return instructionSet{2, (*Reader).entryAtThumb, (*Reader).callEndsAtThumb, (*Reader).callTargetThumb}
@@ -181,7 +187,7 @@ func (r *Reader) reach(entry, at Point, budget *int) *search {
 
 func (r *Reader) isProgramStart(at Point) bool {
 	start := Point{Address: r.Entry}
-	if r.ABI == &rule.ARM {
+	if r.ABI == &machine.ARM {
 		start = Point{Address: r.Entry &^ 1, Thumb: r.Entry&1 != 0}
 	}
 	if r.Entry == 0 || at.Address-start.Address >= maxStartBytes {
@@ -222,7 +228,7 @@ func (r *Reader) behind(at Point, ahead *search) (proven, doubtful *rule.Rule) {
 // returnsAsEntered reports whether the search found a return that fits its start being a function's entry.
 func (s *search) returnsAsEntered() bool {
 	cfa, returnAddress := rule.In(s.ABI.SP), rule.In(s.ABI.LR)
-	if s.ABI == &rule.X86 {
+	if s.ABI == &machine.AMD64 {
 		cfa.Offset, returnAddress = 8, rule.At(rule.CFA, -8)
 	}
 	return s.exit != nil && s.exit.CFA == cfa && s.exit.Return == returnAddress
@@ -233,7 +239,7 @@ func (s *search) judge(ahead *search, makesFrame bool) *rule.Rule {
 	resume := s.path
 	s.path = *s.reached
 	returnAddress := initialOf(s.ABI.LR)
-	if s.ABI == &rule.X86 {
+	if s.ABI == &machine.AMD64 {
 		returnAddress = value{kind: loaded, base: s.ABI.SP}
 	}
 	if exit := ahead.exit; exit != nil && s.resolve(exit.Return, s.resolve(exit.CFA, value{})) == returnAddress {

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"sync"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
@@ -92,9 +93,9 @@ func (s *search) advance() bool {
 	}
 	s.arrive(true)
 	switch {
-	case s.ABI == &rule.X86:
+	case s.ABI == &machine.AMD64:
 		s.runX86()
-	case s.ABI == &rule.ARM64:
+	case s.ABI == &machine.ARM64:
 		s.runARM64()
 	case s.thumb:
 		s.runThumb()
@@ -291,7 +292,7 @@ func (s *search) jumpTable(table value) (followed bool) {
 			n += table.n + int64(table.after)
 		}
 		target := s.address(n)
-		if s.ABI == &rule.ARM {
+		if s.ABI == &machine.ARM {
 			target &^= 1
 		}
 		if !ok || at >= end || s.ReadOnly(target) == nil {
@@ -315,7 +316,7 @@ func (s *search) jumpInto(row value) bool {
 	}
 	for i := range s.caseCount() {
 		target := s.address(row.n + i<<row.shift)
-		if s.ABI == &rule.ARM {
+		if s.ABI == &machine.ARM {
 			target &^= 1
 		}
 		s.fork(target)

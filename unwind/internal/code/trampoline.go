@@ -3,16 +3,17 @@ package code
 import (
 	"bytes"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
 // The rules of the kernel's signal frames, from the stack pointer of a trampoline.
 var (
-	SignalFrameX86   = signalFrame(&rule.X86, 40, 8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16)
-	SignalFrameARM64 = signalFrame(&rule.ARM64, 312, upTo(32)...)
-	SignalFrameARM   = signalFrame(&rule.ARM, 32, upTo(15)...)
+	SignalFrameX86   = signalFrame(&machine.AMD64, 40, 8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16)
+	SignalFrameARM64 = signalFrame(&machine.ARM64, 312, upTo(32)...)
+	SignalFrameARM   = signalFrame(&machine.ARM, 32, upTo(15)...)
 	// A handler that asked for siginfo gets it before the context.
-	SignalFrameARMInfo = signalFrame(&rule.ARM, 160, upTo(15)...)
+	SignalFrameARMInfo = signalFrame(&machine.ARM, 160, upTo(15)...)
 )
 
 func upTo(last uint8) (registers []uint8) {
@@ -23,7 +24,7 @@ func upTo(last uint8) (registers []uint8) {
 }
 
 // signalFrame makes the rule for registers that are saved in a row, from an offset on.
-func signalFrame(abi *rule.ABI, offset int32, registers ...uint8) *rule.Rule {
+func signalFrame(abi *machine.Arch, offset int32, registers ...uint8) *rule.Rule {
 	r := &rule.Rule{Source: rule.Trampoline, Signal: true}
 	for i, register := range registers {
 		switch place := rule.At(abi.SP, offset+int32(i)*abi.WordBytes); register {
@@ -40,21 +41,21 @@ func signalFrame(abi *rule.ABI, offset int32, registers ...uint8) *rule.Rule {
 
 // Each trampoline sets the number of sigreturn, and makes the system call.
 var trampolines = []struct {
-	abi        *rule.ABI
+	abi        *machine.Arch
 	set, enter string
 	frame      *rule.Rule
 }{
-	{&rule.X86, "\x48\xc7\xc0\x0f\x00\x00\x00", "\x0f\x05", SignalFrameX86},
-	{&rule.X86, "\xb8\x0f\x00\x00\x00", "\x0f\x05", SignalFrameX86},
-	{&rule.ARM64, "\x68\x11\x80\xd2", "\x01\x00\x00\xd4", SignalFrameARM64},
-	{&rule.ARM, "\x77\x70\xa0\xe3", "\x00\x00\x00\xef", SignalFrameARM},
-	{&rule.ARM, "\x77\x70\xa0\xe3", "\x77\x00\x90\xef", SignalFrameARM},
-	{&rule.ARM, "\x77\x27", "\x00\xdf", SignalFrameARM},
-	{&rule.ARM, "\x4f\xf0\x77\x07", "\x00\xdf", SignalFrameARM},
-	{&rule.ARM, "\xad\x70\xa0\xe3", "\x00\x00\x00\xef", SignalFrameARMInfo},
-	{&rule.ARM, "\xad\x70\xa0\xe3", "\xad\x00\x90\xef", SignalFrameARMInfo},
-	{&rule.ARM, "\xad\x27", "\x00\xdf", SignalFrameARMInfo},
-	{&rule.ARM, "\x4f\xf0\xad\x07", "\x00\xdf", SignalFrameARMInfo},
+	{&machine.AMD64, "\x48\xc7\xc0\x0f\x00\x00\x00", "\x0f\x05", SignalFrameX86},
+	{&machine.AMD64, "\xb8\x0f\x00\x00\x00", "\x0f\x05", SignalFrameX86},
+	{&machine.ARM64, "\x68\x11\x80\xd2", "\x01\x00\x00\xd4", SignalFrameARM64},
+	{&machine.ARM, "\x77\x70\xa0\xe3", "\x00\x00\x00\xef", SignalFrameARM},
+	{&machine.ARM, "\x77\x70\xa0\xe3", "\x77\x00\x90\xef", SignalFrameARM},
+	{&machine.ARM, "\x77\x27", "\x00\xdf", SignalFrameARM},
+	{&machine.ARM, "\x4f\xf0\x77\x07", "\x00\xdf", SignalFrameARM},
+	{&machine.ARM, "\xad\x70\xa0\xe3", "\x00\x00\x00\xef", SignalFrameARMInfo},
+	{&machine.ARM, "\xad\x70\xa0\xe3", "\xad\x00\x90\xef", SignalFrameARMInfo},
+	{&machine.ARM, "\xad\x27", "\x00\xdf", SignalFrameARMInfo},
+	{&machine.ARM, "\x4f\xf0\xad\x07", "\x00\xdf", SignalFrameARMInfo},
 }
 
 // SignalFrame returns the rule of a point in a signal trampoline, or nil for any other.
@@ -79,9 +80,9 @@ func (r *Reader) SignalFrame(at Point) *rule.Rule {
 // which every goroutine seems to be called from: a call between two no-ops.
 func (r *Reader) EndsGoroutine(address uint64) bool {
 	switch r.ABI {
-	case &rule.X86:
+	case &machine.AMD64:
 		return r.half(address-1) == 0xe890 && r.half(address+5) == 0xcc90
-	case &rule.ARM64:
+	case &machine.ARM64:
 		return r.word(address-4) == 0xaa0003e0 && r.word(address)>>26 == 0b100101 && r.word(address+4) == 0xaa0003e0
 	default:
 		return r.word(address-4) == 0xe1a00000 && r.word(address)>>24 == 0xeb && r.word(address+4) == 0xe1a00000

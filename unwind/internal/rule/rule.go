@@ -8,6 +8,8 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"slices"
+
+	"github.com/fleetprof/fleetprof/internal/machine"
 )
 
 // Kind says what a rule can do.
@@ -31,7 +33,7 @@ const (
 	// Expression is the result of the place's DWARF expression.
 	Expression = 0xfe
 	// Lost is a value that cannot be recovered.
-	Lost = 0xff
+	Lost = machine.NoRegister
 )
 
 // Place says where a value is:

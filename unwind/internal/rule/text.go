@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -79,19 +80,19 @@ func signed(n int32) string {
 	return fmt.Sprintf("%+d", n)
 }
 
-func registerName(arch batch.Arch, n uint8) string {
-	switch {
-	case arch == batch.Arch_ARCH_X86_64 && n < 8:
-		return [...]string{"rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"}[n]
-	case int(n) == arch.SP():
-		return "sp"
-	case int(n) == arch.PC():
-		return "pc"
-	case n == ABIOf(arch).LR:
-		return "lr"
-	case arch == batch.Arch_ARCH_ARM64:
-		return fmt.Sprintf("x%d", n)
-	default:
+func registerName(id batch.Arch, n uint8) string {
+	switch arch := machine.Of(id); {
+	case arch == nil:
 		return fmt.Sprintf("r%d", n)
+	case int(n) < len(arch.RegisterNames):
+		return arch.RegisterNames[n]
+	case n == arch.SP:
+		return "sp"
+	case n == arch.PC:
+		return "pc"
+	case n == arch.LR:
+		return "lr"
+	default:
+		return fmt.Sprintf("%s%d", arch.RegisterPrefix, n)
 	}
 }

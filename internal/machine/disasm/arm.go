@@ -3,6 +3,8 @@ package disasm
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/fleetprof/fleetprof/internal/machine/branch"
 )
 
 // ARM's registers with a part in the flow of control.
@@ -12,25 +14,35 @@ const (
 	armPC = 15
 )
 
-const conditionAlways = 14
+// setBranch classifies a branch instruction. A jump through the register ofReturns counts as a return.
+func (in *Instruction) setBranch(b branch.Branch, target uint64, ofReturns uint32) {
+	switch b.Kind {
+	case branch.Jump:
+		in.Kind, in.Target = Jump, target
+		in.Conditional = in.Conditional || b.Operand != branch.Always
+	case branch.TestAndJump:
+		in.Kind, in.Target, in.Conditional = Jump, target, true
+	case branch.Call:
+		in.Kind, in.Target = Call, target
+	case branch.JumpRegister:
+		in.Kind = jumpThrough(uint32(b.Operand), ofReturns)
+	case branch.CallRegister:
+		in.Kind = IndirectCall
+	case branch.Return:
+		in.Kind = Return
+	}
+}
 
 func decodeARM(out []Instruction, span Span) []Instruction {
 	for at := 0; at+4 <= len(span.Code); at += 4 {
 		word := binary.LittleEndian.Uint32(span.Code[at:])
-		in := Instruction{Address: span.Address + uint64(at), Size: 4, Conditional: word>>28 < conditionAlways}
-		target := in.Address + 8 + 4*signed(word, 24)
+		in := Instruction{Address: span.Address + uint64(at), Size: 4, Conditional: word>>28 < branch.Always}
 		writesPC := word>>12&15 == armPC
-		switch {
-		case word&0xfe000000 == 0xfa000000: // BLX to Thumb code
-			in.Kind, in.Target = Call, target+uint64(word>>23&2)
-		case word>>28 == 15:
-		case word&0x0f000000 == 0x0a000000: // B
-			in.Kind, in.Target = Jump, target
-		case word&0x0f000000 == 0x0b000000: // BL
-			in.Kind, in.Target = Call, target
-		case word&0x0ffffff0 == 0x012fff30: // BLX register
-			in.Kind = IndirectCall
-		case word&0x0ffffff0 == 0x012fff10, word&0x0ffffff0 == 0x01a0f000: // BX, MOV pc
+		switch b := branch.A32(word); {
+		case word>>28 == 15 && !b.SwitchesSet(): // Of the instructions without a condition, only BLX branches.
+		case b.Kind != branch.None:
+			in.setBranch(b, b.Target(in.Address), armLR)
+		case word&0x0ffffff0 == 0x01a0f000: // MOV pc
 			in.Kind = jumpThrough(word&15, armLR)
 		case word&0x0e108000 == 0x08108000: // LDM with pc
 			in.Kind = Return
@@ -78,19 +90,12 @@ func decodeThumb(out []Instruction, span Span) []Instruction {
 }
 
 func classifyNarrowThumb(in *Instruction, half uint32) {
-	pc := in.Address + 4
-	switch {
+	switch b := branch.Thumb16(half); {
+	case b.Kind != branch.None:
+		in.setBranch(b, b.ThumbTarget(in.Address), armLR)
 	case half&0xff00 == 0xde00: // UDF
 		in.Kind = Trap
-	case half&0xf000 == 0xd000 && half>>8&15 < conditionAlways: // B<c>
-		in.Kind, in.Conditional, in.Target = Jump, true, pc+2*signed(half, 8)
-	case half&0xf800 == 0xe000: // B
-		in.Kind, in.Target = Jump, pc+2*signed(half, 11)
-	case half&0xf500 == 0xb100: // CBZ, CBNZ
-		in.Kind, in.Conditional, in.Target = Jump, true, pc+uint64(half>>3&0x40|half>>2&0x3e)
-	case half&0xff87 == 0x4780: // BLX register
-		in.Kind = IndirectCall
-	case half&0xff87 == 0x4700, half&0xff87 == 0x4687: // BX, MOV pc
+	case half&0xff87 == 0x4687: // MOV pc
 		in.Kind = jumpThrough(half>>3&15, armLR)
 	case half&0xff87 == 0x4487: // ADD pc
 		in.Kind = IndirectJump
@@ -103,9 +108,9 @@ func classifyNarrowThumb(in *Instruction, half uint32) {
 
 func classifyWideThumb(in *Instruction, first, second uint32) {
 	pc := in.Address + 4
-	switch {
-	case first&0xf800 == 0xf000 && second&0x8000 != 0:
-		classifyThumbBranch(in, first, second)
+	switch b := branch.Thumb32(first, second); {
+	case b.Kind != branch.None:
+		in.setBranch(b, b.ThumbTarget(in.Address), armLR)
 	case first&0xfff0 == 0xe8d0 && second&0xffe0 == 0xf000: // TBB, TBH
 		in.Kind = IndirectJump
 		if first&15 == armPC {
@@ -115,24 +120,6 @@ func classifyWideThumb(in *Instruction, first, second uint32) {
 		in.Kind = Return
 	case first&0xff70 == 0xf850 && second>>12 == armPC: // LDR pc
 		in.Kind = jumpThrough(first&15, armSP)
-	}
-}
-
-// classifyThumbBranch decodes the group "branches and miscellaneous control".
-func classifyThumbBranch(in *Instruction, first, second uint32) {
-	pc := in.Address + 4
-	sign, j1, j2 := first>>10&1, second>>13&1, second>>11&1
-	far := 2 * signed(sign<<23|(j1^sign^1)<<22|(j2^sign^1)<<21|first&0x3ff<<11|second&0x7ff, 24)
-	switch form := second & 0x5000; {
-	case form == 0x5000: // BL
-		in.Kind, in.Target = Call, pc+far
-	case form == 0x4000: // BLX to ARM code
-		in.Kind, in.Target = Call, pc&^3+far
-	case form == 0x1000: // B.W
-		in.Kind, in.Target = Jump, pc+far
-	case first>>6&15 < conditionAlways: // B<c>.W
-		in.Kind, in.Conditional = Jump, true
-		in.Target = pc + 2*signed(sign<<19|j2<<18|j1<<17|first&0x3f<<11|second&0x7ff, 20)
 	case first == 0xf3af && second == 0x8000:
 		in.Kind = Padding
 	case first&0xfff0 == 0xf7f0 && second&0xf000 == 0xa000: // UDF.W

@@ -1,6 +1,10 @@
 package code
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/fleetprof/fleetprof/internal/machine/branch"
+)
 
 // The ARM instruction set, as in the ARMv7-A reference manual, chapter A5.
 
@@ -15,7 +19,7 @@ func (s *search) runARM() {
 		return
 	}
 	if field(word, 27, 24) == 0xa {
-		s.branchIf(condition, s.relative(8+4*signedField(word, 23, 0)))
+		s.takeJump(branch.A32(word))
 		return
 	}
 	if !s.holds(condition) {
@@ -46,7 +50,7 @@ func (s *search) runARM() {
 		}
 	case class == 4:
 		s.transferList(rn, word&0xffff, load, up, before, isSet(word, 21))
-	case class == 5:
+	case class == 5: // BL
 		s.call()
 	case field(word, 27, 24) == 0xf:
 		s.systemCall(7, 0, armExit)
@@ -99,15 +103,15 @@ func (s *search) runMultiplyOrExtraTransfer(word uint32) {
 
 func (s *search) runMiscellaneous(word uint32) {
 	rd, rm, immediate := field(word, 15, 12), word&15, field(word, 19, 16)<<12|word&0xfff
-	switch {
-	case field(word, 27, 20) == 0x30:
+	switch b := branch.A32(word); {
+	case field(word, 27, 20) == 0x30: // MOVW
 		s.set(rd, number(immediate))
-	case field(word, 27, 20) == 0x34:
+	case field(word, 27, 20) == 0x34: // MOVT
 		s.moveTop(rd, immediate)
 	case isSet(word, 25), word&0x0fb0fff0 == 0x0120f000: // Hints and MSR.
-	case word&0x0ffffff0 == 0x012fff10:
+	case b.Kind == branch.JumpRegister:
 		s.write(armPC, s.read(rm), rm)
-	case word&0x0ffffff0 == 0x012fff30:
+	case b.Kind == branch.CallRegister:
 		s.call()
 	case isSet(word, 7) && field(word, 22, 21) == 2: // Long halfword multiplies.
 		s.clobber(field(word, 19, 16), rd)
@@ -170,17 +174,15 @@ func (s *search) runMedia(word uint32) {
 
 func (r *Reader) callEndsAtARM(address uint64) bool {
 	const movLRPC = 0x01a0e00f
-	word := r.word(address - 4)
-	return word&0x0f000000 == 0x0b000000 || word>>25 == 0x7d || word&0x0ffffff0 == 0x012fff30 || r.word(address-8)&0x0fffffff == movLRPC
+	return isCall(branch.A32(r.word(address-4))) || r.word(address-8)&0x0fffffff == movLRPC
 }
 
+// callTargetARM passes over a conditional call, since the code after it is reached in any case.
 func (r *Reader) callTargetARM(address uint64) (Point, bool) {
 	word := r.word(address - 4)
-	target := Point{Address: r.address(int64(address) + 4 + 4*signedField(word, 23, 0)), Thumb: word>>25 == 0x7d}
-	if target.Thumb && isSet(word, 24) {
-		target.Address += 2
-	}
-	return target, target.Thumb || word>>24 == 0xeb
+	b := branch.A32(word)
+	target := Point{Address: r.address(int64(b.Target(address - 4))), Thumb: b.SwitchesSet()}
+	return target, b.Kind == branch.Call && word>>28 >= always
 }
 
 func (r *Reader) entryAtARM(address uint64) (uint64, bool) {

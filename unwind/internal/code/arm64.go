@@ -1,5 +1,7 @@
 package code
 
+import "github.com/fleetprof/fleetprof/internal/machine/branch"
+
 // The A64 instruction set, as in the Arm reference manual for A-profile, chapter C4.
 
 const (
@@ -123,22 +125,20 @@ func (s *search) runRegisters64(word uint32) {
 }
 
 func (s *search) runBranch64(word uint32) {
-	rn := field(word, 9, 5)
-	switch {
-	case word>>26 == 0b100101, word&0xfefff000 == 0xd63f0000:
+	const ip0, ip1 = 16, 17 // The registers of the linker's stubs.
+	switch b := branch.A64(word); {
+	case b.Reserved():
+		s.ended = true
+	case b.Kind == branch.Call, b.Kind == branch.CallRegister:
 		s.call()
-	case word>>26 == 0b000101:
-		s.pc = s.relative(4 * signedField(word, 25, 0))
-	case word>>24 == 0x54, field(word, 30, 25) == 0b011010:
-		s.fork(s.relative(4 * signedField(word, 23, 5)))
-	case field(word, 30, 25) == 0b011011:
-		s.fork(s.relative(4 * signedField(word, 18, 5)))
-	case word&0xfffffc1f == 0xd65f0000:
-		s.return64(s.get(rn))
-	case word&0xfffffbff == 0xd65f0bff: // RETAA and RETAB
-		s.return64(s.get(a64LR))
-	case word&0xfefff000 == 0xd61f0000:
-		s.jump(s.get(rn), rn == 16 || rn == 17)
+	case b.Kind == branch.Jump:
+		s.pc = b.Target(s.at)
+	case b.Kind == branch.TestAndJump:
+		s.fork(b.Target(s.at))
+	case b.Kind == branch.Return:
+		s.return64(s.get(uint32(b.Operand)))
+	case b.Kind == branch.JumpRegister:
+		s.jump(s.get(uint32(b.Operand)), b.Operand == ip0 || b.Operand == ip1)
 	case word&0xffe0001f == 0xd4000001:
 		s.systemCall(8, 0, a64Exit)
 	case word>>24 != 0xd5: // Traps.
@@ -245,14 +245,11 @@ func (s *search) runSingle64(word uint32) {
 	}
 }
 
-func (r *Reader) callEndsAtARM64(address uint64) bool {
-	word := r.word(address - 4)
-	return word>>26 == 0b100101 || word&0xfefff000 == 0xd63f0000
-}
+func (r *Reader) callEndsAtARM64(address uint64) bool { return isCall(branch.A64(r.word(address - 4))) }
 
 func (r *Reader) callTargetARM64(address uint64) (Point, bool) {
-	word := r.word(address - 4)
-	return Point{Address: address - 4 + uint64(4*signedField(word, 25, 0))}, word>>26 == 0b100101
+	b := branch.A64(r.word(address - 4))
+	return Point{Address: b.Target(address - 4)}, b.Kind == branch.Call
 }
 
 // entryAtARM64 looks for the store of lr, and then back for the instructions that made room for it.

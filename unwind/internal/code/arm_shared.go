@@ -3,6 +3,8 @@ package code
 import (
 	"math/bits"
 	"slices"
+
+	"github.com/fleetprof/fleetprof/internal/machine/branch"
 )
 
 // What the ARM and Thumb instruction sets share.
@@ -13,9 +15,16 @@ const (
 	armLR = 14
 	armPC = 15
 
-	always  = 0xe
+	always  = branch.Always
 	armExit = 1 // The system call.
 )
+
+func isCall(b branch.Branch) bool {
+	return (b.Kind == branch.Call || b.Kind == branch.CallRegister) && !b.Reserved()
+}
+
+// takeJump runs a [branch.Jump].
+func (s *search) takeJump(b branch.Branch) { s.branchIf(b.Operand, s.relative(int64(b.Distance))) }
 
 // read returns a register as an operand, for which pc lies two instructions ahead.
 func (s *search) read(register uint32) value {
@@ -47,10 +56,13 @@ func (s *search) write(register uint32, v value, via uint32) {
 	sp := s.sp()
 	// The old procedure call standard loads sp along with pc.
 	oldReturn := v.kind == loaded && sp.kind == loaded && v.base == sp.base && v.n == sp.n+4
-	switch lr := s.get(armLR); {
+	lr := s.get(armLR)
+	throughLR := via == armLR && (v.kind == loaded || v.kind == nested || v.kind == initial || v.kind == unknown)
+	popped := s.wasPopped(v) && (via == armSP || !s.wasPopped(lr))
+	switch {
 	case lr.kind == constant && s.address(lr.n)&^1 == s.pc:
 		s.call() // As before ARMv5: mov lr, pc, and then a jump.
-	case v == initialOf(armLR), via == armLR && (v.kind == loaded || v.kind == nested || v.kind == initial || v.kind == unknown), oldReturn, s.wasPopped(v) && (via == armSP || !s.wasPopped(lr)):
+	case v == initialOf(armLR), throughLR, oldReturn, popped:
 		s.returnTo(v)
 	case v.kind == constant:
 		s.thumb, v.n = v.n&1 != 0, v.n&^1

@@ -1,5 +1,7 @@
 package code
 
+import "github.com/fleetprof/fleetprof/internal/machine/branch"
+
 // The 16-bit Thumb instructions, as in the ARMv7-A reference manual, section A6.2.
 
 func isWide(first uint32) bool { return first >= 0xe800 }
@@ -84,10 +86,8 @@ func (s *search) runNarrow(word uint32) {
 		s.ended = true
 	case word>>8 == 0xdf:
 		s.systemCall(7, 0, armExit)
-	case word>>12 == 0b1101:
-		s.branchIf(uint8(field(word, 11, 8)), s.relative(4+2*signedField(word, 7, 0)))
 	default:
-		s.branchIf(always, s.relative(4+2*signedField(word, 10, 0)))
+		s.takeJump(branch.Thumb16(word))
 	}
 }
 
@@ -133,12 +133,15 @@ func (s *search) runHighRegisters(word uint32) {
 			result.n |= 1 // These two stay in Thumb code.
 		}
 		s.write(rd, result, rm)
-	case word&7 != 0:
-		s.ended = true
-	case isSet(word, 7):
-		s.call()
 	default:
-		s.write(armPC, result, rm)
+		switch branch.Thumb16(word).Kind {
+		case branch.CallRegister:
+			s.call()
+		case branch.JumpRegister:
+			s.write(armPC, result, rm)
+		default:
+			s.ended = true
+		}
 	}
 }
 
@@ -149,7 +152,7 @@ func (s *search) runNarrowMiscellaneous(word uint32) {
 	case operation == 0:
 		s.moveSP(4 * int64(word&0x7f))
 	case operation&5 == 1: // CBZ and CBNZ
-		s.fork(s.relative(4 + int64(field(word, 9, 9)<<6|field(word, 7, 3)<<1)))
+		s.fork(s.relative(int64(branch.Thumb16(word).Distance)))
 	case operation == 2 || operation == 10: // Extensions and reversals.
 		s.clobber(word & 7)
 	case operation>>1 == 2:
@@ -167,7 +170,7 @@ func (s *search) runNarrowMiscellaneous(word uint32) {
 
 func (r *Reader) callEndsAtThumb(address uint64) bool {
 	first, second := r.half(address-4), r.half(address-2)
-	return second&0xff87 == 0x4780 || first&0xf800 == 0xf000 && (second&0xd000 == 0xd000 || second&0xd001 == 0xc000)
+	return isCall(branch.Thumb16(second)) || isCall(branch.Thumb32(first, second))
 }
 
 func (r *Reader) entryAtThumb(address uint64) (uint64, bool) {

@@ -1,6 +1,10 @@
 package code
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/fleetprof/fleetprof/internal/machine/branch"
+)
 
 // The 32-bit Thumb instructions, as in the ARMv7-A reference manual, section A6.3.
 // The first halfword is the high one.
@@ -108,33 +112,20 @@ func (s *search) runPlainImmediate(word uint32) {
 	}
 }
 
-// farDistance returns the distance of a wide B, BL or BLX.
-func farDistance(word uint32) int64 {
-	sign := signedField(word, 26, 26)
-	flip := uint32(^sign) & 1
-	return sign<<24 + int64((field(word, 13, 13)^flip)<<23|(field(word, 11, 11)^flip)<<22|field(word, 25, 16)<<12|field(word, 10, 0)<<1)
-}
-
 func (r *Reader) callTargetThumb(address uint64) (Point, bool) {
-	word := r.half(address-4)<<16 | r.half(address-2)
-	target := Point{Address: r.address(int64(address) + farDistance(word)), Thumb: isSet(word, 12)}
-	if !target.Thumb {
-		target.Address &^= 3
-	}
-	return target, word&0xf800c000 == 0xf000c000
+	b := branch.Thumb32(r.half(address-4), r.half(address-2))
+	target := Point{Address: r.address(int64(b.ThumbTarget(address - 4))), Thumb: !b.SwitchesSet()}
+	return target, b.Kind == branch.Call
 }
 
+// runWideBranch runs the group "branches and miscellaneous control".
 func (s *search) runWideBranch(word uint32) {
-	sign, j1, j2 := signedField(word, 26, 26), field(word, 13, 13), field(word, 11, 11)
-	switch {
-	case isSet(word, 14):
+	switch b := branch.Thumb32(word>>16, word&0xffff); {
+	case b.Kind == branch.Call:
 		s.call()
-	case isSet(word, 12):
-		s.branchIf(always, s.relative(4+farDistance(word)))
-	case field(word, 25, 23) != 7:
-		distance := j2<<19 | j1<<18 | field(word, 21, 16)<<12 | field(word, 10, 0)<<1
-		s.branchIf(uint8(field(word, 25, 22)), s.relative(4+sign<<20+int64(distance)))
-	case sign != 0: // UDF
+	case b.Kind == branch.Jump:
+		s.takeJump(b)
+	case isSet(word, 26): // UDF
 		s.ended = true
 	case field(word, 22, 21) == 3: // MRS; the rest are hints and barriers.
 		s.clobber(field(word, 11, 8))

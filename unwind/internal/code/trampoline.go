@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/fleetprof/fleetprof/internal/machine"
+	"github.com/fleetprof/fleetprof/internal/machine/branch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
@@ -83,7 +84,7 @@ func (r *Reader) EndsGoroutine(address uint64) bool {
 	case &machine.AMD64:
 		return r.half(address-1) == 0xe890 && r.half(address+5) == 0xcc90
 	case &machine.ARM64:
-		return r.word(address-4) == 0xaa0003e0 && r.word(address)>>26 == 0b100101 && r.word(address+4) == 0xaa0003e0
+		return r.word(address-4) == 0xaa0003e0 && branch.A64(r.word(address)).Kind == branch.Call && r.word(address+4) == 0xaa0003e0
 	default:
 		return r.word(address-4) == 0xe1a00000 && r.word(address)>>24 == 0xeb && r.word(address+4) == 0xe1a00000
 	}

@@ -30,7 +30,7 @@ func (w *Walker) UserChain(dst []Frame, space *Space, chain []uint64, state *bat
 	if len(chain) == 0 {
 		return dst, NoRule
 	}
-	var here, next located
+	var here, next locatedFrame
 	w.locate(&here, space, chain[0], true, -1)
 	dst = append(dst, here.Frame)
 	if w.missedCaller(space, &here, &next, chain, state) {
@@ -56,18 +56,18 @@ func (w *Walker) UserChain(dst []Frame, space *Space, chain []uint64, state *bat
 	case here.Mapping >= 0 && i < len(chain):
 		return dst, NoRule
 	default:
-		return dst, lacking(space, here.Mapping)
+		return dst, stopWithoutRule(space, here.Mapping)
 	}
 }
 
-func (f *located) isRoot() bool   { return f.rule != nil && f.rule.Kind == rule.Root }
-func (f *located) isSignal() bool { return f.rule != nil && f.rule.Signal }
+func (f *locatedFrame) isRoot() bool   { return f.rule != nil && f.rule.Kind == rule.Root }
+func (f *locatedFrame) isSignal() bool { return f.rule != nil && f.rule.Signal }
 
 // sameAddress compares arm64 addresses in the bits that never hold a signature.
 func sameAddress(a, b uint64) bool { return (a^b)<<(64-36) == 0 }
 
 // missedCaller reports whether lr holds a caller that the chain lacks, and locates it.
-func (w *Walker) missedCaller(space *Space, leaf, caller *located, chain []uint64, state *batch.State) bool {
+func (w *Walker) missedCaller(space *Space, leaf, caller *locatedFrame, chain []uint64, state *batch.State) bool {
 	if space.Arch != batch.Arch_ARCH_ARM64 || state == nil || !state.Has(int(machine.ARM64.LR)) {
 		return false
 	}
@@ -76,7 +76,7 @@ func (w *Walker) missedCaller(space *Space, leaf, caller *located, chain []uint6
 		return false
 	}
 	if leaf.rule != nil {
-		return leaf.unlinked
+		return leaf.returnOnlyInLR
 	}
 	// With no code to read: a stale lr points into the function itself, so one in another file is its caller.
 	return caller.Mapping != leaf.Mapping && (len(chain) < 2 || !sameAddress(chain[1], caller.pc))

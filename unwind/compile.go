@@ -25,10 +25,10 @@ func (t *Table) compile(offset uint64, exact bool) site {
 	}
 	if t.code == nil {
 		r := t.fromTables(uint64(address), !exact)
-		return site{rule: r, entered: r != nil && r.Signal, unlinked: r != nil && r.Return == rule.In(t.abi.LR)}
+		return site{rule: r, trampoline: r != nil && r.Signal, returnOnlyInLR: r != nil && r.Return == rule.In(t.abi.LR)}
 	}
 	if r := t.code.SignalFrame(at); r != nil {
-		return site{rule: r, entered: true}
+		return site{rule: r, trampoline: true}
 	}
 	if exact {
 		return t.compilePC(at)
@@ -38,12 +38,12 @@ func (t *Table) compile(offset uint64, exact bool) site {
 
 func (t *Table) compileReturn(at code.Point) site {
 	if t.isGo && t.code.EndsGoroutine(at.Address) {
-		return site{rule: threadStart, entered: true}
+		return site{rule: threadStart, trampoline: true}
 	}
 	// Every kind of table is right at a call.
 	found := site{rule: t.fromTables(at.Address-1, true)}
 	if found.rule != nil && found.rule.Signal {
-		found.entered = true
+		found.trampoline = true
 		return found
 	}
 	// Go preempts a goroutine by faking a call at any instruction.
@@ -61,6 +61,7 @@ func (t *Table) compilePC(at code.Point) site {
 	var proven, doubtful *rule.Rule
 	switch {
 	case r != nil && (r.Kind == rule.Root || r.Signal || t.isGo || t.abi == &machine.AMD64):
+		// These tables are right at every instruction.
 	case r != nil && t.abi == &machine.ARM64:
 		// Clang's CFI may describe only the body of a function.
 		proven = t.code.Straight(at)
@@ -69,11 +70,11 @@ func (t *Table) compilePC(at code.Point) site {
 		at.Thumb = t.abi == &machine.ARM && (at.Thumb || t.code.IsThumb(at.Address))
 		proven, doubtful = t.code.Rule(at)
 	}
-	if proven == nil || r == nil || !agree(proven, r) {
+	if proven == nil || r == nil || !equivalent(proven, r) {
 		r = cmp.Or(proven, r, t.goFramePointer(), doubtful)
 	}
-	unlinked := t.abi == &machine.ARM64 && r != nil && (r.Return == rule.In(t.abi.LR) || t.code.LinksFrameSoon(at.Address))
-	return site{rule: r, unlinked: unlinked}
+	returnOnlyInLR := t.abi == &machine.ARM64 && r != nil && (r.Return == rule.In(t.abi.LR) || t.code.LinksFrameSoon(at.Address))
+	return site{rule: r, returnOnlyInLR: returnOnlyInLR}
 }
 
 // goFramePointer returns the frame pointer's rule for Go code, which keeps one on 64-bit systems.
@@ -84,8 +85,8 @@ func (t *Table) goFramePointer() *rule.Rule {
 	return framePointerRule(t.abi)
 }
 
-// agree reports whether two rules find the same caller, with the same registers.
-func agree(a, b *rule.Rule) bool {
+// equivalent reports whether two rules find the same caller, with the same registers.
+func equivalent(a, b *rule.Rule) bool {
 	for _, saved := range a.Saved {
 		if saved.Base != rule.Lost && b.Find(saved.Register) != saved.Place {
 			return false

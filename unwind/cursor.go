@@ -27,14 +27,14 @@ type cursor struct {
 	registers
 	abi   *machine.Arch
 	state *batch.State
-	// roughSP says that the stack pointer is only a lower bound.
-	roughSP bool
+	// inexactSP says that the stack pointer is only a lower bound.
+	inexactSP bool
 	// failure is why the last read failed.
 	failure Stop
 }
 
 func (c *cursor) reset(abi *machine.Arch, state *batch.State) {
-	c.abi, c.state, c.roughSP = abi, state, false
+	c.abi, c.state, c.inexactSP = abi, state, false
 	copy(c.values[:], state.Values[:])
 	c.known, c.inStack = state.Known, 0
 }
@@ -91,7 +91,7 @@ func (c *cursor) value(place *rule.Place, cfa uint64) (uint64, bool) {
 
 // cfa returns the caller's stack pointer.
 func (c *cursor) cfa(r *rule.Rule) (uint64, bool) {
-	if !c.roughSP || r.CFA.Base != c.abi.SP {
+	if !c.inexactSP || r.CFA.Base != c.abi.SP {
 		return c.value(&r.CFA, 0)
 	}
 	// A frame pointer led here, and left the stack pointer open. If this
@@ -118,7 +118,7 @@ func (c *cursor) restore(r *rule.Rule, cfa, pc uint64) {
 		c.restoreAny(r, cfa, sp)
 	}
 	c.values[c.abi.PC&63] = pc
-	c.roughSP = r.RoughCFA
+	c.inexactSP = r.InexactCFA
 }
 
 // noteSaved notes where the registers of a rule are, given that all are words at offsets from base.
@@ -143,7 +143,7 @@ func (c *cursor) restoreAny(r *rule.Rule, cfa, sp uint64) {
 		bit := uint64(1) << saved.Register
 		address, ok := c.address(&saved.Place, cfa)
 		switch {
-		case ok && saved.Load && address < sp:
+		case ok && saved.Load && address < sp: // The epilogue has popped it already.
 		case ok && saved.Load && saved.After == 0 && saved.Register != c.abi.SP:
 			caller.values[saved.Register], caller.inStack = address, caller.inStack|bit
 		default:

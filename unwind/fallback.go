@@ -27,10 +27,10 @@ func frameRecord(abi *machine.Arch, base uint8) *rule.Rule {
 	r := &rule.Rule{
 		Source: rule.FramePointer, Guessed: true,
 		// Only on x86-64 must the record be at the top of its frame.
-		RoughCFA: abi != &machine.AMD64,
-		CFA:      rule.Place{Base: base, Offset: 2 * abi.WordBytes},
-		Return:   rule.At(base, abi.WordBytes),
-		Saved:    []rule.Saved{{Register: abi.FP, Place: rule.At(base, 0)}},
+		InexactCFA: abi != &machine.AMD64,
+		CFA:        rule.Place{Base: base, Offset: 2 * abi.WordBytes},
+		Return:     rule.At(base, abi.WordBytes),
+		Saved:      []rule.Saved{{Register: abi.FP, Place: rule.At(base, 0)}},
 	}
 	return r.Finish()
 }
@@ -59,8 +59,8 @@ func (s *Space) hasCode(m *Mapping) bool {
 	return m.Table != nil && m.Table.codeArch == s.Arch && s.Arch != batch.Arch_ARCH_UNKNOWN
 }
 
-// lacking names what is missing when there is no rule in a mapping.
-func lacking(space *Space, index int32) Stop {
+// stopWithoutRule names what is missing when there is no rule in a mapping.
+func stopWithoutRule(space *Space, index int32) Stop {
 	switch {
 	case index < 0:
 		return BadFrame
@@ -75,7 +75,7 @@ func lacking(space *Space, index int32) Stop {
 // The vDSO calls nothing outside itself, so a return to it from outside is to its signal trampoline.
 func withoutFile(arch batch.Arch, m *Mapping, fromOutside bool) site {
 	if m.Origin == batch.Origin_ORIGIN_VDSO && arch == batch.Arch_ARCH_ARM64 && fromOutside {
-		return site{rule: code.SignalFrameARM64, entered: true}
+		return site{rule: code.SignalFrameARM64, trampoline: true}
 	}
 	return site{}
 }
@@ -83,7 +83,7 @@ func withoutFile(arch batch.Arch, m *Mapping, fromOutside bool) site {
 // guess returns a rule for a frame that has none, or nil. JIT compilers keep a
 // frame pointer, and the vDSO's code is simple. In other code that we cannot
 // see, a frame pointer may be some earlier function's, and would skip frames.
-func (w *Walker) guess(space *Space, here *located) *rule.Rule {
+func (w *Walker) guess(space *Space, here *locatedFrame) *rule.Rule {
 	if here.Mapping < 0 {
 		return nil
 	}

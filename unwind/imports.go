@@ -15,8 +15,8 @@ var neverReturns = regexp.MustCompile(`^(abort|_?_?exit|_Exit|quick_exit|pthread
 	`__cxa_(throw|rethrow|end_cleanup|bad_cast|bad_typeid|call_unexpected|throw_bad_array_new_length)|` +
 	`_ZSt9terminatev|_Z(N?St|NSt3__1|NSt6__ndk1)\d+__(throw_|glibcxx_assert_fail).*)$`)
 
-// readDeadEnds returns the GOT entries that will point to a function that never returns.
-func readDeadEnds(image *elfimage.Image) map[uint64]bool {
+// readNoReturnSlots returns the GOT entries that will point to a function that never returns.
+func readNoReturnSlots(image *elfimage.Image) map[uint64]bool {
 	slots := map[uint64]bool{}
 	symbols, names := symbolTable(image, elf.SHT_DYNSYM)
 	for _, name := range [...]string{".rel.plt", ".rela.plt"} {

@@ -80,7 +80,7 @@ func (t *Table) openCode(debug *elfimage.Image) {
 		}
 	}
 	symbols := sync.OnceValue(func() functions { return readFunctions(t.binary, debug) })
-	deadEnds := sync.OnceValue(func() map[uint64]bool { return readDeadEnds(t.binary) })
+	noReturnSlots := sync.OnceValue(func() map[uint64]bool { return readNoReturnSlots(t.binary) })
 	t.code = &code.Reader{
 		ABI:   t.abi,
 		Entry: t.binary.Entry,
@@ -92,9 +92,9 @@ func (t *Table) openCode(debug *elfimage.Image) {
 			}
 			return nil
 		},
-		AtCall:    func(returnAddress uint64) *rule.Rule { return t.fromTables(returnAddress-1, true) },
-		Function:  func(address uint64) (code.Point, bool) { return symbols().find(address) },
-		IsDeadEnd: func(slot uint64) bool { return deadEnds()[slot] },
+		AtCall:         func(returnAddress uint64) *rule.Rule { return t.fromTables(returnAddress-1, true) },
+		Function:       func(address uint64) (code.Point, bool) { return symbols().find(address) },
+		IsNoReturnSlot: func(slot uint64) bool { return noReturnSlots()[slot] },
 	}
 }
 

@@ -16,8 +16,8 @@ import (
 
 const (
 	// A table forgets its rules when it holds this many addresses, in about 20 MiB.
-	maxRemembered = 1 << 18
-	maxProblems   = 8
+	maxCachedSites = 1 << 18
+	maxProblems    = 8
 )
 
 // Files are the files of one build. Each is whole, and must stay valid while
@@ -121,9 +121,9 @@ type site struct {
 	// The code shows that no call returns here.
 	noCall bool
 	// The return address is the start of a trampoline, so it is not stepped back.
-	entered bool
+	trampoline bool
 	// On arm64: lr holds the return address, and no frame record does yet.
-	unlinked bool
+	returnOnlyInLR bool
 	// The C library has called main, or a thread's function. Only its own start-up code lies beyond.
 	runsThread bool
 }
@@ -141,7 +141,7 @@ func (t *Table) site(at position) site {
 
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if len(t.sites) >= maxRemembered {
+	if len(t.sites) >= maxCachedSites {
 		clear(t.sites)
 		clear(t.rules)
 	}

@@ -16,19 +16,19 @@ const (
 // Walker walks stacks. It caches rules by table and address, so keep one for
 // each goroutine and use it for all samples. It keeps no [Table] alive.
 type Walker struct {
-	cache  [1 << cacheBits][2]cached
-	cursor cursor
-	trail  []passed
+	cache    [1 << cacheBits][2]cacheEntry
+	cursor   cursor
+	deferred []deferredFrame
 }
 
-type cached struct {
+type cacheEntry struct {
 	table uint64
 	at    position
 	site
 }
 
-// located is a frame with what is known of its address.
-type located struct {
+// locatedFrame is a frame with what is known of its address.
+type locatedFrame struct {
 	Frame
 	site
 	// pc is the address before it was stepped back.
@@ -70,11 +70,12 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 		return append(dst, Frame{pc, space.find(pc)}), NoRule
 	}
 	w.cursor.reset(abi, state)
-	here, next := &located{}, &located{}
+	here, next := &locatedFrame{}, &locatedFrame{}
 	w.locate(here, space, pc, true, -1)
 	for maxLength := len(dst) + maxFrames; ; {
-		if dst = append(dst, here.Frame); used == nil {
-			dst = w.sprint(dst, space, here, maxLength)
+		dst = append(dst, here.Frame)
+		if used == nil {
+			dst = w.walkFast(dst, space, here, maxLength)
 		}
 		r, stop, ok := w.step(space, here, next)
 		if used != nil {
@@ -91,30 +92,30 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 }
 
 // step moves from here to its caller, next. It returns the rule that it tried.
-func (w *Walker) step(space *Space, here, next *located) (_ *rule.Rule, _ Stop, ok bool) {
+func (w *Walker) step(space *Space, here, next *locatedFrame) (_ *rule.Rule, _ Stop, ok bool) {
 	r := here.rule
 	if r == nil {
 		r = w.guess(space, here)
 	}
 	switch {
 	case r == nil:
-		return nil, lacking(space, here.Mapping), false
+		return nil, stopWithoutRule(space, here.Mapping), false
 	case r.Kind == rule.Root:
 		return r, Complete, false
 	case w.follow(space, r, here, next):
 		return r, 0, true
 	case here.rule == nil && w.cursor.failure != StackRanOut:
-		return r, lacking(space, here.Mapping), false // It was only a guess.
+		return r, stopWithoutRule(space, here.Mapping), false // It was only a guess.
 	default:
 		return r, w.cursor.failure, false
 	}
 }
 
 // follow applies one rule. If that gives no believable caller, the cursor stays and says why.
-func (w *Walker) follow(space *Space, r *rule.Rule, here, next *located) bool {
+func (w *Walker) follow(space *Space, r *rule.Rule, here, next *locatedFrame) bool {
 	c := &w.cursor
 	cfa, haveCFA := c.cfa(r)
-	// A handler on its own stack still tells what it interrupted.
+	// A signal frame gives the interrupted pc even without a CFA, as for a handler on its own stack.
 	if !haveCFA && (!r.Signal || r.Return.Base == rule.CFA) {
 		return false
 	}
@@ -123,16 +124,18 @@ func (w *Walker) follow(space *Space, r *rule.Rule, here, next *located) bool {
 		return false
 	}
 	sp := c.values[c.abi.SP&63]
+	// A caller's frame lies above its callee's. Only a leaf that has pushed nothing shares its stack pointer.
 	if !r.Signal && (cfa < sp || cfa == sp && (r.Return.Load || pc == here.pc)) {
 		c.failure = BadFrame
 		return false
 	}
 	w.locate(next, space, pc, r.Signal, here.Mapping)
-	if next.Mapping < 0 || next.noCall && (r.Guessed || c.roughSP) {
+	if next.Mapping < 0 || next.noCall && (r.Guessed || c.inexactSP) {
 		c.failure = BadFrame
 		return false
 	}
-	if c.restore(r, cfa, next.pc); !haveCFA {
+	c.restore(r, cfa, next.pc)
+	if !haveCFA {
 		c.known &^= 1 << c.abi.SP
 	}
 	return true
@@ -140,10 +143,10 @@ func (w *Walker) follow(space *Space, r *rule.Rule, here, next *located) bool {
 
 // locate fills in a frame from its pc, which is exact or else a return address.
 // callee is the mapping of the frame before, or -1.
-func (w *Walker) locate(frame *located, space *Space, pc uint64, exact bool, callee int32) {
+func (w *Walker) locate(frame *locatedFrame, space *Space, pc uint64, exact bool, callee int32) {
 	index := callee
 	if index < 0 || pc <= space.Mappings[index].Start || pc >= space.Mappings[index].Limit {
-		pc, index = space.place(pc, exact)
+		pc, index = space.findMapping(pc, exact)
 	}
 	frame.pc, frame.Address, frame.Mapping, frame.exact, frame.site = pc, pc, index, exact, site{}
 	if space.Arch == batch.Arch_ARCH_ARM {
@@ -157,18 +160,18 @@ func (w *Walker) locate(frame *located, space *Space, pc uint64, exact bool, cal
 			frame.site = withoutFile(space.Arch, m, index != callee)
 		}
 	}
-	if !exact && !frame.entered {
+	if !exact && !frame.trampoline {
 		frame.Address--
 	}
 }
 
 // pair returns the two cache entries that may hold a position, the newer first.
-func (w *Walker) pair(t *Table, at position) *[2]cached {
+func (w *Walker) pair(t *Table, at position) *[2]cacheEntry {
 	const golden = 0x9e3779b97f4a7c15
 	return &w.cache[(uint64(at)+t.id<<32)*golden>>(64-cacheBits)]
 }
 
-func (c *cached) holds(t *Table, at position) bool { return c.at == at && c.table == t.id }
+func (c *cacheEntry) holds(t *Table, at position) bool { return c.at == at && c.table == t.id }
 
 func (w *Walker) site(t *Table, at position) *site {
 	pair := w.pair(t, at)
@@ -176,7 +179,7 @@ func (w *Walker) site(t *Table, at position) *site {
 		return &pair[1].site
 	}
 	if !pair[0].holds(t, at) {
-		pair[0], pair[1] = cached{t.id, at, t.site(at)}, pair[0]
+		pair[0], pair[1] = cacheEntry{t.id, at, t.site(at)}, pair[0]
 	}
 	return &pair[0].site
 }
@@ -184,9 +187,9 @@ func (w *Walker) site(t *Table, at position) *site {
 // addressBits lists the sizes of arm64's user address space. A signature fills the bits above.
 var addressBits = [...]uint8{48, 52, 47, 42, 39, 36}
 
-// place strips any signature from a pc, and finds its mapping. The call before
+// findMapping strips any signature from a pc, and finds its mapping. The call before
 // a return address may be the last instruction of a mapping.
-func (s *Space) place(pc uint64, exact bool) (uint64, int32) {
+func (s *Space) findMapping(pc uint64, exact bool) (uint64, int32) {
 	var back uint64
 	if !exact {
 		back = 1

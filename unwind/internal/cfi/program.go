@@ -125,7 +125,7 @@ func (m *interpreter) rule() *rule.Rule {
 	}
 	r.Saved = slices.Clone(m.saved)
 	if r.Finish(); r.Saves>>abi.SP&1 != 0 {
-		r.Plain, r.Context, r.Usual = false, false, false // The caller's stack pointer is not the CFA.
+		r.Plain, r.Context, r.FastPath = false, false, false // The caller's stack pointer is not the CFA.
 	}
 	return r
 }

@@ -196,7 +196,9 @@ func (r *Reader) entryAtARM(address uint64) (uint64, bool) {
 		if endsARMCode(word) {
 			break
 		}
-		if word&0xfffffff0 == 0xe92d0000 || word&0xffffcfff == 0xe52d0004 || word&0xffffffe3 == 0xe24dd000 || word == movIPSP {
+		pushesArguments := word&0xfffffff0 == 0xe92d0000 || word&0xffffcfff == 0xe52d0004 // PUSH of r0 to r3
+		reservesArguments := word&0xffffffe3 == 0xe24dd000                                // SUB sp, by at most 28
+		if pushesArguments || reservesArguments || word == movIPSP {
 			address = at
 		}
 	}

@@ -23,9 +23,9 @@ func readerOf(abi *machine.Arch, text []byte) *Reader {
 			}
 			return text[address-origin:]
 		},
-		AtCall:    func(uint64) *rule.Rule { return nil },
-		Function:  func(uint64) (Point, bool) { return Point{}, false },
-		IsDeadEnd: func(uint64) bool { return false },
+		AtCall:         func(uint64) *rule.Rule { return nil },
+		Function:       func(uint64) (Point, bool) { return Point{}, false },
+		IsNoReturnSlot: func(uint64) bool { return false },
 	}
 }
 

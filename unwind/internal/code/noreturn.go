@@ -60,5 +60,5 @@ func (r *Reader) RunsThread(after Point) bool {
 		continue
 	}
 	const callOfExit = 4 // instructions, at most
-	return !s.escapes && (s.threadEnds || s.seen.count <= callOfExit)
+	return !s.escapes && (s.threadEnds || s.visited.count <= callOfExit)
 }

@@ -45,14 +45,14 @@ func (s *search) sp() value { return s.registers[s.ABI.SP] }
 
 func (s *search) moveSP(by int64) { s.registers[s.ABI.SP] = s.sp().plus(by) }
 
-// worthKeeping reports whether a function may save a value in order to restore it.
-func (s *search) worthKeeping(v value) bool {
+// mayBeRestored reports whether a function may save a value in order to restore it.
+func (s *search) mayBeRestored(v value) bool {
 	return v.kind == initial && (v.base == s.ABI.SP || v.n == 0 && (v.base == s.ABI.LR || s.ABI.Preserved>>v.base&1 != 0))
 }
 
 // store notes the write of a word. To keep loads quick, it ignores locals that cannot matter.
 func (s *search) store(address, content value) {
-	if address.kind == initial && s.worthKeeping(content) {
+	if address.kind == initial && s.mayBeRestored(content) {
 		s.save(address, content)
 	}
 }
@@ -116,9 +116,9 @@ func (s *search) resolve(place rule.Place, cfa value) (v value) {
 	return v
 }
 
-// leave makes the rule of a path that returns to target with the stack pointer at cfa.
+// exitRule makes the rule of a path that returns to target with the stack pointer at cfa.
 // caller gives the values of the preserved registers. It returns nil if too much is unknown.
-func (s *search) leave(target, cfa value, caller func(register uint8) value) *rule.Rule {
+func (s *search) exitRule(target, cfa value, caller func(register uint8) value) *rule.Rule {
 	r := &rule.Rule{Source: rule.CodeAhead, Guessed: true, CFA: cfa.place(), Return: target.placeBeside(cfa)}
 	if r.CFA.Base == rule.Lost || r.Return.Base == rule.Lost || r.Return.After != 0 || !r.Return.Load && r.Return.Offset != 0 {
 		return nil
@@ -133,8 +133,8 @@ func (s *search) leave(target, cfa value, caller func(register uint8) value) *ru
 
 func (s *search) current(register uint8) value { return s.registers[register] }
 
-// invert makes the rule that leads from the end of the path back to its start, a function's entry.
-func (s *search) invert() *rule.Rule {
+// ruleFromEntry makes the rule that leads from the end of the path back to its start, a function's entry.
+func (s *search) ruleFromEntry() *rule.Rule {
 	abi := s.ABI
 	r := &rule.Rule{Source: rule.CodeBehind, Guessed: true, CFA: rule.In(rule.Lost)}
 	var pushed int64 // by the call
@@ -147,7 +147,8 @@ func (s *search) invert() *rule.Rule {
 			break
 		}
 	}
-	if r.Return = rule.At(rule.CFA, int32(-pushed)); pushed == 0 {
+	r.Return = rule.At(rule.CFA, int32(-pushed))
+	if pushed == 0 {
 		r.Return = s.whereIs(abi.LR, 0)
 	}
 	if r.CFA.Base == rule.Lost || r.Return.Base == rule.Lost {

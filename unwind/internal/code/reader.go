@@ -43,14 +43,14 @@ type Reader struct {
 	AtCall func(returnAddress uint64) *rule.Rule
 	// Function returns the start of the function that holds an address, if a symbol tells.
 	Function func(address uint64) (start Point, ok bool)
-	// IsDeadEnd reports whether a GOT entry leads to a function that never returns.
-	IsDeadEnd func(slot uint64) bool
+	// IsNoReturnSlot reports whether a GOT entry leads to a function that never returns.
+	IsNoReturnSlot func(slot uint64) bool
 
-	returns  memo[callee, bool]
-	literals memo[Point, *literalPage]
-	surveys  memo[Point, *survey]
+	returns   cache[callee, bool]
+	literals  cache[Point, *literalPage]
+	summaries cache[Point, *summary]
 	// prologues is keyed by the start of a block of code.
-	prologues memo[Point, []prologue]
+	prologues cache[Point, []prologue]
 }
 
 // Point is a place in the code.
@@ -129,6 +129,7 @@ func (r *Reader) FollowsCall(at Point) bool {
 func (r *Reader) Rule(at Point) (proven, doubtful *rule.Rule) {
 	ahead := r.ahead(at, math.MaxInt)
 	defer ahead.release()
+	// With no call on the way, or with the return address still in lr, the code ahead is proof enough.
 	if exit := ahead.exit; exit != nil && at.Exact && (ahead.exitCalls == 0 || exit.Return == rule.In(r.ABI.LR)) {
 		return exit, nil
 	}
@@ -201,24 +202,25 @@ func (r *Reader) isProgramStart(at Point) bool {
 
 // behind tries the likely entries of the function that holds a point, nearest first.
 func (r *Reader) behind(at Point, ahead *search) (proven, doubtful *rule.Rule) {
-	budget, tried, weak, elsewhere := behindBudget, 0, 0, 0
+	budget := behindBudget
+	var tried, weak, otherFunctions int
 	for entry, makesFrame := range r.entries(at) {
 		if !makesFrame {
 			if weak++; weak > maxWeakEntries || ahead.exit != nil && ahead.exitCalls == 0 {
 				continue
 			}
 		}
-		var seen *survey
-		switch proven, seen = r.tryEntry(entry, at, ahead, makesFrame, &budget); {
-		case seen == nil || !makesFrame:
-		case seen.dispatches && doubtful == nil && (seen.passes(at.Address) || elsewhere == 0):
+		var found *summary
+		switch proven, found = r.tryEntry(entry, at, ahead, makesFrame, &budget); {
+		case found == nil || !makesFrame:
+		case found.dispatches && doubtful == nil && (found.reachesNear(at.Address) || otherFunctions == 0):
 			// An interpreter jumps to its cases through addresses in memory, all with one frame.
-			doubtful = seen.dispatch
-			elsewhere++
-		case seen.returnsAsEntered:
-			elsewhere++
+			doubtful = found.dispatch
+			otherFunctions++
+		case found.returnsAsEntered:
+			otherFunctions++
 		}
-		if tried++; proven != nil || tried == maxEntries || elsewhere == maxOtherFunctions || budget < 0 {
+		if tried++; proven != nil || tried == maxEntries || otherFunctions == maxOtherFunctions || budget < 0 {
 			break
 		}
 	}
@@ -234,8 +236,9 @@ func (s *search) returnsAsEntered() bool {
 	return s.exit != nil && s.exit.CFA == cfa && s.exit.Return == returnAddress
 }
 
-// judge weighs a search that has reached its goal against what lies ahead of the goal.
-func (s *search) judge(ahead *search, makesFrame bool) *rule.Rule {
+// confirmEntry returns the rule at the goal of a search from a supposed entry. It returns nil unless
+// the entry fits the code ahead of the goal, or fits the function's own return.
+func (s *search) confirmEntry(ahead *search, makesFrame bool) *rule.Rule {
 	resume := s.path
 	s.path = *s.reached
 	returnAddress := initialOf(s.ABI.LR)
@@ -248,8 +251,9 @@ func (s *search) judge(ahead *search, makesFrame bool) *rule.Rule {
 	if ahead.prologue != nil && s.registers[s.ABI.LR] != returnAddress {
 		return nil // We came by running off the end of the function before.
 	}
-	behind := s.invert()
-	for s.path = resume; s.exit == nil && s.advance(); {
+	behind := s.ruleFromEntry()
+	s.path = resume
+	for s.exit == nil && s.advance() {
 		continue
 	}
 	// A function may never return. But if its return does not fit, what we took for an entry is none.

@@ -26,8 +26,9 @@ type search struct {
 	code      []byte
 	codeStart uint64
 
+	// waiting holds the paths to follow next, and afterCall those that wait until none with fewer calls is left.
 	waiting, afterCall []path
-	seen               seenSet
+	visited            visitedSet
 	stores             []store
 	budget             *int
 	// depth counts the calls between the sampled function and this one.
@@ -36,7 +37,7 @@ type search struct {
 	// A search from a function's entry looks for a goal, and notes the path that gets there.
 	goal    *Point
 	reached *path
-	// dispatch is the first path that jumps we know not where, with its frame in place.
+	// dispatch is the first path that ends in a jump to an unknown target, with its frame in place.
 	dispatch *path
 	// arrivals lists every point that could have been the goal.
 	arrivals []Point
@@ -58,14 +59,14 @@ var searches = sync.Pool{New: func() any { return new(search) }}
 
 // release gives up a search, and keeps its memory for the next.
 func (s *search) release() {
-	*s = search{waiting: s.waiting[:0], afterCall: s.afterCall[:0], stores: s.stores[:0], arrivals: s.arrivals[:0], seen: s.seen}
+	*s = search{waiting: s.waiting[:0], afterCall: s.afterCall[:0], stores: s.stores[:0], arrivals: s.arrivals[:0], visited: s.visited}
 	searches.Put(s)
 }
 
 func (r *Reader) newSearch(from Point, goal *Point, budget *int) *search {
 	s := searches.Get().(*search)
 	s.Reader, s.goal, s.budget = r, goal, budget
-	s.seen.clear()
+	s.visited.clear()
 	s.pc, s.thumb = from.Address, from.Thumb
 	for register := range s.registers {
 		s.registers[register] = initialOf(uint8(register))
@@ -75,9 +76,11 @@ func (r *Reader) newSearch(from Point, goal *Point, budget *int) *search {
 
 // advance runs one instruction. It reports false when no path or no budget is left.
 func (s *search) advance() bool {
-	if *s.budget--; *s.budget < 0 || s.ended && !s.nextPath() {
+	*s.budget--
+	if *s.budget < 0 || s.ended && !s.nextPath() {
 		return false
 	}
+	// An instruction is visited once for each state of the IT block, assumed condition and instruction set.
 	key := s.pc<<16 | uint64(s.it)<<8 | uint64(s.assumed)<<1
 	if s.thumb {
 		key |= 1
@@ -85,10 +88,12 @@ func (s *search) advance() bool {
 	if kind := s.sp().kind; kind != initial && kind != loaded {
 		key |= 1 << 7 // Such a path must not stand in the way of one that knows more.
 	}
-	if s.ended = !s.seen.add(key); s.ended {
+	s.ended = !s.visited.add(key)
+	if s.ended {
 		return true
 	}
-	if s.at = s.pc; s.casesLeft > 0 {
+	s.at = s.pc
+	if s.casesLeft > 0 {
 		s.casesLeft--
 	}
 	s.arrive(true)
@@ -163,7 +168,7 @@ func (s *search) call() {
 	s.returnFromCall()
 	s.arrive(false)
 	if s.goal == nil {
-		if known := s.AtCall(s.pc); known != nil && s.leaveBy(known) {
+		if known := s.AtCall(s.pc); known != nil && s.exitByTable(known) {
 			return
 		}
 	}
@@ -178,16 +183,16 @@ func (s *search) returnFromCall() {
 	s.spAtCall, s.resumed, s.assumed, s.casesLeft = s.sp(), s.pc, 0, 0
 }
 
-func (s *search) leaveBy(known *rule.Rule) bool {
+func (s *search) exitByTable(known *rule.Rule) bool {
 	if known.Kind == rule.Root {
-		return s.found(known)
+		return s.recordExit(known)
 	}
 	cfa := s.resolve(known.CFA, value{})
 	caller := func(register uint8) value { return s.resolve(known.Find(register), cfa) }
-	return !known.Signal && s.found(s.leave(s.resolve(known.Return, cfa), cfa, caller))
+	return !known.Signal && s.recordExit(s.exitRule(s.resolve(known.Return, cfa), cfa, caller))
 }
 
-func (s *search) found(r *rule.Rule) bool {
+func (s *search) recordExit(r *rule.Rule) bool {
 	if r != nil && s.exit == nil {
 		s.exit, s.exitCalls = r, s.calls
 	}
@@ -197,15 +202,15 @@ func (s *search) found(r *rule.Rule) bool {
 // returnTo ends the path with a return.
 func (s *search) returnTo(target value) {
 	s.ended, s.escapes = true, true
-	s.found(s.leave(target, s.sp(), s.current))
+	s.recordExit(s.exitRule(target, s.sp(), s.current))
 }
 
-// savesLR is told that the instruction is about to push lr.
+// savesLR is called before an instruction pushes lr, which marks a prologue.
 func (s *search) savesLR() {
 	lr := s.registers[s.ABI.LR]
 	switch {
 	case lr == initialOf(s.ABI.LR) && s.prologue == nil:
-		s.prologue = s.leave(lr, initialOf(s.ABI.SP), initialOf)
+		s.prologue = s.exitRule(lr, initialOf(s.ABI.SP), initialOf)
 	case lr.kind == unknown && s.keepsFrameOfCall():
 		s.ended = true // A call did not return, and this is the next function.
 	}
@@ -224,7 +229,7 @@ func (s *search) systemCall(numberIn, resultIn uint32, exit int64) {
 func (s *search) jump(target value, throughScratch bool) {
 	s.ended = true
 	switch {
-	case target.kind == imported && s.IsDeadEnd(s.address(target.n)):
+	case target.kind == imported && s.IsNoReturnSlot(s.address(target.n)):
 	case target.kind == entry && s.jumpTable(target):
 	case target.kind == indexed && s.jumpInto(target):
 	case target.kind == constant && s.ReadOnly(s.address(target.n)) != nil:
@@ -251,8 +256,8 @@ func (s *search) tailCall(sure bool) {
 		}
 		return
 	}
-	if r := s.leave(target, cfa, s.current); sure {
-		s.found(r)
+	if r := s.exitRule(target, cfa, s.current); sure {
+		s.recordExit(r)
 	} else if s.tail == nil && r != nil && r.Plain && r.Loses == 0 { // A tail call leaves no preserved register changed.
 		s.tail = r
 	}

@@ -18,7 +18,9 @@ func (s *search) runThumb() {
 	}
 	condition, inBlock := s.it>>4, s.it != 0
 	if inBlock {
-		if s.it = s.it&0xe0 | s.it<<1&0x1f; s.it&0xf == 0 {
+		// Advance to the block's next instruction, as ITAdvance does in the manual.
+		s.it = s.it&0xe0 | s.it<<1&0x1f
+		if s.it&0xf == 0 {
 			s.it = 0
 		}
 		if !s.holds(condition) {
@@ -185,10 +187,14 @@ func (r *Reader) entryAtThumb(address uint64) (uint64, bool) {
 		if !r.startsThumbInstruction(at) {
 			continue
 		}
-		if half&0xff00 == 0xbd00 || half&0xff87 == 0x4700 || half&0xf800 == 0xe000 || half == 0xe8bd || half == 0xbf00 {
-			break
+		returns := half&0xff00 == 0xbd00 || half&0xff87 == 0x4700 || half == 0xe8bd // POP with pc, BX, POP.W
+		jumpsOrPads := half&0xf800 == 0xe000 || half == 0xbf00                      // B, NOP
+		if returns || jumpsOrPads {
+			break // The function before ends here.
 		}
-		if half == 0xb408 || half == 0xb40c || half == 0xb40e || half == 0xb40f || half >= 0xb081 && half <= 0xb084 {
+		pushesArguments := half == 0xb408 || half == 0xb40c || half == 0xb40e || half == 0xb40f // PUSH {r3} up to {r0-r3}
+		reservesArguments := half >= 0xb081 && half <= 0xb084                                   // SUB sp, #4 up to #16
+		if pushesArguments || reservesArguments {
 			return at, true
 		}
 	}

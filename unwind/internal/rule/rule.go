@@ -68,15 +68,15 @@ type Rule struct {
 	Signal bool
 	// Guessed rules are believed only if a call precedes the address they give.
 	Guessed bool
-	// RoughCFA means that CFA is only a lower bound of the caller's stack pointer.
-	RoughCFA bool
+	// InexactCFA means that CFA is only a lower bound of the caller's stack pointer.
+	InexactCFA bool
 
 	// [Rule.Finish] sets these. Plain says that all of Saved are words at offsets
 	// from the CFA, and Context that they are at offsets from the register that a
 	// signal frame's CFA is loaded through.
 	Plain, Context bool
-	// Usual is a plain rule whose return address is such a word too, and whose CFA is a register plus an offset.
-	Usual bool
+	// FastPath marks a plain rule whose return address is such a word too, and whose CFA is a register plus an offset.
+	FastPath bool
 	// Saves has a bit for each of Saved, and Loses for those that are lost, which Plain allows too.
 	Saves, Loses uint64
 
@@ -102,7 +102,7 @@ func (r *Rule) Finish() *Rule {
 		r.Context = r.Context && place == At(r.CFA.Base, place.Offset)
 	}
 	slices.SortFunc(r.Saved, func(a, b Saved) int { return int(a.Register) - int(b.Register) })
-	r.Usual = r.Plain && !r.Signal && !r.RoughCFA && r.CFA.Base < Registers && !r.CFA.Load && r.Return == At(CFA, r.Return.Offset)
+	r.FastPath = r.Plain && !r.Signal && !r.InexactCFA && r.CFA.Base < Registers && !r.CFA.Load && r.Return == At(CFA, r.Return.Offset)
 	return r
 }
 
@@ -124,7 +124,7 @@ func (r *Rule) Find(n uint8) Place {
 // AppendKey appends bytes that are equal only for equal rules.
 func (r *Rule) AppendKey(key []byte) []byte {
 	if r != nil {
-		key = append(key, byte(r.Kind), byte(r.Source), bit(r.Signal), bit(r.Guessed), bit(r.RoughCFA), byte(len(r.Saved)))
+		key = append(key, byte(r.Kind), byte(r.Source), bit(r.Signal), bit(r.Guessed), bit(r.InexactCFA), byte(len(r.Saved)))
 		key = r.Return.appendKey(r.CFA.appendKey(key))
 		for _, saved := range r.Saved {
 			key = saved.appendKey(append(key, saved.Register))

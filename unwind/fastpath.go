@@ -5,28 +5,30 @@ import (
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
-// sprint is the inner loop of a walk. It takes the usual steps, in which a
-// [rule.Rule.Usual] rule leads to a call in a binary that we have, and stops
+// walkFast is the inner loop of a walk. It takes the common steps, in which a cached
+// [rule.Rule.FastPath] rule leads to a call in a binary that we have, and stops
 // before any other. It finds what [Walker.step] would, in less time.
-func (w *Walker) sprint(dst []Frame, space *Space, here *located, maxLength int) []Frame {
+func (w *Walker) walkFast(dst []Frame, space *Space, here *locatedFrame, maxLength int) []Frame {
 	c, at := &w.cursor, &here.site
 	spNumber := c.abi.SP & 63
-	if at.rule == nil || !at.rule.Usual || c.roughSP || (c.known&^c.inStack)>>spNumber&1 == 0 {
+	haveSP := (c.known&^c.inStack)>>spNumber&1 != 0
+	if at.rule == nil || !at.rule.FastPath || c.inexactSP || !haveSP {
 		return dst
 	}
 	thumbBit := c.abi.ThumbBit
 	index, pc, sp := here.Mapping, here.pc, c.values[spNumber]
-	m, trail := &space.Mappings[index], w.trail[:0]
-	for r := at.rule; r != nil && r.Usual && len(dst) < maxLength; r = at.rule {
+	m, deferred := &space.Mappings[index], w.deferred[:0]
+	for r := at.rule; r != nil && r.FastPath && len(dst) < maxLength; r = at.rule {
 		cfa, ok := sp, true
 		if r.CFA.Base != spNumber {
-			cfa, ok = c.registerAfter(trail, r.CFA.Base)
+			cfa, ok = c.registerAfter(deferred, r.CFA.Base)
 		}
 		cfa += uint64(r.CFA.Offset)
 		next, status := c.state.Word(cfa + uint64(r.Return.Offset))
 		if !ok || status != batch.WordKnown || cfa <= sp {
 			break
 		}
+		// A return address is stepped back by one, into its call.
 		address, nextIndex := next&^thumbBit-1, index
 		if address < m.Start || address >= m.Limit {
 			if nextIndex = space.find(address); nextIndex < 0 || !space.hasCode(&space.Mappings[nextIndex]) {
@@ -42,18 +44,20 @@ func (w *Walker) sprint(dst []Frame, space *Space, here *located, maxLength int)
 				break
 			}
 		}
-		if entry.noCall || entry.entered {
+		if entry.noCall || entry.trampoline {
 			break
 		}
-		trail = append(trail, passed{r, cfa, sp})
+		deferred = append(deferred, deferredFrame{r, cfa, sp})
 		at, index, pc, sp = &entry.site, nextIndex, next, cfa
 		dst = append(dst, Frame{address, index})
 	}
-	if w.trail = trail; len(trail) == 0 {
+	w.deferred = deferred
+	if len(deferred) == 0 {
 		return dst
 	}
+	// Bring the cursor up to date. Beyond the outermost frame no register is needed.
 	if at.rule == nil || at.rule.Kind != rule.Root {
-		for _, frame := range trail {
+		for _, frame := range deferred {
 			c.noteSaved(frame.rule, frame.cfa, frame.sp)
 		}
 	}
@@ -62,16 +66,16 @@ func (w *Walker) sprint(dst []Frame, space *Space, here *located, maxLength int)
 	return dst
 }
 
-// passed is a frame whose saved registers the cursor has yet to note. Most are never needed.
-type passed struct {
+// deferredFrame is a frame whose saved registers the cursor has yet to note. Most are never needed.
+type deferredFrame struct {
 	rule    *rule.Rule
 	cfa, sp uint64
 }
 
-// registerAfter returns the value that register n has in the caller of the trail's last frame.
-func (c *cursor) registerAfter(trail []passed, n uint8) (uint64, bool) {
-	for i := len(trail) - 1; i >= 0; i-- {
-		switch frame := &trail[i]; {
+// registerAfter returns the value that register n has in the caller of the last of the deferred frames.
+func (c *cursor) registerAfter(deferred []deferredFrame, n uint8) (uint64, bool) {
+	for i := len(deferred) - 1; i >= 0; i-- {
+		switch frame := &deferred[i]; {
 		case frame.rule.Loses>>(n&63)&1 != 0:
 			return c.fail(WordScrubbed)
 		case frame.rule.Saves>>(n&63)&1 != 0:
@@ -80,7 +84,7 @@ func (c *cursor) registerAfter(trail []passed, n uint8) (uint64, bool) {
 			}
 		}
 	}
-	if n == c.abi.PC && len(trail) > 0 {
+	if n == c.abi.PC && len(deferred) > 0 {
 		return c.fail(NoRule)
 	}
 	return c.Register(n)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -82,8 +83,8 @@ func (ws *workspace) branchRows() []aggregate.CodeRow {
 
 // codeAt returns the place of a run-time address, or a nil binary if the code table does not cover it.
 func (ws *workspace) codeAt(key branchKey, address uint64) (*openBinary, place) {
-	if ws.series[key.series].Arch == batch.Arch_ARCH_ARM {
-		address &^= 1
+	if arch := machine.Of(ws.series[key.series].Arch); arch != nil {
+		address &^= arch.ThumbBit
 	}
 	mappings := ws.batch.Spaces[key.space].Mappings
 	i := sort.Search(len(mappings), func(i int) bool { return mappings[i].Limit > address })

@@ -12,9 +12,7 @@ import (
 // compile works out the site of a pc or a return address, given as a file offset.
 func (t *Table) compile(offset uint64, exact bool) site {
 	at := code.Point{Exact: exact}
-	if t.abi == &machine.ARM {
-		at.Thumb, offset = offset&1 != 0, offset&^1
-	}
+	at.Thumb, offset = offset&t.abi.ThumbBit != 0, offset&^t.abi.ThumbBit
 	var back uint64
 	if !exact {
 		back = 1

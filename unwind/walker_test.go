@@ -316,3 +316,11 @@ func FuzzWalk(f *testing.F) {
 		}
 	})
 }
+
+func TestWalkOfAnUnknownArchitectureReadsNoRegister(t *testing.T) {
+	state := stateOf(x86, values{x86.PC(): textAt}, nil, 2)
+	frames, stop := NewWalker().Walk(nil, spaceOf(batch.Arch_ARCH_UNKNOWN, nil), state)
+	if got := describe(frames, stop); got != "no rule" {
+		t.Errorf("got %s, want no frame and no rule", got)
+	}
+}

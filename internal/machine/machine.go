@@ -85,6 +85,14 @@ func OfELF(machine elf.Machine) *Arch {
 	return Find(func(arch *Arch) bool { return arch.ELFMachine == machine })
 }
 
+// ThumbBit returns [Arch.ThumbBit] for an ELF file's machine. It is 0 for an unknown one.
+func ThumbBit(machine elf.Machine) uint64 {
+	if arch := OfELF(machine); arch != nil {
+		return arch.ThumbBit
+	}
+	return 0
+}
+
 // OfUname returns the architecture that uname -m names, or nil.
 func OfUname(name string) *Arch {
 	return Find(func(arch *Arch) bool {

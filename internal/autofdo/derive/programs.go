@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -99,9 +100,7 @@ func fingerprintOf(ctx context.Context, symbolizer *symbolize.Symbolizer, build 
 			continue
 		}
 		name, address := clones.SourceName(symbol.Name), symbol.Value
-		if b.images[0].Machine == elf.EM_ARM {
-			address &^= 1
-		}
+		address &^= machine.ThumbBit(b.images[0].Machine)
 		candidates = append(candidates, candidate{uint32(xxh3.HashString(name)), address})
 	}
 	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.hash, b.hash) })

@@ -6,7 +6,6 @@ package dwarf
 
 import (
 	"cmp"
-	"debug/elf"
 	"fmt"
 	"runtime"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/symbolize/internal/index"
 )
 
@@ -62,9 +62,7 @@ func Index(builder *index.Builder, input Input) Outcome {
 		}
 	}
 	j := &job{Input: input, builder: builder, code: input.Image.Code(), addressMask: ^uint64(0), splits: map[uint64]*header{}}
-	if input.Image.Machine == elf.EM_ARM {
-		j.addressMask &^= 1 // Assemblers leave the Thumb bit in.
-	}
+	j.addressMask &^= machine.ThumbBit(input.Image.Machine) // Assemblers leave it in.
 	main, err := load(input.Image)
 	note("", err)
 	j.allow(main)

@@ -12,6 +12,7 @@ import (
 	"github.com/ulikunitz/xz"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
 )
 
 const (
@@ -86,8 +87,8 @@ func (c *Collector) add(image *elfimage.Image, table elfimage.SymbolTable) error
 		if s.Section == elf.SHN_UNDEF || s.Section == elf.SHN_ABS || !isFunction && kind != elf.STT_NOTYPE && kind != elf.STT_OBJECT {
 			continue
 		}
-		if image.Machine == elf.EM_ARM && isFunction {
-			s.Value &^= 1 // The Thumb bit.
+		if isFunction {
+			s.Value &^= machine.ThumbBit(image.Machine)
 		}
 		end, inCode := code.End(s.Value)
 		if !inCode || int(s.Section) < len(image.Sections) && image.Sections[s.Section].Flags&elf.SHF_EXECINSTR == 0 {

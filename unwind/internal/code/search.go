@@ -297,9 +297,7 @@ func (s *search) jumpTable(table value) (followed bool) {
 			n += table.n + int64(table.after)
 		}
 		target := s.address(n)
-		if s.ABI == &machine.ARM {
-			target &^= 1
-		}
+		target &^= s.ABI.ThumbBit
 		if !ok || at >= end || s.ReadOnly(target) == nil {
 			break
 		}
@@ -321,9 +319,7 @@ func (s *search) jumpInto(row value) bool {
 	}
 	for i := range s.caseCount() {
 		target := s.address(row.n + i<<row.shift)
-		if s.ABI == &machine.ARM {
-			target &^= 1
-		}
+		target &^= s.ABI.ThumbBit
 		s.fork(target)
 	}
 	return true

@@ -22,7 +22,11 @@ type rowKey struct {
 	series, stack, unwind int32
 }
 
-type rowCounts struct{ samples, value, first int64 }
+// rowCounts has the size of the tally's own.
+type rowCounts struct {
+	samples int64
+	_       [2]int64
+}
 
 // tallied is what both ways of counting must agree on.
 type tallied struct {

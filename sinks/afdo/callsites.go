@@ -35,7 +35,7 @@ func (in *Instance) colderCallsites() (colder []Callsite) {
 		return nil
 	}
 	var best Callsite
-	for i, site := range sortedKeys(in.Inlined) {
+	for i, site := range sortedKeys(in.Inlined, Callsite.compare) {
 		if i == 0 || site.Location != best.Location {
 			best = site
 			continue
@@ -50,7 +50,7 @@ func (in *Instance) colderCallsites() (colder []Callsite) {
 
 // firstCount estimates how often an instance was entered.
 func (in *Instance) firstCount() uint64 {
-	if locations := sortedKeys(in.Positions); len(locations) > 0 {
+	if locations := sortedKeys(in.Positions, Location.compare); len(locations) > 0 {
 		return in.Positions[locations[0]].Count
 	}
 	return 0

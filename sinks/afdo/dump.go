@@ -21,7 +21,7 @@ func (p *Profile) Dump(w io.Writer) error {
 }
 
 func (in *Instance) dump(out io.Writer, indent string) {
-	for _, location := range sortedKeys(in.Positions) {
+	for _, location := range sortedKeys(in.Positions, Location.compare) {
 		position := in.Positions[location]
 		fmt.Fprintf(out, "%s%s: %d", indent, location, position.Count)
 		for _, target := range byFallingCount(position.Targets) {
@@ -29,7 +29,7 @@ func (in *Instance) dump(out io.Writer, indent string) {
 		}
 		fmt.Fprintln(out)
 	}
-	for _, site := range sortedKeys(in.Inlined) {
+	for _, site := range sortedKeys(in.Inlined, Callsite.compare) {
 		nested := in.Inlined[site]
 		fmt.Fprintf(out, "%s%s: %s total:%d\n", indent, site.Location, site.Callee.listed(), nested.Total())
 		nested.dump(out, indent+"  ")

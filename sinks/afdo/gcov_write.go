@@ -90,7 +90,7 @@ func (w *gcovWriter) writeNames(symbols []Symbol) {
 
 func (w *gcovWriter) writeFunctions(p *Profile) {
 	w.u32(uint32(len(p.Functions)))
-	for _, symbol := range sortedKeys(p.Functions) {
+	for _, symbol := range sortedKeys(p.Functions, Symbol.compare) {
 		function := p.Functions[symbol]
 		w.u64(function.Head)
 		if w.format == Gcov3 {
@@ -102,16 +102,16 @@ func (w *gcovWriter) writeFunctions(p *Profile) {
 
 func (w *gcovWriter) writeInstance(symbol Symbol, in *Instance) {
 	w.u32(w.indexOf[symbol], uint32(len(in.Positions)), uint32(len(in.Inlined)))
-	for _, location := range sortedKeys(in.Positions) {
+	for _, location := range sortedKeys(in.Positions, Location.compare) {
 		position := in.Positions[location]
 		w.u32(location.packed(), uint32(len(position.Targets)))
 		w.u64(position.Count)
-		for _, target := range sortedKeys(position.Targets) {
+		for _, target := range sortedKeys(position.Targets, Symbol.compare) {
 			w.u32(indirectCallKind)
 			w.u64(uint64(w.indexOf[target]), position.Targets[target])
 		}
 	}
-	for _, site := range sortedKeys(in.Inlined) {
+	for _, site := range sortedKeys(in.Inlined, Callsite.compare) {
 		w.u32(site.packed())
 		w.writeInstance(site.Callee, in.Inlined[site])
 	}

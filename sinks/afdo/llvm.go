@@ -34,7 +34,7 @@ func (p *Profile) encodeLLVM() []byte {
 }
 
 func (in *Instance) encodeLLVM(out *bytes.Buffer, indent string) {
-	for _, location := range sortedKeys(in.Positions) {
+	for _, location := range sortedKeys(in.Positions, Location.compare) {
 		position := in.Positions[location]
 		fmt.Fprintf(out, "%s%s: %d", indent, location, position.Count)
 		for _, target := range byFallingCount(position.Targets) {
@@ -42,7 +42,7 @@ func (in *Instance) encodeLLVM(out *bytes.Buffer, indent string) {
 		}
 		out.WriteByte('\n')
 	}
-	for _, site := range sortedKeys(in.Inlined) {
+	for _, site := range sortedKeys(in.Inlined, Callsite.compare) {
 		nested := in.Inlined[site]
 		fmt.Fprintf(out, "%s%s: %s:%d\n", indent, site.Location, llvmName(site.Callee), nested.Total())
 		nested.encodeLLVM(out, indent+" ")

@@ -139,7 +139,7 @@ func (p *Profile) symbols() []Symbol {
 			}
 		})
 	}
-	return sortedKeys(seen)
+	return sortedKeys(seen, Symbol.compare)
 }
 
 // String returns the location as listings and LLVM write it.
@@ -166,10 +166,7 @@ func (c Callsite) compare(other Callsite) int {
 	return cmp.Or(c.Location.compare(other.Location), c.Callee.compare(other.Callee))
 }
 
-func sortedKeys[K interface {
-	comparable
-	compare(K) int
-}, V any](m map[K]V) []K {
+func sortedKeys[K comparable, V any](m map[K]V, compare func(K, K) int) []K {
 	if len(m) == 0 { // As most maps of targets and of inlined calls are.
 		return nil
 	}
@@ -177,7 +174,7 @@ func sortedKeys[K interface {
 	for key := range m {
 		keys = append(keys, key)
 	}
-	slices.SortFunc(keys, K.compare)
+	slices.SortFunc(keys, compare)
 	return keys
 }
 

@@ -43,7 +43,8 @@ func (f *SamplingFlags) Sampling() (s agent.Sampling, err error) {
 		return s, err
 	}
 	// A zero that was typed is out of range, not a wish for the default.
-	if s.StackBytes = int(min(max(f.stack, 1), 1<<30)); s.Frequency == 0 {
+	s.StackBytes = int(min(max(f.stack, 1), 1<<30))
+	if s.Frequency == 0 {
 		s.Frequency = -1
 	}
 	if err := s.Check(); err != nil {

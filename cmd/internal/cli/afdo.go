@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
 
@@ -35,7 +37,7 @@ counts from the line of the function's name. "name:file total:N" opens an inline
 				return err
 			}
 			if len(profile.Functions) == 0 {
-				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s is empty; a compiler would treat all code as cold\n", printable(args[0]))
+				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s is empty; a compiler would treat all code as cold\n", safetext.Printable(args[0]))
 			}
 			return profile.Dump(cmd.OutOrStdout())
 		},
@@ -80,7 +82,7 @@ does not fit stays at the largest count. The output may be one of the inputs.`,
 
 func (f *afdoMergeFlags) run(cmd *cobra.Command, args []string) error {
 	if len(f.weights) > 0 && len(f.weights) != len(args) {
-		return command.Usagef("%s for %s; give one --weight for each", counted(int64(len(f.weights)), "weight"), counted(int64(len(args)), "file"))
+		return command.Usagef("%s for %s; give one --weight for each", terminal.Counted(int64(len(f.weights)), "weight"), terminal.Counted(int64(len(args)), "file"))
 	}
 	var merged afdo.Profile
 	output := f.format
@@ -89,7 +91,8 @@ func (f *afdoMergeFlags) run(cmd *cobra.Command, args []string) error {
 		if err != nil {
 			return err
 		}
-		if output = cmp.Or(output, format); format != output {
+		output = cmp.Or(output, format)
+		if format != output {
 			if f.format == "" {
 				return fmt.Errorf("%s is %s, but %s is %s; choose the output with --format", path, format, args[0], output)
 			}

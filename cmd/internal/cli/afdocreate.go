@@ -13,11 +13,13 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/autofdo/derive"
 	"github.com/fleetprof/fleetprof/internal/autofdo/nightly"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 	"github.com/fleetprof/fleetprof/stages"
 )
@@ -81,7 +83,7 @@ func (f *afdoCreateFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	result, err := counts.Derive(cmd.Context(), in.symbolizer, wanted, f.event)
 	if err != nil {
-		return fmt.Errorf("no profile for %s: %s", f.binary, printable(err.Error()))
+		return fmt.Errorf("no profile for %s: %s", f.binary, safetext.Printable(err.Error()))
 	}
 	if err := writeAFDO(cmd, f.output, result.Profile(f.format), f.format); err != nil {
 		return err
@@ -128,7 +130,7 @@ func (f *afdoCreateFlags) countCaptures(cmd *cobra.Command, args []string, count
 		}
 		return nil
 	})
-	in.printGuesses()
+	terminal.PrintGuesses(in.stderr, in.guesses)
 	return in, err
 }
 
@@ -185,11 +187,11 @@ func (f *afdoCreateFlags) summarize(w io.Writer, r *derive.Result) {
 		kind = "branch-stack"
 	}
 	fmt.Fprintf(w, "Wrote %s (%s): %s from %s of %s, %s of them in code with source lines.\n",
-		printable(f.output), f.format, counted(int64(r.Functions), "function"),
-		counted(r.Samples, kind+" sample"), printable(r.Event), percent(r.Used(), r.Samples))
+		safetext.Printable(f.output), f.format, terminal.Counted(int64(r.Functions), "function"),
+		terminal.Counted(r.Samples, kind+" sample"), safetext.Printable(r.Event), terminal.Percent(r.Used(), r.Samples))
 	for _, build := range r.Builds {
 		if build.LeftOut != "" {
-			fmt.Fprintf(w, "warning: left out %s of build %s: %s\n", counted(build.Samples, "sample"), build.BuildID, printable(build.LeftOut))
+			fmt.Fprintf(w, "warning: left out %s of build %s: %s\n", terminal.Counted(build.Samples, "sample"), build.BuildID, safetext.Printable(build.LeftOut))
 		}
 	}
 	if r.Used() < nightly.DefaultMinSamples {

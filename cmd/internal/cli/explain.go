@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/internal/format/eventname"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/stages"
 )
@@ -45,7 +45,7 @@ func (f *explainFlags) run(cmd *cobra.Command, in *inputs, processor *stages.Pro
 		var writeError error
 		err := processor.Explain(cmd.Context(), b, func(e stages.Explanation) bool {
 			if (event == "" || event == e.Series.Event && (pmu == "" || pmu == e.Series.Labels[eventname.PMULabel])) && chosen(e) {
-				writeError = printExplanation(cmd.OutOrStdout(), e)
+				writeError = terminal.PrintExplanation(cmd.OutOrStdout(), e)
 				shown++
 			}
 			return shown < f.limit && writeError == nil
@@ -59,7 +59,7 @@ func (f *explainFlags) run(cmd *cobra.Command, in *inputs, processor *stages.Pro
 		return err
 	}
 	if shown == 0 {
-		fmt.Fprintf(in.stderr, "None of %s matches --explain=%s.\n", counted(in.samples, "sample"), printable(f.which))
+		fmt.Fprintf(in.stderr, "None of %s matches --explain=%s.\n", terminal.Counted(in.samples, "sample"), safetext.Printable(f.which))
 	}
 	return in.failure()
 }
@@ -83,15 +83,4 @@ func (f *explainFlags) chooser() func(stages.Explanation) bool {
 		}
 		return slices.ContainsFunc(e.Steps, func(step stages.Step) bool { return slices.ContainsFunc(step.Frames, inFrame) })
 	}
-}
-
-func printExplanation(w io.Writer, e stages.Explanation) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "sample %d (%s, %s): %s\n", e.Ordinal, printable(e.Series.Process), e.Series.Arch.Name(), e.Reason)
-	for _, step := range e.Steps {
-		physical := step.Frames[len(step.Frames)-1]
-		fmt.Fprintf(table, "  %s\t%s %#x\t%s\t%s\n", clipped(physical.Function), shortName(step.Binary), step.Address, cmp.Or(step.Source, "no rule"), step.Rule)
-	}
-	fmt.Fprintln(table)
-	return table.Flush()
 }

@@ -10,9 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/local"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/stages"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -95,15 +100,15 @@ func (in *inputs) identify(mappedPath string, arch batch.Arch) string {
 func (in *inputs) each(ctx context.Context, emit func(*batch.Batch) error) error {
 	for _, capture := range in.captures {
 		var emitError error
-		options, bar := in.options, newProgress(in.stderr, inputName(capture))
-		options.Progress = bar.set
+		options, bar := in.options, terminal.NewProgress(in.stderr, inputName(capture))
+		options.Progress = bar.Set
 		report, err := ingest.ReadFile(ctx, capture, options, func(b *batch.Batch) error {
 			emitError = emit(b)
 			return emitError
 		})
-		bar.finish()
+		bar.Finish()
 		for _, warning := range report.Warnings {
-			fmt.Fprintf(in.stderr, "warning: %s: %s\n", inputName(capture), printable(warning))
+			fmt.Fprintf(in.stderr, "warning: %s: %s\n", inputName(capture), safetext.Printable(warning))
 		}
 		in.samples, in.lost = in.samples+report.Samples, in.lost+report.Lost
 		switch {
@@ -112,7 +117,7 @@ func (in *inputs) each(ctx context.Context, emit func(*batch.Batch) error) error
 		case emitError != nil || ctx.Err() != nil || len(in.captures) == 1:
 			return cmp.Or(emitError, err)
 		default:
-			fmt.Fprintf(in.stderr, "error: %s\n", printable(err.Error()))
+			fmt.Fprintf(in.stderr, "error: %s\n", safetext.Printable(err.Error()))
 			in.failed++
 		}
 	}
@@ -127,7 +132,7 @@ func inputName(capture string) string {
 	if capture == "-" {
 		return "standard input"
 	}
-	return printable(capture)
+	return safetext.Printable(capture)
 }
 
 // failure returns an error if any capture could not be read.
@@ -136,4 +141,17 @@ func (in *inputs) failure() error {
 		return nil
 	}
 	return fmt.Errorf("%d of %d inputs could not be read; the lines above say why", in.failed, len(in.captures))
+}
+
+// summarize reports what was read, how well it was unwound and named, and how to do better.
+func (in *inputs) summarize(stats stages.Stats) {
+	fmt.Fprintf(in.stderr, "Read %s from %s.\n", terminal.Counted(in.samples, "sample"), terminal.Counted(int64(in.read), "input"))
+	terminal.PrintSummary(in.stderr, stats)
+	terminal.PrintGuesses(in.stderr, in.guesses)
+}
+
+// tally counts the captures with no NATS and no store, as [local.Tally] does.
+func (in *inputs) tally(ctx context.Context, processor *stages.Processor, drain func(*aggregate.Tally) error) (stages.Stats, error) {
+	in.options.Anonymous = true
+	return local.Tally(ctx, in.each, processor, drain)
 }

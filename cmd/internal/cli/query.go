@@ -22,6 +22,7 @@ import (
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
 	"github.com/fleetprof/fleetprof/cmd/internal/server/queryapi"
 	"github.com/fleetprof/fleetprof/cmd/internal/target"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/publish/httpclient"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
@@ -127,17 +128,17 @@ func queryRefusal(response *http.Response) error {
 	switch {
 	case json.Unmarshal(body, &answer) != nil || answer.Error == "":
 		text := strings.Join(strings.Fields(string(body[:min(len(body), 500)])), " ")
-		return &httpclient.Refusal{Server: response.Request.URL.Host, Status: response.StatusCode, Text: printable(text)}
+		return &httpclient.Refusal{Server: response.Request.URL.Host, Status: response.StatusCode, Text: safetext.Printable(text)}
 	case response.StatusCode == http.StatusBadRequest:
-		return command.Usagef("--%s", printable(answer.Error))
+		return command.Usagef("--%s", safetext.Printable(answer.Error))
 	default:
-		return errors.New(printable(answer.Error))
+		return errors.New(safetext.Printable(answer.Error))
 	}
 }
 
 func (f *queryFlags) write(cmd *cobra.Command, notes []string, fill func(io.Writer) error) error {
 	for _, note := range notes {
-		fmt.Fprintln(cmd.ErrOrStderr(), printable(note))
+		fmt.Fprintln(cmd.ErrOrStderr(), safetext.Printable(note))
 	}
 	if f.output == "-" {
 		return fill(cmd.OutOrStdout())

@@ -14,7 +14,9 @@ import (
 
 	"github.com/fleetprof/fleetprof/cmd/internal/agentcli"
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/ingest/agent"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -64,7 +66,8 @@ func (f *recordFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	child := exec.Command(args[0], args[1:]...)
-	if child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr; child.Err != nil {
+	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if child.Err != nil {
 		return notFound(args[0], child.Err)
 	}
 	bucket, err := storeurl.Open(cmd.Context(), f.queue.store)
@@ -82,19 +85,19 @@ func (f *recordFlags) run(cmd *cobra.Command, args []string) error {
 	// From here on signals are for the command, and our work ends when it does.
 	cmd.SetContext(context.WithoutCancel(cmd.Context()))
 	r := &recorder{cmd: cmd, child: child, sampling: sampling, bucket: bucket}
-	pipeline := &localPipeline{cmd: cmd, flags: &f.queue, bucket: bucket, symbolizer: symbolizer, summarize: r.summarize}
-	if err := pipeline.run(r.record); err != nil {
+	pipeline := newPipeline(cmd, &f.queue, bucket, symbolizer, r.summarize)
+	if err := pipeline.Run(cmd.Context(), r.record); err != nil {
 		return err
 	}
 	if state := child.ProcessState; !state.Success() && !r.interrupted {
-		return fmt.Errorf("%s ended with %s", shortName(args[0]), state)
+		return fmt.Errorf("%s ended with %s", terminal.ShortName(args[0]), state)
 	}
 	return nil
 }
 
 func notFound(name string, cause error) error {
 	if info, err := os.Stat(name); err == nil && !info.IsDir() && filepath.Base(name) == name {
-		return command.Usagef("%s is not on PATH; for the file in this folder, write ./%[1]s", printable(name))
+		return command.Usagef("%s is not on PATH; for the file in this folder, write ./%[1]s", safetext.Printable(name))
 	}
 	return cause
 }
@@ -152,14 +155,14 @@ func (r *recorder) keep(ctx context.Context, buildID, name, path string) error {
 func (r *recorder) summarize(stats stages.Stats) {
 	w := r.cmd.ErrOrStderr()
 	for _, warning := range r.report.Warnings {
-		fmt.Fprintf(w, "warning: %s\n", printable(warning))
+		fmt.Fprintf(w, "warning: %s\n", safetext.Printable(warning))
 	}
-	fmt.Fprintf(w, "\nTook %s of %s in %s.\n", counted(r.report.Samples, "sample"), shortName(r.child.Args[0]), r.took.Round(time.Millisecond))
+	fmt.Fprintf(w, "\nTook %s of %s in %s.\n", terminal.Counted(r.report.Samples, "sample"), terminal.ShortName(r.child.Args[0]), r.took.Round(time.Millisecond))
 	if r.report.UserOnly {
 		fmt.Fprintln(w, "Time in the kernel is left out. Root, CAP_PERFMON or the sysctl kernel.perf_event_paranoid=1 includes it.")
 	}
 	if r.report.Samples == 0 {
 		fmt.Fprintln(w, "It used too little CPU time to be sampled, so nothing was stored. Give it more work, or raise --frequency.")
 	}
-	summary{w, stats}.print()
+	terminal.PrintSummary(w, stats)
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/local"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 )
@@ -39,12 +42,12 @@ func rejectedListCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), append([]ledger.Rejection{}, list...))
+				return terminal.PrintJSON(cmd.OutOrStdout(), append([]ledger.Rejection{}, list...))
 			}
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			fmt.Fprintln(table, "NAME\tTIME\tBYTES\tREASON")
 			for _, one := range list {
-				fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", one.Name, one.Time.Format(time.RFC3339), one.Bytes, printable(one.Reason))
+				fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", one.Name, one.Time.Format(time.RFC3339), one.Bytes, safetext.Printable(one.Reason))
 			}
 			return table.Flush()
 		},
@@ -63,11 +66,11 @@ func rejectedReplayCommand() *cobra.Command {
 		Long: `Queues the named batches again, or all of them, and waits for the workers. A batch
 counts once, however often it is replayed. One that still fails stays set aside.`,
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
-			q, err := flags.attach(cmd.Context(), cmd)
+			q, err := flags.options(cmd).Attach(cmd.Context())
 			if err != nil {
 				return err
 			}
-			defer func() { err = errors.Join(err, q.close(cmd.Context())) }()
+			defer func() { err = errors.Join(err, q.Close(cmd.Context())) }()
 			return replay(cmd, q, &symbols, names)
 		},
 	}
@@ -77,8 +80,8 @@ counts once, however often it is replayed. One that still fails stays set aside.
 	return cmd
 }
 
-func replay(cmd *cobra.Command, q *queue, symbols *symbolFlags, names []string) error {
-	before, err := ledger.Rejections(cmd.Context(), q.bucket)
+func replay(cmd *cobra.Command, q *local.Queue, symbols *symbolFlags, names []string) error {
+	before, err := ledger.Rejections(cmd.Context(), q.Bucket)
 	if err != nil {
 		return err
 	}
@@ -92,10 +95,10 @@ func replay(cmd *cobra.Command, q *queue, symbols *symbolFlags, names []string) 
 	if len(names) == 0 {
 		names = known
 	}
-	_, err = q.waitAfter(cmd.Context(), symbols, false, func(ctx context.Context) error {
+	_, err = q.WaitAfter(cmd.Context(), symbols.options(), false, func(ctx context.Context) error {
 		for _, name := range names {
-			if err := q.ledger.Replay(ctx, name); err != nil {
-				fmt.Fprintf(cmd.ErrOrStderr(), "error: %s: %s\n", name, printable(err.Error()))
+			if err := q.Ledger.Replay(ctx, name); err != nil {
+				fmt.Fprintf(cmd.ErrOrStderr(), "error: %s: %s\n", name, safetext.Printable(err.Error()))
 			}
 		}
 		return nil
@@ -103,7 +106,7 @@ func replay(cmd *cobra.Command, q *queue, symbols *symbolFlags, names []string) 
 	if err != nil {
 		return err
 	}
-	after, err := ledger.Rejections(cmd.Context(), q.bucket)
+	after, err := ledger.Rejections(cmd.Context(), q.Bucket)
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Package cli owns the commands of fleetprof: their flags, help and output.
-// The work itself is done by the stages that they wire together.
+// Package cli owns the commands of fleetprof: their flags and help.
+// Package local runs the pipeline for them, and package terminal words what they report.
 package cli
 
 import (

@@ -9,8 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/delivery"
 	"github.com/fleetprof/fleetprof/cmd/internal/target"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -54,7 +57,8 @@ func (f *sendFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if options.Patience, options.Waiting = f.timeout, sayWaiting(cmd.ErrOrStderr()); !cmd.Flags().Changed("timeout") {
+	options.Patience, options.Waiting = f.timeout, terminal.SayWaiting(cmd.ErrOrStderr())
+	if !cmd.Flags().Changed("timeout") {
 		options.FirstPatience = firstContact
 	}
 	publisher, err := ingest.NewPublisher(options)
@@ -70,10 +74,10 @@ func (f *sendFlags) run(cmd *cobra.Command, args []string) error {
 
 	ctx := cmd.Context()
 	files := uploader{in: in, publisher: publisher, off: f.noUpload}
-	sending := delivery{publisher: publisher, supply: files.supply}
-	err = pump(ctx, in.each, func(batches <-chan *batch.Batch) error {
+	sender := delivery.Sender{Publisher: publisher, Supply: files.supply}
+	err = delivery.Pump(ctx, in.each, func(batches <-chan *batch.Batch) error {
 		for b := range batches {
-			if err := sending.deliver(ctx, b); err != nil {
+			if err := sender.Send(ctx, b); err != nil {
 				return err
 			}
 		}
@@ -86,12 +90,12 @@ func (f *sendFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	fmt.Fprintf(in.stderr, "Sent %s from %s, and %s that the store lacked.\n",
-		counted(in.samples, "sample"), counted(int64(in.read), "input"), counted(int64(files.uploaded), "symbol file"))
+		terminal.Counted(in.samples, "sample"), terminal.Counted(int64(in.read), "input"), terminal.Counted(int64(files.uploaded), "symbol file"))
 	if len(files.notFound) > 0 {
 		fmt.Fprintln(in.stderr, "\nNot found on this host. If the store lacks them too, pass them with --symbols:")
-		printSome(in.stderr, "", binariesShown, files.notFound)
+		terminal.PrintList(in.stderr, "", files.notFound)
 	}
-	in.printGuesses()
+	terminal.PrintGuesses(in.stderr, in.guesses)
 	return in.failure()
 }
 
@@ -112,7 +116,7 @@ func (u *uploader) supply(ctx context.Context, binary *batch.Binary) (waitFor bo
 	sources, err := u.in.symbolizer.Sources(ctx, binary.BuildId, binary.Path)
 	if errors.Is(err, symbolize.ErrNotFound) {
 		if binary.Origin == batch.Origin_ORIGIN_FILE {
-			u.notFound = append(u.notFound, fmt.Sprintf("%s (build ID %s)", shortName(binary.Path), binary.BuildId))
+			u.notFound = append(u.notFound, fmt.Sprintf("%s (build ID %s)", terminal.ShortName(binary.Path), binary.BuildId))
 		}
 		return false, nil
 	}
@@ -125,7 +129,7 @@ func (u *uploader) supply(ctx context.Context, binary *batch.Binary) (waitFor bo
 	}
 	sent, err := u.publisher.Upload(ctx, binary.BuildId, files...)
 	if errors.Is(err, ingest.ErrRefused) { // That costs names, never samples.
-		fmt.Fprintf(u.in.stderr, "warning: %s was not uploaded: %s\n", shortName(binary.Path), printable(err.Error()))
+		fmt.Fprintf(u.in.stderr, "warning: %s was not uploaded: %s\n", terminal.ShortName(binary.Path), safetext.Printable(err.Error()))
 		return false, nil
 	}
 	u.uploaded += sent

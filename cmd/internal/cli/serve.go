@@ -1,13 +1,13 @@
 package cli
 
 import (
-	"context"
 	"log/slog"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/local"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
 	"github.com/fleetprof/fleetprof/cmd/internal/server"
 	"github.com/fleetprof/fleetprof/cmd/internal/server/queryapi"
@@ -38,10 +38,20 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			if flags.http.Listen == "" || flags.http.MaxRequests < 1 {
 				return command.Usagef("--listen needs an address, and --max-requests a number above 0")
 			}
-			return flags.withService(cmd, func(ctx context.Context, s *service) error {
-				mountRoutes(s.server, s.backend, s.log)
-				queryapi.Mount(s.server.HandleRead, &query.Engine{Store: s.backend.Store, MaxBytes: int64(queryMemory)})
-				return s.run(ctx, s.queue.hosted())
+			options, err := flags.options(cmd)
+			if err != nil {
+				return err
+			}
+			// Beside workers, a server leaves it to them to say how many shards and replicas there are.
+			options.CreateStreams = cmd.Flags().Changed("shards") || cmd.Flags().Changed("replicas")
+			if options.Server, err = flags.listen(options.Log); err != nil {
+				return err
+			}
+			defer options.Server.Close()
+			return local.WithService(cmd.Context(), options, func(s *local.Service) error {
+				mountRoutes(options.Server, s.Backend, options.Log)
+				queryapi.Mount(options.Server.HandleRead, &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory)})
+				return s.Run(cmd.Context(), s.Hosted())
 			})
 		},
 	}

@@ -11,7 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/internal/format/eventname"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/sinks"
 	"github.com/fleetprof/fleetprof/stages"
@@ -63,9 +65,9 @@ func (f *stacksFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	event, _ := mainEvent(stats)
+	event, _ := terminal.MainEvent(stats)
 	event = cmp.Or(f.event, event)
-	events := printable(strings.Join(slices.Sorted(maps.Keys(byEvent)), ", "))
+	events := safetext.Printable(strings.Join(slices.Sorted(maps.Keys(byEvent)), ", "))
 	if stacks := byEvent[event]; stacks != nil {
 		if err := stacks.Write(cmd.OutOrStdout()); err != nil {
 			return err
@@ -75,7 +77,7 @@ func (f *stacksFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	in.summarize(stats)
 	if len(byEvent) > 1 && f.event == "" {
-		fmt.Fprintf(in.stderr, "\nPrinted the event %s. --event chooses among: %s.\n", printable(event), events)
+		fmt.Fprintf(in.stderr, "\nPrinted the event %s. --event chooses among: %s.\n", safetext.Printable(event), events)
 	}
 	return in.failure()
 }

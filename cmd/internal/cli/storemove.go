@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/local"
 	"github.com/fleetprof/fleetprof/internal/queue/embedded"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
@@ -73,28 +74,28 @@ func (f *moveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 		return command.Usagef("give the store's present NATS with --from-nats, or if it is gone, --force")
 	}
 
-	var local *queue
+	var own *local.Queue
 	if fromEmbedded || toEmbedded {
-		if local, err = f.holdEmbedded(ctx, cmd, bucket); err != nil {
+		if own, err = f.holdEmbedded(ctx, cmd, bucket); err != nil {
 			return err
 		}
 		// After a move its queue is empty, or given up.
-		defer func() { err = errors.Join(err, local.embedded.Close(ctx, err == nil)) }()
+		defer func() { err = errors.Join(err, own.Embedded.Close(ctx, err == nil)) }()
 	}
-	target := local
+	target := own
 	if !toEmbedded {
-		target = new(queue)
-		if target.conn, err = f.to.nats.Connect(); err != nil {
+		target = new(local.Queue)
+		if target.Conn, err = f.to.nats.Connect(); err != nil {
 			return err
 		}
-		defer target.conn.Close()
+		defer target.Conn.Close()
 	}
-	old, err := f.sealOld(ctx, bucket, local, fromEmbedded)
+	old, err := f.sealOld(ctx, bucket, own, fromEmbedded)
 	if err != nil {
 		return err
 	}
 	settings.Embedded, settings.InMemory = toEmbedded, toEmbedded
-	if err := ledger.Move(ctx, bucket, old, target.conn, settings); err != nil {
+	if err := ledger.Move(ctx, bucket, old, target.Conn, settings); err != nil {
 		if old != nil {
 			_ = old.Unseal(ctx) // If the move got further, the old streams are gone or unused.
 		}
@@ -107,40 +108,40 @@ func (f *moveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 // tieAnew serves a store whose record names no NATS to move from.
 func (f *moveFlags) tieAnew(cmd *cobra.Command, bucket store.Bucket, settings ledger.Settings) (err error) {
 	ctx := cmd.Context()
-	var q *queue
+	var q *local.Queue
 	if f.to.nats.URL == "" {
-		q, err = f.to.openEmbedded(ctx, cmd, bucket, settings)
+		q, err = f.to.options(cmd).OpenEmbedded(ctx, bucket, settings)
 	} else {
-		q, err = f.to.connect(bucket, func(conn *nats.Conn) (*ledger.Ledger, error) { return ledger.Open(ctx, conn, bucket, settings) })
+		q, err = f.to.options(cmd).Connect(bucket, func(conn *nats.Conn) (*ledger.Ledger, error) { return ledger.Open(ctx, conn, bucket, settings) })
 	}
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Moved the store %s.\n", bucket.Location(""))
-	return q.close(ctx)
+	return q.Close(ctx)
 }
 
 // holdEmbedded takes the store's own NATS, which no other process may be running.
-func (f *moveFlags) holdEmbedded(ctx context.Context, cmd *cobra.Command, bucket store.Bucket) (*queue, error) {
+func (f *moveFlags) holdEmbedded(ctx context.Context, cmd *cobra.Command, bucket store.Bucket) (*local.Queue, error) {
 	if f.force && !bucket.Local() {
 		if err := bucket.Delete(ctx, embedded.RemoteLockKey); err != nil {
 			return nil, err
 		}
 	}
-	local, err := f.to.startEmbedded(ctx, cmd, bucket)
-	if err == nil && !local.hosted() {
-		return nil, errors.Join(fmt.Errorf("%s is using the store; stop it first", local.embedded.Holder), local.close(ctx))
+	own, err := f.to.options(cmd).StartEmbedded(ctx, bucket)
+	if err == nil && !own.Hosted() {
+		return nil, errors.Join(fmt.Errorf("%s is using the store; stop it first", own.Embedded.Holder), own.Close(ctx))
 	}
-	return local, err
+	return own, err
 }
 
 // sealOld returns nil if the old NATS is given up. Its connection lasts as long as the command.
-func (f *moveFlags) sealOld(ctx context.Context, bucket store.Bucket, local *queue, fromEmbedded bool) (old *ledger.Ledger, err error) {
+func (f *moveFlags) sealOld(ctx context.Context, bucket store.Bucket, own *local.Queue, fromEmbedded bool) (old *ledger.Ledger, err error) {
 	switch {
 	case f.force:
 		return nil, nil
 	case fromEmbedded:
-		old, err = ledger.Open(ctx, local.conn, bucket, ledger.Settings{Embedded: true, InMemory: true})
+		old, err = ledger.Open(ctx, own.Conn, bucket, ledger.Settings{Embedded: true, InMemory: true})
 	default:
 		from := f.to.nats
 		from.URL = f.from

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -59,7 +60,7 @@ Frames are innermost first. An address that has no name gets an error, and the r
 			printer := &addressPrinter{module: module, mangled: mangled}
 			err = printer.run(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
 			for _, problem := range module.Problems() {
-				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", printable(problem.Error()))
+				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", safetext.Printable(problem.Error()))
 			}
 			return err
 		},

@@ -1,20 +1,19 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
 	"github.com/fleetprof/fleetprof/cmd/internal/target"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -144,17 +143,17 @@ func addSymbols(cmd *cobra.Command, to symbolStore, sources []symbolize.Source, 
 			outcome = "known"
 			had++
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "%s  %s  %-12s  %s\n", outcome, source.BuildID, source.Kind, printable(source.Path))
+		fmt.Fprintf(cmd.OutOrStdout(), "%s  %s  %-12s  %s\n", outcome, source.BuildID, source.Kind, safetext.Printable(source.Path))
 		if err := context.Cause(cmd.Context()); err != nil {
 			return err
 		}
 	}
 	for _, reason := range skipped {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", printable(reason.Error()))
+		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", safetext.Printable(reason.Error()))
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "Added %s; the store had %d already, or better.\n", counted(added, "file"), had)
+	fmt.Fprintf(cmd.ErrOrStderr(), "Added %s; the store had %d already, or better.\n", terminal.Counted(added, "file"), had)
 	if len(skipped) > 0 {
-		return fmt.Errorf("%s could not be stored", counted(int64(len(skipped)), "file"))
+		return fmt.Errorf("%s could not be stored", terminal.Counted(int64(len(skipped)), "file"))
 	}
 	return nil
 }
@@ -181,20 +180,11 @@ func symbolsListCommand() *cobra.Command {
 				fmt.Fprintln(cmd.ErrOrStderr(), "The store has no symbol files. Add some with 'fleetprof symbols add'.")
 				return nil
 			default:
-				return printStored(cmd.OutOrStdout(), files)
+				return terminal.PrintStored(cmd.OutOrStdout(), files)
 			}
 		},
 	}
 	where.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
 	return cmd
-}
-
-func printStored(w io.Writer, files []symbolize.Stored) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "BUILD ID\tKIND\tHOLDS\tBYTES\tNAME")
-	for _, f := range files {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n", f.BuildID, f.Kind, cmp.Or(f.Content.String(), "-"), f.Size, printable(f.Name))
-	}
-	return table.Flush()
 }

@@ -1,15 +1,12 @@
 package cli
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
-	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -34,26 +31,16 @@ func symbolsMissingCommand() *cobra.Command {
 			case asJSON:
 				return json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 			case len(report.Binaries) == 0:
-				fmt.Fprintf(cmd.ErrOrStderr(), "No binary lacks names in the store's %s.\n", counted(report.Samples, "sample"))
+				fmt.Fprintf(cmd.ErrOrStderr(), "No binary lacks names in the store's %s.\n", terminal.Counted(report.Samples, "sample"))
 				return nil
 			default:
-				return printMissing(cmd.OutOrStdout(), report)
+				return terminal.PrintMissing(cmd.OutOrStdout(), report)
 			}
 		},
 	}
 	where.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
-}
-
-func printMissing(w io.Writer, report archive.MissingReport) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "SAMPLES\tSHARE\tAS LEAF\tBUILD ID\tBINARY\tNEXT STEP")
-	for _, m := range report.Binaries {
-		fmt.Fprintf(table, "%d\t%s\t%d\t%s\t%s\t%s\n",
-			m.Samples, percent(m.Samples, report.Samples), m.LeafSamples, cmp.Or(m.BuildID, "-"), printable(m.Binary), m.NextStep)
-	}
-	return table.Flush()
 }
 
 func symbolsRepairCommand() *cobra.Command {
@@ -82,7 +69,7 @@ A stack that was cut short for want of a binary stays cut: its stack words are n
 			defer symbolizer.Close()
 			repaired, err := maintain.Repair(cmd.Context(), bucket, symbolizer)
 			if err == nil {
-				printRepaired(cmd.ErrOrStderr(), repaired)
+				terminal.PrintRepaired(cmd.ErrOrStderr(), repaired)
 			}
 			return err
 		},
@@ -90,15 +77,4 @@ A stack that was cut short for want of a binary stays cut: its stack words are n
 	cmd.Flags().StringVar(&location, "store", "fleetprof-data", "`FOLDER` or s3:// URL of the store")
 	symbols.register(cmd)
 	return cmd
-}
-
-func printRepaired(w io.Writer, repaired maintain.Repaired) {
-	if repaired.Files == 0 {
-		fmt.Fprintln(w, "No archived frame gains from the symbols at hand. 'fleetprof symbols missing' lists what is lacking.")
-		return
-	}
-	fmt.Fprintf(w, "Repaired the names of %s in %s.\n", counted(repaired.Samples, "sample"), counted(int64(repaired.Files), "file"))
-	if repaired.StillCut > 0 {
-		fmt.Fprintf(w, "Cut stacks stay cut (%s), since stack words are not kept.\n", counted(repaired.StillCut, "sample"))
-	}
 }

@@ -1,12 +1,12 @@
 package cli
 
 import (
-	"context"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/local"
 )
 
 func workerCommand() *cobra.Command {
@@ -30,9 +30,20 @@ The first worker creates the streams, so only its --shards, --replicas,
 			case time.Duration(lease) < time.Second || inboxSize < minQueueBytes:
 				return command.Usagef("--lease must be at least 1s, and --inbox-size at least 2MiB")
 			}
-			return flags.withService(cmd, func(ctx context.Context, s *service) error {
-				s.options.Lease, s.options.InboxBytes = time.Duration(lease), int64(inboxSize)
-				return s.run(ctx, true)
+			options, err := flags.options(cmd)
+			if err != nil {
+				return err
+			}
+			options.CreateStreams = true
+			options.Worker.Lease, options.Worker.InboxBytes = time.Duration(lease), int64(inboxSize)
+			if flags.http.Listen != "" {
+				if options.Server, err = flags.listen(options.Log); err != nil {
+					return err
+				}
+				defer options.Server.Close()
+			}
+			return local.WithService(cmd.Context(), options, func(s *local.Service) error {
+				return s.Run(cmd.Context(), true)
 			})
 		},
 	}

@@ -93,7 +93,8 @@ func (f *workerFlags) options() (options stages.WorkerOptions, err error) {
 }
 
 func parseTimeOfDay(text string) (time.Duration, error) {
-	if text = strings.TrimSpace(text); strings.Count(text, ":") == 1 {
+	text = strings.TrimSpace(text)
+	if strings.Count(text, ":") == 1 {
 		text += ":00"
 	}
 	at, err := time.Parse(time.TimeOnly, text)

@@ -63,7 +63,7 @@ func (g *gate) guard(handler http.Handler) http.Handler {
 	})
 }
 
-// admits answers the request itself if it does not.
+// admits reports whether a request may go on. If not, it has written the refusal.
 func (g *gate) admits(w http.ResponseWriter, r *http.Request) bool {
 	switch {
 	case g.digest != nil:

@@ -48,7 +48,8 @@ type readiness struct {
 func (p *readiness) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	p.mutex.Lock()
 	if time.Since(p.checked) > time.Second {
-		if p.problem, p.warnings = p.check(), nil; p.problem == nil {
+		p.problem, p.warnings = p.check(), nil
+		if p.problem == nil {
 			p.warnings = p.listWarnings()
 		}
 		p.checked = time.Now()

@@ -84,7 +84,8 @@ func parseApplication(name, units string) (labels map[string]string, kind string
 	if dot := strings.LastIndexByte(app, '.'); dot > 0 && (isLive || slices.Contains(profileTypes, app[dot+1:])) {
 		app, kind = app[:dot], app[dot+1:]
 	}
-	if pairs["service_name"] = cmp.Or(pairs["service_name"], app); pairs["service_name"] == "" {
+	pairs["service_name"] = cmp.Or(pairs["service_name"], app)
+	if pairs["service_name"] == "" {
 		return nil, "", errors.New("the parameter name is missing; write name=APPLICATION{KEY=VALUE}")
 	}
 	labels = pyroscopeLabels(pairs)
@@ -112,7 +113,8 @@ const goZeroTime = "-62135596800"
 
 // parseTime tells the unit of a time by its number of digits. It returns zero for none, and for "now".
 func parseTime(text string) (time.Time, error) {
-	if text = strings.TrimSpace(text); text == "" || text == "0" || text == goZeroTime || strings.EqualFold(text, "now") {
+	text = strings.TrimSpace(text)
+	if text == "" || text == "0" || text == goZeroTime || strings.EqualFold(text, "now") {
 		return time.Time{}, nil
 	}
 	for _, layout := range []string{"20060102", time.RFC3339Nano} {

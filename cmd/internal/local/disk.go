@@ -1,4 +1,4 @@
-package cli
+package local
 
 import (
 	"context"
@@ -26,7 +26,7 @@ func roomIn(bucket store.Bucket) error {
 func blameDisk(bucket store.Bucket, err error) error { return withCause(roomIn(bucket), err) }
 
 // blameDisk also knows the disk of the embedded queue, which is not the store's if that is remote.
-func (q *queue) blameDisk(err error) error { return withCause(q.embedded.Room(), err) }
+func (q *Queue) blameDisk(err error) error { return withCause(q.Embedded.Room(), err) }
 
 func withCause(fullDisk, err error) error {
 	if err == nil || fullDisk == nil || errors.Is(err, context.Canceled) {

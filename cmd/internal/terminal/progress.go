@@ -1,35 +1,35 @@
-package cli
+package terminal
 
 import (
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
 	"io"
 	"os"
 	"time"
-
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 )
 
 // progressDelay keeps the bar from flashing up for work that is over at once.
 const progressDelay = 200 * time.Millisecond
 
-// progress is a bar of bytes. It shows only on a terminal, and only for long work.
-type progress struct {
+// Progress is a bar of bytes. It shows only on a terminal, and only for long work.
+type Progress struct {
 	terminal    io.Writer
 	description string
 	began       time.Time
 	bar         *progressbar.ProgressBar
 }
 
-func newProgress(w io.Writer, description string) *progress {
-	p := &progress{description: description, began: time.Now()}
+// NewProgress starts the clock for a bar that w may come to show.
+func NewProgress(w io.Writer, description string) *Progress {
+	p := &Progress{description: description, began: time.Now()}
 	if file, isFile := w.(*os.File); isFile && term.IsTerminal(int(file.Fd())) {
 		p.terminal = w
 	}
 	return p
 }
 
-// set reports how far the work is. total is 0 if it is not known.
-func (p *progress) set(done, total int64) {
+// Set reports how far the work is. total is 0 if it is not known.
+func (p *Progress) Set(done, total int64) {
 	if p.terminal == nil || time.Since(p.began) < progressDelay {
 		return
 	}
@@ -47,7 +47,8 @@ func (p *progress) set(done, total int64) {
 	_ = p.bar.Set64(done) // A bar that cannot be drawn costs nothing.
 }
 
-func (p *progress) finish() {
+// Finish removes the bar.
+func (p *Progress) Finish() {
 	if p.bar != nil {
 		_ = p.bar.Finish()
 	}

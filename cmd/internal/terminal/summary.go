@@ -1,13 +1,11 @@
-package cli
+package terminal
 
 import (
 	"cmp"
 	"fmt"
 	"io"
 	"maps"
-	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
@@ -31,35 +29,16 @@ type summary struct {
 	stats stages.Stats
 }
 
-// summarize reports what was read, how well it was unwound and named, and how to do better.
-func (in *inputs) summarize(stats stages.Stats) {
-	fmt.Fprintf(in.stderr, "Read %s from %s.\n", counted(in.samples, "sample"), counted(int64(in.read), "input"))
-	summary{in.stderr, stats}.print()
-	in.printGuesses()
-}
-
-func (in *inputs) printGuesses() {
-	byMethod := map[string][]string{}
-	for _, mapped := range slices.Sorted(maps.Keys(in.guesses)) {
-		byMethod[in.guesses[mapped]] = append(byMethod[in.guesses[mapped]], shortName(mapped))
-	}
-	for _, how := range slices.Sorted(maps.Keys(byMethod)) {
-		names := byMethod[how]
-		if len(names) > binariesShown {
-			names = append(names[:binariesShown], fmt.Sprintf("%d more", len(names)-binariesShown))
-		}
-		fmt.Fprintf(in.stderr, "\nNo build ID in the capture, so matched %s: %s.\nNames are right only if these are the files that ran.\n", how, strings.Join(names, ", "))
-	}
-}
-
-func (s summary) print() {
+// PrintSummary reports how well samples were unwound and named, and how to do better.
+func PrintSummary(w io.Writer, stats stages.Stats) {
+	s := summary{w, stats}
 	if s.stats.Samples == 0 {
 		return
 	}
-	fmt.Fprintf(s.w, "Whole stacks: %s. Named frames: %s.\n",
-		percent(s.stats.Stops[stages.Stop{Reason: aggregate.Complete}], s.stats.Samples), percent(s.stats.NamedFrames, s.stats.Frames))
+	whole := stats.Stops[stages.Stop{Reason: aggregate.Complete}]
+	fmt.Fprintf(w, "Whole stacks: %s. Named frames: %s.\n", Percent(whole, stats.Samples), Percent(stats.NamedFrames, stats.Frames))
 	if s.stats.Lost > 0 {
-		fmt.Fprintf(s.w, "Lost while recording: %s. Record with a lower rate (-F), or give perf a larger buffer (-m).\n", counted(s.stats.Lost, "sample"))
+		fmt.Fprintf(s.w, "Lost while recording: %s. Record with a lower rate (-F), or give perf a larger buffer (-m).\n", Counted(s.stats.Lost, "sample"))
 	}
 	s.printHottest()
 	s.printStops()
@@ -68,21 +47,21 @@ func (s summary) print() {
 }
 
 func (s summary) printHottest() {
-	event, totals := mainEvent(s.stats)
+	event, totals := MainEvent(s.stats)
 	leaves := map[string]int64{}
 	for leaf, samples := range s.stats.Leaves {
 		if leaf.Event == event {
 			leaves[leaf.Function] = samples
 		}
 	}
-	fmt.Fprintf(s.w, "\nHottest functions (%s):\n", printable(event))
+	fmt.Fprintf(s.w, "\nHottest functions (%s):\n", safetext.Printable(event))
 	for _, function := range largest(leaves, hottestShown) {
-		fmt.Fprintf(s.w, "  %6s  %s\n", percent(leaves[function], totals[event]), clipped(function))
+		fmt.Fprintf(s.w, "  %6s  %s\n", Percent(leaves[function], totals[event]), Clipped(function))
 	}
 }
 
-// mainEvent returns cpu if it was sampled, or else the event with the most samples; and the samples of each.
-func mainEvent(stats stages.Stats) (event string, totals map[string]int64) {
+// MainEvent returns cpu if it was sampled, or else the event with the most samples; and the samples of each.
+func MainEvent(stats stages.Stats) (event string, totals map[string]int64) {
 	totals = map[string]int64{}
 	for leaf, samples := range stats.Leaves {
 		totals[leaf.Event] = saturate.Add(totals[leaf.Event], samples)
@@ -100,9 +79,9 @@ func (s summary) printStops() {
 	for _, stop := range largest(cut, adviceShown) {
 		where := ""
 		if stop.Binary != "" {
-			where = " in " + shortName(stop.Binary)
+			where = " in " + ShortName(stop.Binary)
 		}
-		fmt.Fprintf(s.w, "%s  %6s  %s%s. %s\n", heading, percent(cut[stop], s.stats.Samples), stop.Reason, where, advice.ForStop(stop.Reason))
+		fmt.Fprintf(s.w, "%s  %6s  %s%s. %s\n", heading, Percent(cut[stop], s.stats.Samples), stop.Reason, where, advice.ForStop(stop.Reason))
 		heading = ""
 	}
 }
@@ -110,13 +89,13 @@ func (s summary) printStops() {
 func (s summary) printUnnamed() {
 	heading := "\nSamples with nameless frames:\n"
 	for _, binary := range largest(s.stats.Unnamed, binariesShown) {
-		name := cmp.Or(shortName(binary.Path), "unmapped code")
+		name := cmp.Or(ShortName(binary.Path), "unmapped code")
 		if binary.Kernel {
 			name = "the kernel"
 		} else if binary.BuildID != "" {
 			name += " (build ID " + binary.BuildID + ")"
 		}
-		fmt.Fprintf(s.w, "%s  %6s  %s: %s\n", heading, percent(s.stats.Unnamed[binary], s.stats.Samples), name, s.namingAdvice(binary))
+		fmt.Fprintf(s.w, "%s  %6s  %s: %s\n", heading, Percent(s.stats.Unnamed[binary], s.stats.Samples), name, s.namingAdvice(binary))
 		heading = ""
 	}
 }
@@ -135,7 +114,7 @@ func (s summary) namingAdvice(binary stages.Binary) string {
 	case binary.BuildID == "":
 		return "no build ID in the capture, and no file of that name. Pass it with --symbols."
 	case missing:
-		return printable(strings.Replace(why, "build ID "+binary.BuildID, "that ID", 1)) + ". Pass the binary or its debug file with --symbols."
+		return safetext.Printable(strings.Replace(why, "build ID "+binary.BuildID, "that ID", 1)) + ". Pass the binary or its debug file with --symbols."
 	default:
 		return "its file has no name for that code. Pass its debug file with --symbols."
 	}
@@ -145,7 +124,7 @@ func (s summary) printProblems() {
 	binaries := slices.SortedFunc(maps.Keys(s.stats.Problems), func(a, b stages.Binary) int { return strings.Compare(a.Path, b.Path) })
 	heading := "\nProblems in symbol files:\n"
 	for _, binary := range binaries[:min(len(binaries), binariesShown)] {
-		fmt.Fprintf(s.w, "%s  %s: %s\n", heading, shortName(binary.Path), printable(s.stats.Problems[binary]))
+		fmt.Fprintf(s.w, "%s  %s: %s\n", heading, ShortName(binary.Path), safetext.Printable(s.stats.Problems[binary]))
 		heading = ""
 	}
 }
@@ -161,42 +140,17 @@ func largest[K comparable](counts map[K]int64, n int) []K {
 	return keys[:min(len(keys), n)]
 }
 
-// percent never rounds a part to all or to nothing.
-func percent(part, whole int64) string {
-	share := 100 * float64(part) / float64(max(whole, 1))
-	switch {
-	case part > 0 && share < 0.05:
-		return "<0.1%"
-	case part < whole:
-		share = min(share, 99.9)
+// PrintGuesses lists the binaries that had no build ID. guesses holds how each mapped path was matched instead.
+func PrintGuesses(w io.Writer, guesses map[string]string) {
+	byMethod := map[string][]string{}
+	for _, mapped := range slices.Sorted(maps.Keys(guesses)) {
+		byMethod[guesses[mapped]] = append(byMethod[guesses[mapped]], ShortName(mapped))
 	}
-	return fmt.Sprintf("%.1f%%", share)
+	for _, how := range slices.Sorted(maps.Keys(byMethod)) {
+		names := byMethod[how]
+		if len(names) > binariesShown {
+			names = append(names[:binariesShown], fmt.Sprintf("%d more", len(names)-binariesShown))
+		}
+		fmt.Fprintf(w, "\nNo build ID in the capture, so matched %s: %s.\nNames are right only if these are the files that ran.\n", how, strings.Join(names, ", "))
+	}
 }
-
-// counted returns a number with its noun, such as "4,351 samples".
-func counted(n int64, noun string) string {
-	digits := strconv.FormatInt(n, 10)
-	for i := len(digits) - 3; i > 0 && digits[i-1] != '-'; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	if n != 1 {
-		noun += "s"
-	}
-	return digits + " " + noun
-}
-
-func shortName(mappedPath string) string {
-	if mappedPath == "" {
-		return ""
-	}
-	return clipped(path.Base(mappedPath))
-}
-
-func clipped(name string) string {
-	if runes := []rune(name); len(runes) > nameRunes {
-		name = string(runes[:nameRunes-1]) + "…"
-	}
-	return printable(name)
-}
-
-func printable(text string) string { return safetext.Printable(text) }

@@ -1,4 +1,4 @@
-package cli
+package local
 
 import (
 	"context"
@@ -8,16 +8,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/cmd/internal/delivery"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/stages"
 )
 
-// localTallyBytes is how much a command without a store counts before it hands the rows on.
-const localTallyBytes = 128 << 20
+// tallyBytes is how much a command without a store counts before it hands the rows on.
+const tallyBytes = 128 << 20
 
-// tally runs the captures through a worker's stages on all cores, with no NATS
+// Tally runs the batches of a source through a worker's stages on all cores, with no NATS
 // and no store. It calls drain, never concurrently, whenever memory fills and once at the end.
-func (in *inputs) tally(ctx context.Context, processor *stages.Processor, drain func(*aggregate.Tally) error) (stages.Stats, error) {
+func Tally(ctx context.Context, source delivery.Source, processor *stages.Processor, drain func(*aggregate.Tally) error) (stages.Stats, error) {
 	var (
 		mu    sync.Mutex
 		stats stages.Stats
@@ -39,9 +40,8 @@ func (in *inputs) tally(ctx context.Context, processor *stages.Processor, drain 
 
 	go holdMemory(ctx, runProcessBytes)
 	begin()
-	in.options.Anonymous = true
-	err := in.each(ctx, func(b *batch.Batch) error {
-		if round.Err() != nil || tally.Bytes() > localTallyBytes {
+	err := source(ctx, func(b *batch.Batch) error {
+		if round.Err() != nil || tally.Bytes() > tallyBytes {
 			if err := end(); err != nil {
 				return err
 			}

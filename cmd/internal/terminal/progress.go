@@ -1,11 +1,12 @@
 package terminal
 
 import (
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 	"io"
 	"os"
 	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
 )
 
 // progressDelay keeps the bar from flashing up for work that is over at once.

@@ -89,7 +89,7 @@ func (e *exports) describe(prefix string, t *types.Named) {
 
 func currentExports(t *testing.T) []string {
 	patterns := []string{"list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}
-	for stage := range mayImport {
+	for _, stage := range stageFolders {
 		patterns = append(patterns, "./"+stage+"/...")
 	}
 	files := map[string]string{}

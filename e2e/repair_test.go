@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
@@ -23,9 +23,7 @@ func TestLateSymbolsRepairMinutesAndRollUps(t *testing.T) {
 		t.Fatalf("got the dates %v, error %v", dates, err)
 	}
 	for _, date := range dates {
-		if _, err := maintain.RollUp(t.Context(), store.Folder(late), date); err != nil {
-			t.Fatal(err)
-		}
+		rows.RollUp(t, store.Folder(late), date)
 	}
 	costliest := func() archive.Missing {
 		var report archive.MissingReport

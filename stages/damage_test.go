@@ -313,8 +313,7 @@ func TestOlderManifestsReplaceNoFileAndReuseNoName(t *testing.T) {
 			}
 			former := f.keys("samples/")
 			if strings.HasSuffix(form, "rolled up") {
-				_, err := maintain.Retention{MinutesFor: day}.Apply(t.Context(), f.bucket, maintain.RetentionPass{Now: time.Now()})
-				testfleet.Must(t, err)
+				testfleet.Must(t, maintain.Runner{Bucket: f.bucket}.CatchUp(t.Context(), maintain.Policy{Now: time.Now(), Retention: maintain.Retention{MinutesFor: day}}))
 			}
 			if !strings.HasSuffix(form, "same queue") {
 				f.replaceQueue()

@@ -6,8 +6,8 @@ import (
 	"github.com/fleetprof/fleetprof/stages/internal/jobs"
 )
 
-// Jobs configure the periodic work, which one worker of a fleet does at a time. With the zero
-// value it publishes a pprof for each hour, rolls up each finished day, and repairs names when symbols come late.
+// Jobs configure the periodic work, which the workers of a fleet share. With the zero value they publish a pprof
+// for each hour, roll up each closed hour and day, and repair names when symbols come late.
 type Jobs struct {
 	// AutoFDO turns the nightly profiles on. They are made AutoFDOAt after midnight UTC.
 	AutoFDO   bool
@@ -21,8 +21,12 @@ type Jobs struct {
 	// the dated files fit in RetainBytes. Zero keeps everything.
 	RetainFor   time.Duration
 	RetainBytes int64
-	// RetainMinutesFor, if set, leaves older dates only in the daily table.
+	// RetainMinutesFor, if set, leaves older hours of the samples table only in its roll-ups. The hourly one still has their minutes.
 	RetainMinutesFor time.Duration
+	// RetainHourlyFor, if set, deletes older dates from the hourly table, once the daily one holds them.
+	RetainHourlyFor time.Duration
+	// RetainCodeFor, if set, leaves older hours of the code table only in its roll-up.
+	RetainCodeFor time.Duration
 }
 
 // jobRunner returns what runs the jobs on this worker. A job may hold a quarter of the memory, beside the shards.

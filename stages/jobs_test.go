@@ -76,13 +76,13 @@ func TestEachHourGetsItsPprofAgainAfterLateData(t *testing.T) {
 func TestARollUpIsRedoneAfterLateData(t *testing.T) {
 	f := newFleet(t, soleWorker)
 	f.send(testfleet.Batch("a", 0, 10, daysAgo(2)), liveBatch("today", 0, 10))
-	f.runJob(Jobs{}, "daily")
+	f.runJob(Jobs{}, "upkeep")
 	f.send(testfleet.Batch("a", 10, 5, daysAgo(2)))
-	f.runJob(Jobs{}, "daily")
-	if again, err := maintain.RollUp(t.Context(), f.bucket, daysAgo(2)); again || err != nil || len(f.keys("daily/")) != 1 {
-		t.Errorf("rolled up %q; out of date: %v, %v", f.keys("daily/"), again, err)
+	f.runJob(Jobs{}, "upkeep")
+	if f.runJob(Jobs{}, "upkeep") || len(f.keys("daily/")) != 1 || len(f.keys("hourly/")) != 1 {
+		t.Errorf("rolled up %q and %q, or did so again", f.keys("hourly/"), f.keys("daily/"))
 	}
-	f.runJob(Jobs{RetainMinutesFor: day}, "retention")
+	f.runJob(Jobs{RetainMinutesFor: day}, "upkeep")
 	if keys := f.keys("samples/"); len(keys) != 1 {
 		t.Errorf("minute files: %q", keys)
 	}
@@ -94,7 +94,7 @@ func TestRetentionDeletesOldDatesWithTheirMarks(t *testing.T) {
 	files := []*batch.Batch{fileBatch("old", 0, 10, daysAgo(30), true), fileBatch("middle", 0, 10, daysAgo(5), true), fileBatch("new", 0, 10, daysAgo(2), true)}
 	f.send(files...)
 	f.runJob(Jobs{}, "pprof")
-	f.runJob(Jobs{}, "daily")
+	f.runJob(Jobs{}, "upkeep")
 	f.runJob(Jobs{}, "retention")
 	f.want(map[string]int64{"old": 10, "middle": 10, "new": 10})
 

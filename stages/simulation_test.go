@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -71,7 +72,7 @@ func TestSimulationCatchesTheRepairRace(t *testing.T) {
 	t.Error("no simulation lost a sample")
 }
 
-var simulatedJobs = Jobs{AutoFDO: true, AutoFDOWindow: 2 * day, RetainFor: 5 * day, RetainMinutesFor: day}
+var simulatedJobs = Jobs{AutoFDO: true, AutoFDOWindow: 2 * day, RetainFor: 4 * day, RetainMinutesFor: 6 * time.Hour, RetainHourlyFor: day, RetainCodeFor: day}
 
 type simulation struct {
 	*fleet
@@ -79,6 +80,10 @@ type simulation struct {
 	random        *rand.Rand
 	clock         time.Time
 	unconditional bool
+	// partRows is so low in some simulations that every hour and day is cut into parts.
+	partRows int64
+	// writes makes the time of each file distinct, as a real clock does.
+	writes atomic.Int64
 
 	idle     []*simulatedProcess
 	ordinals map[string]uint64
@@ -102,6 +107,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{
 		fleet: newFleet(t, ledger.Settings{Embedded: true, Shards: 2}), model: model{histories: map[hostDay]*history{}},
 		random: rand.New(rand.NewPCG(seed, 0)), clock: time.Now().UTC().Truncate(day).Add(-60 * day), releases: 1,
+		partRows: int64(seed % 2),
 		ordinals: map[string]uint64{}, damaged: map[string][]byte{}, damagedDates: map[string]bool{}, fired: map[string]int{},
 	}
 	var err error
@@ -136,13 +142,13 @@ func (s *simulation) step(date time.Time) {
 		s.commit()
 	case roll < 42:
 		s.sendSome(date)
-	case roll < 52:
-		s.job("daily")
-	case roll < 64:
+	case roll < 58:
+		s.job("upkeep")
+	case roll < 68:
 		s.job("retention")
 	case roll < 80:
 		s.release()
-		s.job("repair")
+		s.job("upkeep")
 	case roll < 84:
 		s.job("pprof")
 	case roll < 86:
@@ -162,7 +168,7 @@ func (s *simulation) overtake(key string) {
 	s.sendSome(date)
 	s.commit()
 	if s.random.IntN(3) > 0 {
-		s.job("retention")
+		s.job("upkeep")
 	}
 	s.step(date)
 }
@@ -178,7 +184,7 @@ func (s *simulation) sendSome(date time.Time) {
 		if !date.IsZero() {
 			at = date.Add(time.Duration(s.random.Int64N(int64(day))))
 		} else if s.random.IntN(3) == 0 {
-			at = at.Add(-time.Duration(s.random.Int64N(int64(6 * day))))
+			at = at.Add(-time.Duration(s.random.Int64N(int64(5 * day))))
 		}
 		host, count := fmt.Sprint("host-", s.random.IntN(4)), 1+s.random.IntN(5)
 		b := testfleet.Batch(host, s.ordinals[host], count, at)
@@ -231,7 +237,7 @@ func (s *simulation) job(name string) {
 	}
 	s.act(name, func(p *simulatedProcess) error {
 		runner := p.jobRunner()
-		runner.Now = func() time.Time { return s.clock }
+		runner.Now, runner.PartRows = func() time.Time { return s.clock }, s.partRows
 		return runner.RunOnce(s.t.Context(), name)
 	})
 }
@@ -252,48 +258,55 @@ func (s *simulation) query() {
 
 // damage spoils a file. From then on the model does without the rows that no other file holds.
 func (s *simulation) damage() {
-	keys := slices.Concat(s.keys("samples/"), s.keys("daily/"), s.keys("daily/"), s.keys("code/"))
+	keys := slices.Concat(s.keys("samples/"), s.keys("hourly/"), s.keys("daily/"), s.keys("code/"), s.keys("code_hourly/"), s.keys(archive.IndexFolder))
 	if len(keys) == 0 {
 		return
 	}
 	key := keys[s.random.IntN(len(keys))]
-	before := s.soundTotals(archive.Request{}, "")
+	before := s.soundTotals(archive.Request{})
 	content, err := store.Read(s.t.Context(), s.bucket, key)
 	s.require(err)
-	if len(content) > 100 && s.random.IntN(2) == 0 {
+	if archive.IsTableFile(key) && bytes.HasSuffix(content, []byte("PAR1")) && len(content) > 100 && s.random.IntN(2) == 0 {
 		clear(content[4 : len(content)-8-int(binary.LittleEndian.Uint32(content[len(content)-8:]))]) // The footer stays sound.
 	} else {
 		content = content[:s.random.IntN(len(content)+1)/2]
 	}
 	s.require(os.WriteFile(s.bucket.Location(key), content, 0o600))
 	s.damaged[key], s.damagedDates[filepath.Base(filepath.Dir(key))] = content, true
-	s.destroy(before, s.soundTotals(archive.Request{}, ""))
+	s.destroy(before, s.soundTotals(archive.Request{}))
 	s.fired["damage"]++
 	s.note("%s is damaged", key)
 }
 
-// soundTotals reads the store without its damaged files, and without those below a folder.
-func (s *simulation) soundTotals(request archive.Request, without string) totals {
+// soundTotals reads the store without its damaged files, and without those below some folders.
+func (s *simulation) soundTotals(request archive.Request, without ...string) totals {
 	maps.DeleteFunc(s.damaged, func(key string, content []byte) bool {
 		now, err := os.ReadFile(s.bucket.Location(key))
 		return err != nil || !bytes.Equal(now, content)
 	})
 	got, err := readTotals(s.t.Context(), partialStore{s.bucket, func(key string) bool {
 		_, damaged := s.damaged[key]
-		return damaged || without != "" && strings.HasPrefix(key, without)
+		return damaged || slices.ContainsFunc(without, func(folder string) bool { return strings.HasPrefix(key, folder) })
 	}}, request)
 	s.require(err)
 	return got
 }
 
-// checkStore holds the store against the model, as a query reads it and now and then as a plain glob does.
+// checkStore holds the store against the model as a query reads it, and in turn, as plain globs and AutoFDO do.
 func (s *simulation) checkStore() {
-	s.require(s.check(s.soundTotals(archive.Request{ByMinute: len(s.trace)%2 == 0}, ""), s.progress(false), allDates))
-	if len(s.trace)%4 == 0 {
-		recent := s.clock.Add(-simulatedJobs.RetainMinutesFor).Truncate(day)
-		s.require(s.check(s.soundTotals(archive.Request{From: recent}, "daily/"), s.progress(false), func(date string) bool {
+	s.require(s.check(s.soundTotals(archive.Request{ByMinute: len(s.trace)%2 == 0}), s.progress(false), allDates))
+	switch len(s.trace) % 8 {
+	case 0, 4:
+		recent := s.clock.Add(-simulatedJobs.RetainMinutesFor).Truncate(day).Add(day)
+		s.require(s.check(s.soundTotals(archive.Request{From: recent}, "hourly/", "daily/"), s.progress(false), func(date string) bool {
 			return date >= recent.Format(time.DateOnly) && !s.damagedDates["date="+date]
 		}))
+	case 1:
+		s.require(s.checkNoneDoubled(s.soundTotals(archive.Request{Table: archive.Hourly})))
+	case 2:
+		s.require(s.checkNoneDoubled(s.soundTotals(archive.Request{Table: archive.Daily})))
+	case 3:
+		s.require(s.checkNoneDoubled(s.soundTotals(archive.Request{Table: archive.Code})))
 	}
 }
 
@@ -302,12 +315,17 @@ func (s *simulation) recover() {
 	s.calm, s.idle = true, nil // A process remembers an absent symbol file for some seconds of real time.
 	s.commit()
 	s.release()
-	for _, name := range []string{"repair", "daily", "retention", "pprof", "afdo"} {
+	for _, name := range []string{"upkeep", "upkeep", "retention", "pprof", "afdo"} {
 		s.job(name)
 	}
 	s.query()
-	got := s.soundTotals(archive.Request{}, "")
+	got := s.soundTotals(archive.Request{})
 	s.require(s.check(got, s.progress(true), allDates))
+	undamaged := func(date string) bool { return !s.damagedDates["date="+date] }
+	s.require(s.check(s.soundTotals(archive.Request{Table: archive.Code}), s.progress(true), undamaged))
+	s.require(s.check(s.soundTotals(archive.Request{Table: archive.Daily}), s.progress(true), func(date string) bool {
+		return undamaged(date) && date < s.clock.Add(-time.Hour).Format(time.DateOnly)
+	}))
 	for at := range got {
 		if at.date < s.expiredBefore {
 			s.require(fmt.Errorf("retention has left %v", at))
@@ -368,7 +386,7 @@ func (s *simulation) act(name string, work func(*simulatedProcess) error) {
 
 func (s *simulation) startProcess() *simulatedProcess {
 	p := &simulatedProcess{conn: testfleet.Connect(s.t, s.url)}
-	now := func() time.Time { return s.clock }
+	now := func() time.Time { return s.clock.Add(time.Duration(s.writes.Add(1))) }
 	bucket := &faultyStore{s.bucket, func(call storeCall) error { return s.intercept(p, call) }, now, s.unconditional}
 	var err error
 	p.Worker, err = s.worker(bucket, WorkerOptions{NATS: p.conn, Jobs: &simulatedJobs, StopOnError: true})
@@ -384,9 +402,9 @@ func (s *simulation) intercept(p *simulatedProcess, call storeCall) error {
 		return errInjected
 	}
 	table, _, _ := strings.Cut(call.key, "/")
-	odds := map[string]int{"read": 150, "open": 25, "list": 25, "stat": 25}[call.verb]
+	odds := map[string]int{"read": 600, "open": 80, "list": 80, "stat": 40}[call.verb]
 	if odds == 0 {
-		odds = cmp.Or(map[string]int{"daily": 2, "samples": 6}[table], 15)
+		odds = cmp.Or(map[string]int{"daily": 2, "hourly": 5, "samples": 6}[table], 15)
 	}
 	// Dying again and again while one batch is in hand would rightly set that batch aside.
 	inBatch := table == "symbols" || table == "_seen"

@@ -1,6 +1,7 @@
 package stages
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -85,11 +86,21 @@ func (m *model) check(got totals, atLeast map[hostDay]int, covers func(date stri
 	return nil
 }
 
+// checkNoneDoubled is for a table that may lag.
+func (m *model) checkNoneDoubled(got totals) error {
+	for at, total := range got {
+		if h := m.histories[at]; h == nil || total.Value > h.running[len(h.running)-1].Value {
+			return fmt.Errorf("%v has %v, more than was sent", at, total)
+		}
+	}
+	return nil
+}
+
 func allDates(string) bool { return true }
 
 func readTotals(ctx context.Context, bucket store.Bucket, request archive.Request) (totals, error) {
 	got := totals{}
-	request.Table = archive.Samples
+	request.Table = cmp.Or(request.Table, archive.Samples)
 	err := archive.ScanGroups(ctx, bucket, request, func(group *archive.Group) error {
 		read, err := group.Columns("time", "host", "samples", "value")
 		for row := 0; err == nil && row < group.Len(); row++ {

@@ -137,6 +137,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.fail = fail
 
 	var tasks sync.WaitGroup
+	if w.options.Jobs != nil {
+		tasks.Go(func() { w.jobRunner().Serve(ctx) })
+	}
 	if w.ledger.Embedded() {
 		for task := range w.ledger.Shards() + 1 {
 			tasks.Go(func() { w.runTask(ctx, task) })

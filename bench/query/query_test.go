@@ -22,7 +22,6 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
@@ -120,8 +119,7 @@ func BenchmarkFlameGraph(b *testing.B) {
 	if !exists(rolled) {
 		check(b, os.RemoveAll(minutes))
 		fillFleet(b, store.Folder(minutes), recordPython(b, program, folder))
-		_, err := maintain.RollUp(b.Context(), store.Folder(minutes), rows.Start)
-		check(b, err)
+		rows.RollUp(b, store.Folder(minutes), rows.Start)
 		check(b, os.MkdirAll(rolled, 0o777))
 		check(b, os.Rename(filepath.Join(minutes, "daily"), filepath.Join(rolled, "daily")))
 	}
@@ -255,8 +253,7 @@ func BenchmarkPprofMerge(b *testing.B) {
 		}
 		testenv.Run(b, folder, program, "run", inputs, "--store", rolled, "--cache", filepath.Join(folder, "cache"))
 		splitByMinute(b, store.Folder(rolled), store.Folder(minutes))
-		_, err := maintain.RollUp(b.Context(), store.Folder(rolled), rows.Start)
-		check(b, err)
+		rows.RollUp(b, store.Folder(rolled), rows.Start)
 	}
 	files, err := filepath.Glob(filepath.Join(inputs, "*.pb.gz"))
 	check(b, err)

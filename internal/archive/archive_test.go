@@ -2,6 +2,7 @@ package archive_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -33,7 +34,9 @@ func scan(t *testing.T, bucket store.Bucket, request archive.Request) map[string
 	t.Helper()
 	totals := map[string]int64{}
 	var decoder aggregate.Decoder
-	request.Table = archive.Samples
+	if request.Table == "" {
+		request.Table = archive.Samples
+	}
 	err := archive.Scan(t.Context(), bucket, request, func(record arrow.Record) error {
 		for row := range decoder.Samples(record) {
 			totals[rowKey(row)] += row.Value
@@ -59,16 +62,32 @@ func selected(all []aggregate.Row, request archive.Request) map[string]int64 {
 	return totals
 }
 
-func rollUpAll(t *testing.T, bucket store.Bucket, wantWritten bool) {
+// keepUp does the jobs' work as of a time after the three days, and returns the kinds of task that it took.
+func keepUp(t *testing.T, bucket store.Bucket, policy maintain.Policy) (kinds []maintain.Kind) {
 	t.Helper()
+	policy.Now = rows.Start.AddDate(0, 0, 3).Add(time.Second)
 	for day := range 3 {
-		if wrote, err := maintain.RollUp(t.Context(), bucket, rows.Start.AddDate(0, 0, day)); err != nil || wrote != wantWritten {
-			t.Fatalf("rolling up day %d: wrote %v, %v", day, wrote, err)
+		_, err := policy.KeepUp(t.Context(), bucket, archive.Samples, rows.Start.AddDate(0, 0, day), func(ctx context.Context, tasks []maintain.Task) error {
+			kinds = append(kinds, tasks[0].Kind)
+			return maintain.Runner{Bucket: bucket, MemoryBytes: 1 << 20}.RunAll(ctx, tasks)
+		})
+		if err != nil {
+			t.Fatal(err)
 		}
 	}
+	return kinds
 }
 
 func TestScansAgreeWithTheRowsThroughRollUpsAndLateData(t *testing.T) {
+	for name, partRows := range map[string]int64{"whole parts": 0, "parts cut by service and by source": 3} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testScansAgree(t, maintain.Policy{PartRows: partRows})
+		})
+	}
+}
+
+func testScansAgree(t *testing.T, policy maintain.Policy) {
 	bucket, random := store.Folder(t.TempDir()), rand.New(rand.NewPCG(1, 2))
 	conditions := []string{`service="api"`, `service!="db"`, `service="zzz"`, `host=~"h[12]"`, `arch!~"arm.*"`, `event="cpu"`, `zone="eu"`, `zone=""`, `release=~"1.*"`, `nothing!="x"`}
 	var all []aggregate.Row
@@ -93,19 +112,43 @@ func TestScansAgreeWithTheRowsThroughRollUpsAndLateData(t *testing.T) {
 	commit(1)
 	commit(2)
 	check("before the roll-up", 10*time.Minute)
-	rollUpAll(t, bucket, true)
-	rollUpAll(t, bucket, false)
+	keepUp(t, bucket, policy)
+	if kinds := keepUp(t, bucket, policy); kinds != nil {
+		t.Errorf("a second pass had work: %q", kinds)
+	}
 	check("after the roll-up", 30*time.Minute)
 	commit(3)
 	check("with late data", 30*time.Minute)
-	rollUpAll(t, bucket, true)
-	if err := os.RemoveAll(bucket.Location("samples")); err != nil {
-		t.Fatal(err)
+	removeAll := func(folder string) {
+		if err := os.RemoveAll(bucket.Location(folder)); err != nil {
+			t.Fatal(err)
+		}
 	}
-	check("with only the roll-up left", time.Hour)
+	removeAll(archive.IndexFolder)
+	check("without the index", 30*time.Minute)
+	wantOnly := func(table archive.Table, gone ...archive.Table) {
+		t.Helper()
+		if diff := cmp.Diff(selected(all, archive.Request{}), scan(t, bucket, archive.Request{Table: table})); diff != "" {
+			t.Fatalf("all files of %s together:\n%s", table, diff)
+		}
+		for _, other := range gone {
+			if left, err := store.All(t.Context(), bucket, string(other)+"/"); len(left) > 0 || err != nil {
+				t.Fatalf("%s still has %v, %v", other, left, err)
+			}
+		}
+	}
+	policy.Retention.MinutesFor = time.Nanosecond
+	keepUp(t, bucket, policy)
+	wantOnly(archive.Hourly, archive.Samples)
+	check("with the minutes left to the hourly table", 10*time.Minute)
+	policy.Retention.HourlyFor = time.Nanosecond
+	keepUp(t, bucket, policy)
+	check("with only the daily table left", time.Hour)
 	commit(4)
-	rollUpAll(t, bucket, true)
-	check("with late data after that", time.Hour)
+	check("with late data beside it", time.Hour)
+	keepUp(t, bucket, policy)
+	wantOnly(archive.Daily, archive.Samples, archive.Hourly)
+	check("with that rolled up", time.Hour)
 }
 
 func TestUnreadableFilesAreNamed(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +33,8 @@ type File struct {
 	leaves map[string][]int
 	// rollUpOf is the date of a file of the daily table, and otherwise zero.
 	rollUpOf time.Time
+	// regions, unless nil, are all that a scan visits.
+	regions []Region
 }
 
 // watchedObject remembers a failure of the store, which the Parquet reader would pass on like damage.
@@ -97,11 +98,7 @@ func (f *File) Version() store.Version { return store.VersionOf(f.object.Object)
 
 // Verify reads every column.
 func (f *File) Verify(ctx context.Context) error {
-	table := Samples
-	if strings.HasPrefix(f.key, string(Code)) {
-		table = Code
-	}
-	return f.Scan(ctx, &Request{Table: table}, func(group *Group) error {
+	return f.Scan(ctx, &Request{Table: TableOf(f.key)}, func(group *Group) error {
 		_, err := group.Record()
 		return err
 	})

@@ -16,12 +16,52 @@ import (
 // Table is a table's name, which is also its folder.
 type Table string
 
-// The tables of a store.
+// The tables of a store. Each commit adds a file to Samples and to Code, and the others are roll-ups of those.
 const (
 	Samples Table = "samples"
-	Daily   Table = "daily"
-	Code    Table = "code"
+	// Hourly holds each closed hour, by the minute.
+	Hourly Table = "hourly"
+	// Daily holds each closed day, by the hour.
+	Daily Table = "daily"
+
+	Code Table = "code"
+	// CodeHourly holds each closed hour of Code.
+	CodeHourly Table = "code_hourly"
 )
+
+// TableOf returns the table in which a key lies.
+func TableOf(key string) Table {
+	folder, _, _ := strings.Cut(key, "/")
+	return Table(folder)
+}
+
+// Base returns the table of which this one is a roll-up, or else itself.
+func (t Table) Base() Table {
+	switch t {
+	case Hourly, Daily:
+		return Samples
+	case CodeHourly:
+		return Code
+	default:
+		return t
+	}
+}
+
+// RollUps returns the tables that are made from this one, the finest first.
+func (t Table) RollUps() []Table {
+	return map[Table][]Table{Samples: {Hourly, Daily}, Code: {CodeHourly}}[t]
+}
+
+// WithRollUps returns the table and then its roll-ups, which is the order in which rows move through them.
+func (t Table) WithRollUps() []Table { return append([]Table{t}, t.RollUps()...) }
+
+// Period returns the time that one row spans.
+func (t Table) Period() time.Duration {
+	if t == Samples || t == Hourly {
+		return time.Minute
+	}
+	return time.Hour
+}
 
 const (
 	datePrefix = "date="
@@ -31,7 +71,7 @@ const (
 
 // Schema returns the table's columns.
 func (t Table) Schema() *arrow.Schema {
-	if t == Code {
+	if t.Base() == Code {
 		return tables.Code()
 	}
 	return tables.Samples()

@@ -203,6 +203,14 @@ func (f Folder) List(_ context.Context, folder string) iter.Seq2[Info, error] {
 
 // Folders implements [Bucket].
 func (f Folder) Folders(_ context.Context, folder string) ([]string, error) {
+	return f.entries(folder, fs.DirEntry.IsDir)
+}
+
+func (f Folder) names(folder string) ([]string, error) {
+	return f.entries(folder, func(entry fs.DirEntry) bool { return !entry.IsDir() && !strings.HasSuffix(entry.Name(), partialSuffix) })
+}
+
+func (f Folder) entries(folder string, wanted func(fs.DirEntry) bool) (names []string, _ error) {
 	path, err := f.path(folder)
 	if err != nil {
 		return nil, err
@@ -211,9 +219,8 @@ func (f Folder) Folders(_ context.Context, folder string) ([]string, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var names []string
 	for _, entry := range entries {
-		if entry.IsDir() {
+		if wanted(entry) {
 			names = append(names, entry.Name())
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"context"
 	"io"
 	"iter"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -86,4 +88,21 @@ func All(ctx context.Context, bucket Bucket, folder string) (objects []Info, err
 		objects = append(objects, object)
 	}
 	return objects, nil
+}
+
+// Names returns the names of the objects directly below a folder, sorted. In a local folder that is much quicker than [All].
+func Names(ctx context.Context, bucket Bucket, folder string) (names []string, _ error) {
+	if local, ok := bucket.(Folder); ok {
+		return local.names(folder)
+	}
+	for object, err := range bucket.List(ctx, folder) {
+		if err != nil {
+			return nil, err
+		}
+		if name := strings.TrimPrefix(object.Key, folder); !strings.Contains(name, "/") {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names, nil
 }

@@ -47,12 +47,13 @@ func (f *streamFlags) settings() (ledger.Settings, error) {
 
 // workerFlags are those of a lasting worker, alone or inside serve.
 type workerFlags struct {
-	flush, parkFor        command.Duration
-	memory                command.Size
-	afdoAt, afdoSelect    string
-	afdoWindow            command.Duration
-	retain, retainMinutes command.Duration
-	retainSize            command.Size
+	flush, parkFor           command.Duration
+	memory                   command.Size
+	afdoAt, afdoSelect       string
+	afdoWindow               command.Duration
+	retain, retainMinutes    command.Duration
+	retainHourly, retainCode command.Duration
+	retainSize               command.Size
 }
 
 func (f *workerFlags) register(cmd *cobra.Command, flush time.Duration) {
@@ -66,13 +67,16 @@ func (f *workerFlags) register(cmd *cobra.Command, flush time.Duration) {
 	flags.StringVar(&f.afdoSelect, "afdo-select", "", "`SELECTOR` for the samples in those profiles, such as {service=\"api\"}")
 	flags.Var(&f.retain, "retain", "delete dates older than this `DURATION`, such as 90d (default: keep all)")
 	flags.Var(&f.retainSize, "retain-size", "delete the oldest dates until the rest fit in this `SIZE` (default: keep all)")
-	flags.Var(&f.retainMinutes, "retain-minutes", "keep dates older than this `DURATION` only by hour, in daily/ (default: keep all)")
+	flags.Var(&f.retainMinutes, "retain-minutes", "delete from samples/ the hours older than this `DURATION`, such as 6h; hourly/ still has their minutes (default: keep all)")
+	flags.Var(&f.retainHourly, "retain-hourly", "delete from hourly/ the dates older than this `DURATION`; daily/ still has them, by the hour (default: keep all)")
+	flags.Var(&f.retainCode, "retain-code", "delete from code/ the hours older than this `DURATION`; code_hourly/ still has them (default: keep all)")
 }
 
 func (f *workerFlags) options() (options stages.WorkerOptions, err error) {
 	jobs := &stages.Jobs{
 		AutoFDO: !strings.EqualFold(f.afdoAt, "off"), AutoFDOWindow: time.Duration(f.afdoWindow), AutoFDOSelect: f.afdoSelect,
 		RetainFor: time.Duration(f.retain), RetainBytes: int64(f.retainSize), RetainMinutesFor: time.Duration(f.retainMinutes),
+		RetainHourlyFor: time.Duration(f.retainHourly), RetainCodeFor: time.Duration(f.retainCode),
 	}
 	if jobs.AutoFDO {
 		if jobs.AutoFDOAt, err = parseTimeOfDay(f.afdoAt); err != nil {

@@ -37,7 +37,7 @@ func withCause(fullDisk, err error) error {
 
 // makeRoom applies retention to a store whose disk is full. The periodic job cannot, while the queue has no room to start.
 func makeRoom(ctx context.Context, bucket store.Bucket, jobs *stages.Jobs, log *slog.Logger) {
-	retention := maintain.Retention{For: jobs.RetainFor, Bytes: jobs.RetainBytes, MinutesFor: jobs.RetainMinutesFor}
+	retention := maintain.Retention{For: jobs.RetainFor, Bytes: jobs.RetainBytes}
 	full := roomIn(bucket)
 	if full == nil || retention == (maintain.Retention{}) {
 		return

@@ -20,7 +20,6 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/format/folded"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
@@ -211,8 +210,7 @@ func TestEveryFormatAgreesWithDuckDBThroughRollUps(t *testing.T) {
 	e := &Engine{Store: store.Folder(folder)}
 	rollUp := func() {
 		for days := range 3 {
-			_, err := maintain.RollUp(t.Context(), e.Store, rows.Start.AddDate(0, 0, days))
-			must(t, err)
+			rows.RollUp(t, e.Store, rows.Start.AddDate(0, 0, days))
 		}
 	}
 	for _, stage := range []struct {

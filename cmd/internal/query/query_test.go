@@ -17,7 +17,6 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
@@ -177,8 +176,7 @@ func TestGaugesAreAveragedBySource(t *testing.T) {
 		timeline, err := e.Timeline(t.Context(), Query{})
 		must(t, err)
 		same(t, timeline.Values, []int64{130, 800})
-		_, err = maintain.RollUp(t.Context(), e.Store, rows.Start)
-		must(t, err)
+		rows.RollUp(t, e.Store, rows.Start)
 	}
 }
 
@@ -217,8 +215,7 @@ func TestNothingFoundSaysWhatExists(t *testing.T) {
 
 func TestHourlyRowsAreOwnedUpTo(t *testing.T) {
 	e := twoReleases(t)
-	_, err := maintain.RollUp(t.Context(), e.Store, rows.Start)
-	must(t, err)
+	rows.RollUp(t, e.Store, rows.Start)
 	notes := func(parameters string) int {
 		answer, err := e.Run(t.Context(), parse(t, parameters))
 		must(t, err)
@@ -226,6 +223,10 @@ func TestHourlyRowsAreOwnedUpTo(t *testing.T) {
 	}
 	same(t, notes("from=2026-03-01T00:01"), 0)
 	must(t, os.RemoveAll(e.Store.Location("samples")))
+	if notes("from=2026-03-01T00:10:00Z") != 0 {
+		t.Error("the hourly table has the minutes, so nothing is rounded")
+	}
+	must(t, os.RemoveAll(e.Store.Location("hourly")))
 	same(t, []int{notes("from=2026-03-01T00:01"), notes("from=2026-03-01T01:00")}, []int{1, 0})
 	timeline, err := e.Timeline(t.Context(), Query{})
 	must(t, err)

@@ -7,7 +7,6 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -37,8 +36,7 @@ func TestLabelsOfSamplesDoNotMultiplyALevel(t *testing.T) {
 		p, err := profile.ParseData([]byte(ask(t, e, "format=pprof")))
 		must(t, err)
 		same(t, []int{len(p.Sample[0].Label["request"]), len(p.Sample[0].NumLabel)}, []int{1, 0})
-		_, err = maintain.RollUp(t.Context(), e.Store, rows.Start)
-		must(t, err)
+		rows.RollUp(t, e.Store, rows.Start)
 	}
 }
 
@@ -53,7 +51,6 @@ func TestRepeatedRunningTotalsAreOwnedUpTo(t *testing.T) {
 		wantNote(t, e, "", `"twice" sent "alloc_space" repeatedly`)
 		wantNote(t, e, "select=service=once", "")
 		wantNote(t, e, "to=2026-03-01T00:01", "")
-		_, err := maintain.RollUp(t.Context(), e.Store, rows.Start)
-		must(t, err)
+		rows.RollUp(t, e.Store, rows.Start)
 	}
 }

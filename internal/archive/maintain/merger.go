@@ -2,63 +2,84 @@ package maintain
 
 import (
 	"io"
-	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/schemas/tables"
 	"github.com/fleetprof/fleetprof/sinks"
 )
 
-// mergeBytes bounds the rows that a job holds. Past it they are written out,
-// so a stack may then have several rows in one period. Totals are the same.
-const mergeBytes = 256 << 20
-
-// merger writes one file of samples from the row groups of others, adding up equal rows.
+// merger writes one file of a table from the row groups of others, adding up equal rows.
 type merger struct {
-	file    *sinks.Parquet
-	period  time.Duration
-	change  func(*aggregate.Row) error
-	decoder aggregate.Decoder
-	tally   *aggregate.Tally
-	// spilled is set once rows had to be written before the end.
-	spilled bool
+	file  *sinks.Parquet
+	table archive.Table
+	// maxBytes bounds the rows that are held. Past it they are written out,
+	// so a stack may then have several rows in one period. Totals are the same.
+	maxBytes int64
+	change   func(*aggregate.Row) error
+	decoder  aggregate.Decoder
+	tally    *aggregate.Tally
 }
 
-// newMerger returns a merger that lets change alter each row first.
-func newMerger(w io.Writer, period time.Duration, change func(*aggregate.Row) error) (*merger, error) {
-	file, err := sinks.NewParquet(w, tables.Samples())
-	return &merger{file: file, period: period, change: change, tally: aggregate.NewTallyBy(period)}, err
+// newMerger returns a merger that lets change, which may be nil, alter each row of samples first.
+func newMerger(w io.Writer, table archive.Table, maxBytes int64, change func(*aggregate.Row) error) (*merger, error) {
+	file, err := sinks.NewParquet(w, table.Schema())
+	return &merger{file: file, table: table, maxBytes: maxBytes, change: change, tally: aggregate.NewTallyBy(table.Period())}, err
 }
 
-func (m *merger) add(group *archive.Group) error {
+func (m *merger) add(group *archive.Group) (err error) {
+	if m.table.Base() == archive.Code {
+		err = m.addCode(group)
+	} else {
+		err = m.addSamples(group)
+	}
+	if err == nil && m.tally.Bytes()+m.decoder.Bytes() > m.maxBytes {
+		return m.flush()
+	}
+	return err
+}
+
+func (m *merger) addSamples(group *archive.Group) error {
 	record, err := group.RecordFor(&m.decoder, archive.RowColumns()...)
 	if err != nil {
 		return err
 	}
 	for row := range m.decoder.Samples(record) {
 		changed := *row
-		if err := m.change(&changed); err != nil {
-			return err
+		if m.change != nil {
+			if err := m.change(&changed); err != nil {
+				return err
+			}
 		}
 		m.tally.Add([]aggregate.Row{changed}, nil)
 	}
-	if m.tally.Bytes()+m.decoder.Bytes() > mergeBytes {
-		m.spilled = true
-		return m.flush()
-	}
-	return nil
+	return m.decoder.Err()
 }
 
+func (m *merger) addCode(group *archive.Group) error {
+	record, err := group.Record()
+	if err != nil {
+		return err
+	}
+	for row := range m.decoder.Code(record) {
+		m.tally.Add(nil, []aggregate.CodeRow{*row})
+	}
+	return m.decoder.Err()
+}
+
+// flush writes the rows that are held.
 func (m *merger) flush() error {
 	for _, date := range m.tally.Dates() {
-		for record := range m.tally.Samples(date) {
+		records := m.tally.Samples(date)
+		if m.table.Base() == archive.Code {
+			records = m.tally.Code(date)
+		}
+		for record := range records {
 			if err := m.file.Add(record); err != nil {
 				return err
 			}
 		}
 	}
-	m.tally, m.decoder = aggregate.NewTallyBy(m.period), aggregate.Decoder{}
+	m.tally, m.decoder = aggregate.NewTallyBy(m.table.Period()), aggregate.Decoder{}
 	return nil
 }
 

@@ -47,7 +47,12 @@ func (r *renamer) findImprovable(group *archive.Group) error {
 	if err != nil {
 		return err
 	}
-	if found, err := r.hasAnyFile(columns.Named(record, "build_ids").Leaves[0].Dictionary); err != nil || !found {
+	texts := columns.Named(record, "build_ids").Leaves[0].Dictionary
+	buildIDs := make([]string, texts.Len())
+	for code := range buildIDs {
+		buildIDs[code] = strings.Clone(texts.Text(int32(code)))
+	}
+	if found, err := r.hasAnyFile(buildIDs); err != nil || !found {
 		return err
 	}
 	if record, err = group.Record(aggregate.StackColumns()...); err != nil {
@@ -68,12 +73,12 @@ func (r *renamer) findImprovable(group *archive.Group) error {
 	return nil
 }
 
-func (r *renamer) hasAnyFile(buildIDs *columns.Dictionary) (bool, error) {
-	for code := range int32(buildIDs.Len()) {
-		if buildIDs.Text(code) == "" {
+func (r *renamer) hasAnyFile(buildIDs []string) (bool, error) {
+	for _, buildID := range buildIDs {
+		if buildID == "" {
 			continue
 		}
-		module, err := r.symbolizer.Module(r.ctx, strings.Clone(buildIDs.Text(code)), "")
+		module, err := r.symbolizer.Module(r.ctx, buildID, "")
 		if err == nil {
 			module.Release()
 			return true, nil

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"path"
+	"strconv"
 	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
@@ -13,6 +15,9 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
+
+// repairMemoryBytes bounds the rows that [Repair] holds.
+const repairMemoryBytes = 256 << 20
 
 // Repaired says what [Repair] changed.
 type Repaired struct {
@@ -24,89 +29,119 @@ type Repaired struct {
 	StillCut int64
 }
 
-// Repair gives archived rows the names, lines and inlined frames that symbols
-// which came later can supply. It replaces one file at a time by one with the
-// same totals, so every query is right throughout, and it is safe to interrupt or repeat.
-func Repair(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Symbolizer) (Repaired, error) {
-	var total Repaired
-	dates, err := archive.Dates(ctx, bucket, archive.Samples, archive.Daily)
+// Repair gives archived rows the names, lines and inlined frames that a symbolizer's files can supply, wherever those lie.
+// It replaces one file at a time by one with the same totals, so every query is right throughout, and it is safe to interrupt or repeat.
+// It goes on past a file that fails, and returns the first failure.
+func Repair(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Symbolizer) (total Repaired, failure error) {
+	dates, err := archive.Dates(ctx, bucket, archive.Samples.WithRollUps()...)
 	if err != nil {
 		return total, err
 	}
-	names := newRenamer(ctx, symbolizer)
-	var failures error
+	runner, names := Runner{Bucket: bucket, MemoryBytes: repairMemoryBytes}, newRenamer(ctx, symbolizer)
 	for _, date := range dates {
-		// Minute files go first, so that a roll-up made meanwhile is either whole or repaired next.
-		minutes, minutesErr := repairDate(ctx, bucket, archive.Samples, date, names)
-		hours, hoursErr := repairDate(ctx, bucket, archive.Daily, date, names)
-		// The two tables hold the same samples.
-		total.Files += minutes.Files + hours.Files
-		total.Samples += max(minutes.Samples, hours.Samples)
-		total.StillCut += max(minutes.StillCut, hours.StillCut)
-		if failures = cmp.Or(failures, minutesErr, hoursErr); ctx.Err() != nil {
+		var most Repaired
+		// Finer tables go first, so that a roll-up made meanwhile is either whole or repaired next.
+		for _, table := range archive.Samples.WithRollUps() {
+			done, err := runner.repairDate(ctx, table, date, names)
+			failure = cmp.Or(failure, err)
+			// The tables hold the same samples.
+			most = Repaired{most.Files + done.Files, max(most.Samples, done.Samples), max(most.StillCut, done.StillCut)}
+		}
+		if total = total.plus(most); ctx.Err() != nil {
 			break
 		}
 	}
-	return total, failures
+	return total, failure
 }
 
-// repairDate goes on past a file that fails, and returns the first failure.
-func repairDate(ctx context.Context, bucket store.Bucket, table archive.Table, date time.Time, names *renamer) (done Repaired, failure error) {
-	files, err := archive.Files(ctx, bucket, table, date)
+func (r Repaired) plus(other Repaired) Repaired {
+	return Repaired{r.Files + other.Files, r.Samples + other.Samples, r.StillCut + other.StillCut}
+}
+
+func (r Runner) repairDate(ctx context.Context, table archive.Table, date time.Time, names *renamer) (done Repaired, failure error) {
+	files, err := archive.Files(ctx, r.Bucket, table, date)
+	if err != nil || len(files) == 0 {
+		return done, err
+	}
+	index, err := archive.ReadIndex(ctx, r.Bucket, table, date)
 	if err != nil {
 		return done, err
 	}
-	for _, info := range files {
-		err := archive.Recovering(ctx, bucket, func() error {
-			var gained Repaired
-			err := repairFile(ctx, bucket, info.Key, names, &gained)
-			if err == nil {
-				done = Repaired{done.Files + gained.Files, done.Samples + gained.Samples, done.StillCut + gained.StillCut}
-			}
-			return err
-		})
-		if failure = cmp.Or(failure, err); ctx.Err() != nil {
+	for _, object := range files {
+		entry := index.Files[path.Base(object.Key)]
+		if part := index.Parts[object.Key]; part.Describes(object) {
+			entry = part.Held
+		}
+		if worthwhile, err := names.hasAnyFile(index.UnnamedIn(entry)); entry != nil && !worthwhile {
+			failure = cmp.Or(failure, err)
+			continue
+		}
+		result, err := r.repairFile(ctx, object.Key, names, time.Time{})
+		if done, failure = done.plus(result.Repaired), cmp.Or(failure, err); ctx.Err() != nil {
 			break
 		}
 	}
 	return done, failure
 }
 
-func repairFile(ctx context.Context, bucket store.Bucket, key string, names *renamer, done *Repaired) error {
-	f, err := archive.OpenFile(ctx, bucket, key)
-	if errors.Is(err, fs.ErrNotExist) { // Retention has just deleted it.
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer f.Close()
-	everything := &archive.Request{Table: archive.Samples}
-	if err := f.Scan(ctx, everything, names.findImprovable); !errors.Is(err, errImprovable) {
-		return err
-	}
-	metadata := map[string]string{}
-	if sources, found := f.Lookup(archive.SourcesKey); found {
-		metadata[archive.SourcesKey] = sources
-	}
-	done.Files++
-	// Meanwhile retention may delete the file, or a roll-up gain late data.
-	return store.Replace(ctx, bucket, key, f.Version(), func(w io.Writer) error {
-		merger, err := newMerger(w, time.Minute, func(row *aggregate.Row) error {
-			changed, err := names.rename(row)
-			if changed {
-				done.Samples += row.Samples
-				if row.Unwind != aggregate.Complete {
-					done.StillCut += row.Samples
-				}
+type repairedFile struct {
+	Repaired
+	// stamp is that of the file that was looked at.
+	stamp string
+}
+
+// repairFile renames what it can in one file. asOf, unless zero, is the time up to which names has all stored symbols.
+func (r Runner) repairFile(ctx context.Context, key string, names *renamer, asOf time.Time) (result repairedFile, err error) {
+	err = archive.Recovering(ctx, r.Bucket, func() error {
+		result = repairedFile{}
+		// A file that retention has just deleted needs no repair.
+		return ignoreAbsence(archive.WithFile(ctx, r.Bucket, key, func(f *archive.File) (err error) {
+			result.stamp = f.Stamp()
+			if err := f.Scan(ctx, &archive.Request{Table: archive.Samples}, names.findImprovable); !errors.Is(err, errImprovable) {
+				return err
 			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		if err := f.Scan(ctx, everything, merger.add); err != nil {
-			return err
-		}
-		return merger.close(metadata)
+			// Meanwhile retention may delete the file, or a part gain late rows.
+			return store.Replace(ctx, r.Bucket, key, f.Version(), func(w io.Writer) (err error) {
+				result.Repaired, err = r.writeRenamed(ctx, w, key, f, names, asOf)
+				return err
+			})
+		}))
 	})
+	if err != nil {
+		return repairedFile{}, err
+	}
+	return result, nil
+}
+
+func (r Runner) writeRenamed(ctx context.Context, w io.Writer, key string, f *archive.File, names *renamer, asOf time.Time) (Repaired, error) {
+	done := Repaired{Files: 1}
+	merged, err := newMerger(w, archive.TableOf(key), r.MemoryBytes, func(row *aggregate.Row) error {
+		changed, err := names.rename(row)
+		if changed {
+			done.Samples += row.Samples
+			if row.Unwind != aggregate.Complete {
+				done.StillCut += row.Samples
+			}
+		}
+		return err
+	})
+	if err == nil {
+		err = f.Scan(ctx, &archive.Request{Table: archive.Samples}, merged.add)
+	}
+	if err != nil {
+		return done, err
+	}
+	metadata := f.CoverageMetadata()
+	if text, isPart := f.Lookup(namedAtKey); isPart {
+		before, _ := strconv.ParseInt(text, 10, 64)
+		metadata[namedAtKey] = strconv.FormatInt(max(before, asOf.Unix()), 10)
+	}
+	return done, merged.close(metadata)
+}
+
+func ignoreAbsence(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

@@ -13,9 +13,16 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
-// DatedFolders hold a folder for each date. They are in the order of deleting:
-// a roll-up goes after its minute files, so that a query sees all of a date or none.
-var DatedFolders = []string{string(archive.Samples) + "/", string(archive.Daily) + "/", string(archive.Code) + "/", "pprof/", "afdo/", archive.DamagedFolder}
+// DatedFolders hold a folder for each date. They are in the order of deleting: a roll-up goes after its sources,
+// so that a query sees all of a date or none, and the index first, which tells tasks under way that their plan is void.
+var DatedFolders = []string{
+	archive.IndexFolder,
+	string(archive.Samples) + "/", string(archive.Hourly) + "/", string(archive.Daily) + "/", string(archive.Code) + "/", string(archive.CodeHourly) + "/",
+	"pprof/", "afdo/", archive.DamagedFolder,
+}
+
+// copySettlesIn is how long an object stays on S3 at least, since a slow copy could bring it back.
+const copySettlesIn = time.Hour
 
 var dateInKey = regexp.MustCompile(`^[^/]+/(?:date=)?(\d{4}-\d\d-\d\d)/`)
 
@@ -25,8 +32,10 @@ type Retention struct {
 	For time.Duration
 	// Bytes deletes the oldest dates until the dated files fit.
 	Bytes int64
-	// MinutesFor leaves older dates only in the roll-ups.
-	MinutesFor time.Duration
+
+	// These three are applied by [Policy.KeepUp]. MinutesFor and CodeFor leave older hours only in the
+	// roll-ups of the samples and of the code table, and HourlyFor leaves older dates out of the hourly one.
+	MinutesFor, HourlyFor, CodeFor time.Duration
 }
 
 // RetentionPass is what one pass of deleting needs to know.
@@ -36,11 +45,13 @@ type RetentionPass struct {
 	Settle func(context.Context) error
 	// Unfinished is a date, as YYYY-MM-DD, that an earlier pass began to delete. It goes even if the rest of it fits.
 	Unfinished string
+	// Forget asks for the marks of files to be gone through, even if the pass deletes no date.
+	Forget bool
 	// Begin, which may be nil, is told of each date before its first file goes, and of "" after its last.
 	Begin func(date string)
 }
 
-// Apply makes one pass, and returns the bytes that it freed. Deleting whole dates comes first, and needs no free space.
+// Apply makes one pass of deleting whole dates, and returns the bytes that it freed. It needs no free space.
 // What fails for one date does not keep it from the others.
 func (r Retention) Apply(ctx context.Context, bucket store.Bucket, pass RetentionPass) (freed int64, err error) {
 	if pass.Settle == nil {
@@ -52,9 +63,6 @@ func (r Retention) Apply(ctx context.Context, bucket store.Bucket, pass Retentio
 	d := deleter{Retention: r, RetentionPass: pass, bucket: bucket}
 	if r.For > 0 || r.Bytes > 0 {
 		err = d.deleteDates(ctx)
-	}
-	if r.MinutesFor > 0 {
-		err = errors.Join(err, d.deleteMinutes(ctx))
 	}
 	return d.freed, err
 }
@@ -97,6 +105,9 @@ func (d *deleter) deleteDates(ctx context.Context) error {
 	if failures == nil {
 		d.Begin("")
 	}
+	if d.freed == 0 && !d.Forget {
+		return failures
+	}
 	return errors.Join(failures, d.forget(ctx, firstKept))
 }
 
@@ -127,16 +138,25 @@ func (d *deleter) cutoff(age time.Duration) string {
 	return d.Now.Add(-age).UTC().Format(time.DateOnly)
 }
 
+// inventory lists the dated files. Without a size limit it needs, and lists, only those of expired dates.
 func (d *deleter) inventory(ctx context.Context) (byDate map[string][]store.Info, total int64, err error) {
 	byDate = map[string][]store.Info{}
-	for _, folder := range DatedFolders {
-		for object, err := range d.bucket.List(ctx, folder) {
+	for _, top := range DatedFolders {
+		names, err := d.bucket.Folders(ctx, top)
+		if err != nil {
+			return nil, 0, err
+		}
+		for _, name := range names {
+			match := dateInKey.FindStringSubmatch(top + name + "/")
+			if match == nil || d.Bytes <= 0 && match[1] >= d.cutoff(d.For) {
+				continue
+			}
+			objects, err := store.All(ctx, d.bucket, top+name+"/")
 			if err != nil {
 				return nil, 0, err
 			}
-			if match := dateInKey.FindStringSubmatch(object.Key); match != nil {
-				byDate[match[1]] = append(byDate[match[1]], object)
-				total += object.Size
+			if len(objects) > 0 {
+				byDate[match[1]], total = append(byDate[match[1]], objects...), total+totalSize(objects)
 			}
 		}
 	}
@@ -153,7 +173,7 @@ func (d *deleter) delete(ctx context.Context, objects []store.Info) (whole bool,
 	}
 	whole = true
 	for _, object := range objects {
-		if !d.bucket.Local() && d.Now.Sub(object.Modified) < time.Hour {
+		if !d.bucket.Local() && d.Now.Sub(object.Modified) < copySettlesIn {
 			whole = false
 			continue
 		}
@@ -179,41 +199,5 @@ func (d *deleter) forget(ctx context.Context, firstKept string) error {
 	seen = slices.DeleteFunc(seen, func(o store.Info) bool { return ledger.SeenDate(o.Key) >= firstKept || !o.Modified.Before(d.Now) })
 	rejected = slices.DeleteFunc(rejected, func(o store.Info) bool { return o.Modified.UTC().Format(time.DateOnly) >= d.cutoff(d.For) })
 	_, err = d.delete(ctx, append(seen, rejected...))
-	return err
-}
-
-// deleteMinutes deletes old minute files once their roll-up holds them.
-func (d *deleter) deleteMinutes(ctx context.Context) (failures error) {
-	dates, err := archive.Dates(ctx, d.bucket, archive.Samples)
-	if err != nil {
-		return err
-	}
-	for _, date := range dates {
-		if date.Format(time.DateOnly) >= d.cutoff(d.MinutesFor) || ctx.Err() != nil {
-			break
-		}
-		failures = errors.Join(failures, archive.Recovering(ctx, d.bucket, func() error { return d.deleteMinutesOf(ctx, date) }))
-	}
-	return failures
-}
-
-// deleteMinutesOf reads all of the roll-up first, since it is about to be the only copy.
-func (d *deleter) deleteMinutesOf(ctx context.Context, date time.Time) error {
-	files, err := archive.Files(ctx, d.bucket, archive.Samples, date)
-	if err != nil || len(files) == 0 {
-		return err
-	}
-	if _, err := RollUp(ctx, d.bucket, date); err != nil {
-		return err
-	}
-	daily, err := archive.OpenRollUp(ctx, d.bucket, date)
-	if daily == nil {
-		return err
-	}
-	defer daily.Close()
-	if err := daily.Verify(ctx); err != nil {
-		return err
-	}
-	_, err = d.delete(ctx, slices.DeleteFunc(files, func(info store.Info) bool { return !daily.Holds(info) }))
 	return err
 }

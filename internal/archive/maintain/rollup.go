@@ -1,85 +1,198 @@
-// Package maintain owns the work that keeps the archive cheap and current: roll-ups, repair, retention and published pprofs.
 package maintain
 
 import (
 	"context"
-	"encoding/json"
+	"fmt"
 	"io"
-	"path"
+	"maps"
+	"math"
 	"slices"
+	"strconv"
 	"time"
 
-	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
-const day = 24 * time.Hour
+const (
+	// restPerRow spaces the rewrites of a part that keeps gaining late rows, so that they take a small share of a core.
+	restPerRow = 30 * time.Microsecond
+	// bytesPerMergedRow is about what a row takes in a merger, with its share of the stacks.
+	bytesPerMergedRow = 100
+)
 
-// RollUp brings a date's file in the daily table up to date with its minute files, and reports
-// whether it had to write. It is safe beside commits, queries, repair and itself, and sets damaged files aside.
-func RollUp(ctx context.Context, bucket store.Bucket, date time.Time) (wrote bool, err error) {
-	err = archive.Recovering(ctx, bucket, func() (err error) {
-		wrote, err = extendRollUp(ctx, bucket, date)
-		return err
-	})
-	return wrote, err
+// closedHours returns the hours for which a roll-up is to be kept.
+func (d *datePlanner) closedHours(rollUp archive.Table) (hours archive.Hours) {
+	closed := d.Now.Add(-d.CommitLag).Truncate(time.Hour)
+	switch {
+	case rollUp == archive.Daily && d.Date.Add(day).After(closed), rollUp == archive.Hourly && d.hourlyHasExpired():
+		return 0
+	default:
+		return archive.HoursBetween(d.Date, time.Time{}, closed)
+	}
 }
 
-func extendRollUp(ctx context.Context, bucket store.Bucket, date time.Time) (wrote bool, _ error) {
-	files, err := archive.Files(ctx, bucket, archive.Samples, date)
-	if err != nil {
-		return false, err
+// rollUpTasks plans the rows that are in no plan yet, and returns a task for each part that can gain some.
+func (d *datePlanner) rollUpTasks(ctx context.Context, rollUp archive.Table) (tasks []Task, err error) {
+	hours := d.closedHours(rollUp)
+	if hours == 0 {
+		return nil, nil
 	}
-	previous, err := archive.OpenRollUp(ctx, bucket, date)
-	if err != nil {
-		return false, err
+	// A part that the index has not seen may hold any rows.
+	if i := slices.IndexFunc(d.Parts, func(part store.Info) bool {
+		return archive.TableOf(part.Key) == rollUp && d.Index.Parts[part.Key] == nil
+	}); i >= 0 {
+		return nil, fmt.Errorf("%s is not in its index yet", d.bucket.Location(d.Parts[i].Key))
 	}
-	var sources []string
-	if previous != nil {
-		defer previous.Close()
-		files, sources = previous.Lacks(files), previous.Sources
-	}
-	if len(files) == 0 {
-		return false, nil
-	}
-	// Files of about the same time share the most rows, should the day not fit in memory at once.
-	slices.SortStableFunc(files, func(a, b store.Info) int { return a.Modified.Compare(b.Modified) })
-	for _, info := range files {
-		sources = append(sources, path.Base(info.Key))
-	}
-	slices.Sort(sources)
-	list, err := json.Marshal(sources)
-	if err != nil {
-		return false, err
-	}
-
-	var unchanged store.Version
-	if previous != nil {
-		unchanged = previous.Version()
-	}
-	inParts := false
-	err = store.Replace(ctx, bucket, archive.Daily.Key(date, archive.RollUpName), unchanged, func(w io.Writer) error {
-		merger, err := newMerger(w, time.Hour, func(*aggregate.Row) error { return nil })
+	if len(newPartPlanner(d.Listing, rollUp, d.PartRows).unplanned(hours)) > 0 {
+		index, err := archive.UpdateIndex(ctx, d.bucket, d.Table, d.Date, func(index *archive.Index) bool {
+			latest := *d.Listing
+			latest.Index = index
+			lost := slices.ContainsFunc(d.Parts, func(part store.Info) bool { return archive.TableOf(part.Key) == rollUp && index.Parts[part.Key] == nil })
+			return !lost && newPartPlanner(&latest, rollUp, d.PartRows).plan(hours)
+		})
 		if err != nil {
+			return nil, err
+		}
+		d.Index = index
+	}
+	written := map[string]store.Info{}
+	for _, object := range d.Parts {
+		written[object.Key] = object
+	}
+	for _, key := range slices.Sorted(maps.Keys(d.Index.Parts)) {
+		part := d.Index.Parts[key]
+		if archive.TableOf(key) != rollUp || part.Complete && part.Describes(written[key]) {
+			continue
+		}
+		if part.Describes(written[key]) {
+			if rested := part.Modified.Add(time.Duration(part.Held.Rows) * restPerRow); rested.After(d.Now) && part.Modified.Before(d.Now) {
+				d.putOff(rested)
+				continue
+			}
+		}
+		choice, err := sourcesOfPart(ctx, d.bucket, d.Listing, key)
+		if err != nil {
+			return nil, err
+		}
+		// A part that has been written, but by a task that did not get to the index, still needs its entry.
+		unindexed := slices.ContainsFunc(choice.Sources, func(source archive.Source) bool { return source.Entry == nil })
+		if gainsRows(choice, key) || unindexed {
+			tasks = append(tasks, d.task(RollUp, key))
+		}
+	}
+	return tasks, nil
+}
+
+// sourcesOfPart chooses what to make a part from.
+func sourcesOfPart(ctx context.Context, bucket store.Bucket, listing *archive.Listing, key string) (archive.Choice, error) {
+	part, rollUp := listing.Index.Parts[key], archive.TableOf(key)
+	if part == nil {
+		return archive.Choice{}, nil
+	}
+	want := archive.Want{Hours: part.Planned.Hours(), Tables: []archive.Table{rollUp, listing.Table}, Extend: key, Planned: part.Planned}
+	if rollUp == archive.Daily {
+		want.Hours, want.Tables = archive.AllHours, []archive.Table{archive.Daily, archive.Hourly, archive.Samples}
+	}
+	return listing.Choose(ctx, bucket, want)
+}
+
+func gainsRows(choice archive.Choice, key string) bool {
+	return slices.ContainsFunc(choice.Sources, func(source archive.Source) bool { return source.Key != key })
+}
+
+// rollUp writes one part, in place of the one that it extends.
+func (r Runner) rollUp(ctx context.Context, task Task) error {
+	key := task.Keys[0]
+	// The version is taken first, so that the part is replaced only if all that follows saw it as it is.
+	unchanged, err := store.CurrentVersion(ctx, r.Bucket, key)
+	if err != nil {
+		return err
+	}
+	listing, err := archive.List(ctx, r.Bucket, task.Table, task.Date)
+	if err != nil {
+		return err
+	}
+	choice, err := sourcesOfPart(ctx, r.Bucket, listing, key)
+	if err != nil {
+		return err
+	}
+	if gainsRows(choice, key) {
+		err = store.Replace(ctx, r.Bucket, key, unchanged, func(w io.Writer) error {
+			if err := r.writePart(ctx, w, listing, key, choice); err != nil {
+				return err
+			}
+			return checkStillPlanned(ctx, r.Bucket, task, choice.Coverage)
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return r.index(ctx, task)
+}
+
+// checkStillPlanned keeps a slow task from bringing back a date that retention has deleted, or a plan that was lost and made anew.
+func checkStillPlanned(ctx context.Context, bucket store.Bucket, task Task, coverage archive.Coverage) error {
+	index, err := archive.ReadIndex(ctx, bucket, task.Table, task.Date)
+	if err != nil {
+		return err
+	}
+	if part := index.Parts[task.Keys[0]]; part == nil || len(difference(index, coverage, part.Planned)) > 0 {
+		return fmt.Errorf("the plan for %s: %w", bucket.Location(task.Keys[0]), store.ErrChanged)
+	}
+	return nil
+}
+
+func (r Runner) writePart(ctx context.Context, w io.Writer, listing *archive.Listing, key string, choice archive.Choice) error {
+	merged, err := newMerger(w, archive.TableOf(key), r.MemoryBytes, nil)
+	if err != nil {
+		return err
+	}
+	for _, services := range r.passes(listing.Index, choice.Sources) {
+		for _, source := range choice.Sources {
+			if source, overlaps := source.Within(listing.Index, services); overlaps {
+				if err := source.Scan(ctx, r.Bucket, &archive.Request{Table: listing.Table}, merged.add); err != nil {
+					return err
+				}
+			}
+		}
+		if err := merged.flush(); err != nil {
 			return err
 		}
-		everything := &archive.Request{Table: archive.Samples}
-		if previous != nil {
-			if err := previous.Scan(ctx, everything, merger.add); err != nil {
-				return err
-			}
-		}
-		for _, info := range files {
-			if err := archive.ScanFile(ctx, bucket, info.Key, everything, merger.add); err != nil {
-				return err
-			}
-		}
-		inParts = merger.spilled
-		return merger.close(map[string]string{archive.SourcesKey: string(list)})
-	})
-	if err == nil && inParts {
-		err = regroup(ctx, bucket, date, regroupRows)
 	}
-	return true, err
+	whole := wholeFiles(choice.Coverage.Sources())
+	metadata, err := choice.Coverage.Metadata(key == archive.Daily.Key(listing.Date, wholeDayPart) && len(difference(listing.Index, whole, choice.Coverage)) == 0)
+	if err != nil {
+		return err
+	}
+	metadata[namedAtKey] = strconv.FormatInt(namedAt(choice.Sources), 10)
+	return merged.close(metadata)
+}
+
+// passes cuts a part's services into ranges that fit in memory. Rows that are written early
+// spell out their stacks again later, and stacks are most of a file, so a service should be merged in one go.
+func (r Runner) passes(index *archive.Index, sources []archive.Source) []archive.Services {
+	weights, estimator := map[string]float64{}, partPlanner{Listing: &archive.Listing{Index: index}}
+	for _, source := range sources {
+		for _, region := range source.Regions {
+			if source.Entry != nil {
+				hours := float64((region.Hours & source.Entry.Hours).Count())
+				estimator.eachService(unit{archive.Block{Region: region}, source.Entry}, func(service string, rows float64) { weights[service] += rows * hours })
+			}
+		}
+	}
+	return cutServices(weights, float64(max(r.MemoryBytes/bytesPerMergedRow, 1)))
+}
+
+// namedAt returns the time up to which all sources have had the stored symbols applied.
+func namedAt(sources []archive.Source) int64 {
+	earliest := int64(math.MaxInt32) << 8
+	for _, source := range sources {
+		if source.Entry == nil {
+			return 0
+		} else if source.Entry.Unnamed != nil {
+			earliest = min(earliest, source.Entry.NamedAt)
+		}
+	}
+	return earliest
 }

@@ -24,14 +24,17 @@ import (
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
-const day = 24 * time.Hour
+const (
+	day            = 24 * time.Hour
+	exampleBuildID = "8f86b929bfb3c4d23a9a2928c15de7e498edfe2a"
+)
 
 func dayAt(n int) time.Time { return rows.Start.AddDate(0, 0, n) }
 
 // commitSamples stores samples of a host, at an address of the example program that has no name yet.
 func commitSamples(t *testing.T, bucket store.Bucket, host string, at time.Time, samples int64) {
 	t.Helper()
-	nameless := aggregate.NewLocation(aggregate.Location{Binary: "/bin/gateway", BuildID: "8f86b929bfb3c4d23a9a2928c15de7e498edfe2a", Address: 0x401380})
+	nameless := aggregate.NewLocation(aggregate.Location{Binary: "/bin/gateway", BuildID: exampleBuildID, Address: 0x401380})
 	rows.Commit(t, bucket, host, []aggregate.Row{{
 		Time: at.UnixMicro(), Series: rows.CPU("api", host), Stack: aggregate.NewStack([]*aggregate.Location{nameless}), Counts: aggregate.Counts{Samples: samples},
 	}})
@@ -52,6 +55,7 @@ func retain(t *testing.T, bucket store.Bucket, retention maintain.Retention, now
 	t.Helper()
 	_, err := retention.Apply(t.Context(), bucket, maintain.RetentionPass{Now: now})
 	testfleet.Must(t, err)
+	testfleet.Must(t, maintain.Runner{Bucket: bucket}.CatchUp(t.Context(), maintain.Policy{Now: now, Retention: retention}))
 }
 
 // interrupted lets something happen just before the first replacement of a roll-up takes effect.
@@ -72,7 +76,7 @@ func (s *interrupted) Replace(ctx context.Context, key string, unchanged store.V
 }
 
 func TestRepairKeepsWhatARollUpGainsMeanwhile(t *testing.T) {
-	folder, thinning := store.Folder(t.TempDir()), maintain.Retention{MinutesFor: day}
+	folder, thinning := store.Folder(t.TempDir()), maintain.Retention{MinutesFor: day, HourlyFor: day}
 	commitSamples(t, folder, "early", dayAt(0), 100)
 	retain(t, folder, thinning, dayAt(5))
 	_, err := symbolize.Add(t.Context(), folder, symbolize.Source{Path: testenv.Root("examples", "fleet", "x86-64", "gateway")})
@@ -149,13 +153,12 @@ func TestADamagedFileIsSetAsideAndNamedUntilItIsDealtWith(t *testing.T) {
 func TestMinutesAreNotDeletedForADamagedRollUp(t *testing.T) {
 	folder := store.Folder(t.TempDir())
 	commitSamples(t, folder, "a", dayAt(0), 7)
-	_, err := maintain.RollUp(t.Context(), folder, dayAt(0))
-	testfleet.Must(t, err)
+	rows.RollUp(t, folder, dayAt(0))
 	key := archive.Daily.Key(dayAt(0), "hours")
 	content, err := store.Read(t.Context(), folder, key)
 	testfleet.Must(t, err)
 	testfleet.Must(t, store.Put(t.Context(), folder, key, slices.Replace(content, 10, 200, make([]byte, 190)...)))
-	retain(t, folder, maintain.Retention{MinutesFor: day}, dayAt(5))
+	retain(t, folder, maintain.Retention{MinutesFor: day, HourlyFor: day}, dayAt(5))
 	wantSamples(t, folder, map[string]int64{"a": 7})
 }
 
@@ -173,7 +176,7 @@ func (unreadableObject) ReadAt([]byte, int64) (int, error) { return 0, syscall.E
 func TestAFailingStoreIsNotTakenForDamage(t *testing.T) {
 	folder := store.Folder(t.TempDir())
 	commitSamples(t, folder, "a", dayAt(0), 7)
-	if _, err := maintain.RollUp(t.Context(), unreadable{folder}, dayAt(0)); !errors.Is(err, syscall.ETIMEDOUT) || errors.As(err, new(*archive.DamageError)) {
+	if err := (maintain.Runner{Bucket: unreadable{folder}}).CatchUp(t.Context(), maintain.Policy{Now: dayAt(2)}); !errors.Is(err, syscall.ETIMEDOUT) || errors.As(err, new(*archive.DamageError)) {
 		t.Errorf("got %v", err)
 	}
 	wantSamples(t, folder, map[string]int64{"a": 7})

@@ -20,6 +20,8 @@ const (
 	Heads = "fleetprof.heads."
 	// Flush is followed by a shard's number. It asks for a commit as soon as the sequence in its body has been read.
 	Flush = "fleetprof.flush."
+	// Tasks is followed by the name of a queue. It asks any idle worker to do a task of the periodic jobs.
+	Tasks = "fleetprof.tasks."
 	// Settled is followed by a shard's number. It says that a commit has become visible.
 	Settled = "fleetprof.settled."
 )

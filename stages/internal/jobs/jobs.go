@@ -1,4 +1,5 @@
-// Package jobs owns the periodic work of a fleet: when each job runs, and how far it has got.
+// Package jobs owns the periodic work of a fleet. One worker at a time, the leader, looks at what is due
+// and cuts it into small tasks, which every worker takes through NATS.
 package jobs
 
 import (
@@ -6,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -20,21 +20,12 @@ import (
 const (
 	day = 24 * time.Hour
 
-	// A job rests this many times as long as it has just worked, so it never takes more than a twentieth of a core.
-	restFactor = 20
+	// A job that failed is tried again after firstRetry, and then twice as late each time, up to longestRetry.
+	firstRetry   = 15 * time.Second
+	longestRetry = 10 * time.Minute
+
+	failingJobIncident incident.Kind = "job-failing"
 )
-
-type job struct {
-	name  string
-	every time.Duration
-	// run reports whether it changed the progress.
-	run func(context.Context, *progress) (bool, error)
-	due time.Time
-	// healthy is set while the job is known to have no open incident.
-	healthy bool
-}
-
-const failingJobIncident incident.Kind = "job-failing"
 
 // Settings has the fields of stages.Jobs, which describes them.
 type Settings struct {
@@ -45,111 +36,155 @@ type Settings struct {
 	RetainFor        time.Duration
 	RetainBytes      int64
 	RetainMinutesFor time.Duration
+	RetainHourlyFor  time.Duration
+	RetainCodeFor    time.Duration
 }
 
-// Runner runs the jobs for one worker. All fields are required.
+// Runner runs the jobs for one worker. All fields but PartRows are required.
 type Runner struct {
 	Settings   Settings
 	Bucket     store.Bucket
 	Ledger     *ledger.Ledger
 	Symbolizer *symbolize.Symbolizer
 	// Flush is the longest that a worker holds a batch before it commits.
-	Flush       time.Duration
+	Flush time.Duration
+	// MemoryBytes is what one task may hold.
 	MemoryBytes int64
-	Log         *slog.Logger
-	Now         func() time.Time
-	// Ran is told the result of each pass: ok or error.
-	Ran func(job, result string)
+	// PartRows, if set, replaces the usual size of a roll-up's parts.
+	PartRows int64
+	Log      *slog.Logger
+	Now      func() time.Time
+	// Ran is told the result of each pass of a job, and of each task of upkeep: ok or error.
+	Ran func(name, result string)
 }
 
-// jobs returns every job, repair first.
-func (r *Runner) jobs() []*job {
-	return []*job{
-		{name: "repair", every: 10 * time.Second, run: r.repairNames},
-		{name: "retention", every: time.Minute, run: r.retain},
-		{name: "pprof", every: 5 * time.Second, run: r.publishHours},
-		{name: "daily", every: 5 * time.Second, run: r.rollUp},
-		{name: "afdo", every: 5 * time.Second, run: r.publishNights},
-		{name: "sweep", every: time.Hour, run: r.sweep},
-		{name: "incidents", every: time.Minute, run: r.reviewIncidents},
+// job is work that the leader does again and again.
+type job struct {
+	name string
+	// After a pass the job rests for restFactor times as long as that took, but within these bounds.
+	shortestRest, longestRest time.Duration
+	restFactor                time.Duration
+	// run reports whether it changed the progress.
+	run func(context.Context, *progress) (bool, error)
+}
+
+// leader holds what the jobs remember while one worker leads.
+type leader struct {
+	*Runner
+	execute executor
+	dates   *dateUpkeep
+}
+
+func (r *Runner) newLeader(execute executor) *leader {
+	l := &leader{Runner: r, execute: execute}
+	l.dates = newDateUpkeep(l)
+	return l
+}
+
+func (l *leader) jobs() []job {
+	return []job{
+		{"symbols", 10 * time.Second, 10 * time.Minute, 20, l.dates.watchSymbols},
+		{"commits", 5 * time.Second, time.Minute, 20, l.dates.watchCommits},
+		{"retention", time.Minute, 6 * time.Hour, 20, l.retain},
+		{"pprof", 5 * time.Second, 10 * time.Minute, 60, l.publishHours},
+		{"afdo", 5 * time.Second, time.Hour, 20, l.publishNights},
+		{"sweep", time.Hour, 6 * time.Hour, 20, l.sweep},
+		{"incidents", time.Minute, time.Hour, 20, l.reviewIncidents},
 	}
 }
 
-// Lead runs the jobs until ctx ends. One worker of a fleet does so at a time.
+// Lead plans the jobs until ctx ends. One worker of a fleet does so at a time, and it must [Runner.Serve] too.
 func (r *Runner) Lead(ctx context.Context) {
 	r.Log.Info("took the periodic jobs")
-	jobs := r.jobs()
-	var repair sync.WaitGroup
-	// Retention must not run beside a job that writes under a date. Repair may take long, and guards against it itself.
-	repair.Go(func() { r.runOneAtATime(ctx, jobs[0]) })
-	r.runOneAtATime(ctx, jobs[1:]...)
-	repair.Wait()
+	l := r.newLeader(newDispatcher(r.Ledger.JetStream().Conn()).run)
+	var running sync.WaitGroup
+	for _, j := range l.jobs() {
+		running.Go(func() { l.repeat(ctx, j) })
+	}
+	l.dates.run(ctx)
+	running.Wait()
 }
 
-// RunOnce makes one pass of the named job now.
+// RunOnce makes one pass of the named job in this process. The name "upkeep" stands for all that is due on every date.
 func (r *Runner) RunOnce(ctx context.Context, name string) error {
-	for _, j := range r.jobs() {
-		if j.name == name {
-			err := r.runJob(ctx, j)
-			r.recordOutcome(ctx, j, err)
-			return err
+	l := r.newLeader(r.runHere)
+	if name == "upkeep" {
+		return errors.Join(l.passOnce(ctx, "symbols", "commits"), l.dates.runDueOnce(ctx))
+	}
+	return l.passOnce(ctx, name)
+}
+
+func (l *leader) passOnce(ctx context.Context, names ...string) (failures error) {
+	found := 0
+	for _, j := range l.jobs() {
+		if slices.Contains(names, j.name) {
+			err := l.pass(ctx, j)
+			l.recordOutcome(ctx, j.name, new(health), err)
+			failures, found = errors.Join(failures, err), found+1
 		}
 	}
-	return fmt.Errorf("there is no job %q", name)
+	if found < len(names) {
+		return fmt.Errorf("there is no job %q", names)
+	}
+	return failures
 }
 
-func (r *Runner) runOneAtATime(ctx context.Context, jobs ...*job) {
-	for {
-		next := slices.MinFunc(jobs, func(a, b *job) int { return a.due.Compare(b.due) })
-		select {
-		case <-time.After(time.Until(next.due)):
-		case <-ctx.Done():
-			return
-		}
+func (l *leader) repeat(ctx context.Context, j job) {
+	var state health
+	for rest := time.Duration(0); sleep(ctx, rest); {
 		started := time.Now()
-		err := r.runJob(ctx, next)
+		err := l.pass(ctx, j)
 		if ctx.Err() != nil {
 			return
 		}
-		rest, result := max(next.every, min(restFactor*time.Since(started), 6*time.Hour)), "ok"
+		l.Ran(j.name, resultOf(err))
+		l.recordOutcome(ctx, j.name, &state, err)
+		rest = max(min(max(j.restFactor*time.Since(started), j.shortestRest), j.longestRest), state.retryAfter())
 		if err != nil {
-			rest, result = min(max(rest, 15*time.Second), 10*time.Minute), "error"
-			r.Log.Warn("a periodic job failed, and will be tried again", "job", next.name, "error", err)
+			rest = min(rest, longestRetry)
 		}
-		r.recordOutcome(ctx, next, err)
-		r.Ran(next.name, result)
-		next.due = time.Now().Add(rest)
 	}
 }
 
-// recordOutcome keeps an incident open for as long as a job fails.
-func (r *Runner) recordOutcome(ctx context.Context, j *job, failure error) {
-	if failure != nil {
-		j.healthy = false
-		_ = incident.Report(ctx, r.Bucket, incident.Incident{ // The store may be what fails. The log has the cause too.
-			Kind: failingJobIncident, Subject: j.name, Cause: failure.Error(), Remedy: "The job is tried again by itself, and the other jobs go on.",
-		})
-	} else if !j.healthy {
-		j.healthy = incident.Clear(ctx, r.Bucket, failingJobIncident, j.name) == nil
-	}
-}
-
-func (r *Runner) runJob(ctx context.Context, j *job) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil { // Counting must go on whatever a job meets.
-			err = fmt.Errorf("a fault in fleetprof, please report it: %v\n%s", cause, debug.Stack())
-		}
-	}()
-	if err := r.Ledger.CheckStore(ctx); err != nil {
+func (l *leader) pass(ctx context.Context, j job) (err error) {
+	defer catchPanic(&err)
+	if err := l.Ledger.CheckStore(ctx); err != nil {
 		return err
 	}
-	done, err := r.loadProgress(ctx, j.name)
+	done, err := l.loadProgress(ctx, j.name)
 	if err != nil {
 		return err
 	}
 	changed, err := j.run(ctx, done)
 	if changed {
-		err = errors.Join(err, r.saveProgress(ctx, j.name, done))
+		err = errors.Join(err, l.saveProgress(ctx, j.name, done))
 	}
 	return err
+}
+
+// health is how a job has fared lately.
+type health struct {
+	failures int
+	// cleared is set while the job is known to have no open incident.
+	cleared bool
+}
+
+func (h *health) retryAfter() time.Duration {
+	if h.failures == 0 {
+		return 0
+	}
+	return min(firstRetry<<min(h.failures-1, 10), longestRetry)
+}
+
+// recordOutcome keeps an incident open for as long as a job fails.
+func (r *Runner) recordOutcome(ctx context.Context, name string, state *health, failure error) {
+	if failure == nil {
+		state.failures, state.cleared = 0, state.cleared || incident.Clear(ctx, r.Bucket, failingJobIncident, name) == nil
+		return
+	}
+	state.failures, state.cleared = state.failures+1, false
+	r.Log.Warn("a periodic job failed, and will be tried again", "job", name, "error", failure)
+	_ = incident.Report(ctx, r.Bucket, incident.Incident{ // The store may be what fails.
+		Kind: failingJobIncident, Subject: name, Cause: failure.Error(), Remedy: "The job is tried again by itself, and the other jobs go on.",
+	})
 }

@@ -3,37 +3,53 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 )
 
-// publishHours writes the pprof of each hour that changed. The latest spans two, so that it is never thin.
-func (r *Runner) publishHours(ctx context.Context, done *progress) (bool, error) {
-	hours, err := r.newHours(ctx, done)
+// pprofTask is the profile of one hour, or the latest, which reaches from the hour before on so that it is never thin.
+type pprofTask struct {
+	Hour   time.Time `json:"hour"`
+	Latest bool      `json:"latest,omitempty"`
+}
+
+// publishHours has the pprof of each hour that changed written again.
+func (l *leader) publishHours(ctx context.Context, done *progress) (bool, error) {
+	hours, err := l.newHours(ctx, done)
 	if err != nil || len(hours) == 0 {
 		return false, err
 	}
-	publish := func(from, to time.Time, folder string) error {
-		return archive.Recovering(ctx, r.Bucket, func() error {
-			_, err := maintain.PublishPprof(ctx, r.Bucket, from, to, folder, r.MemoryBytes)
-			return err
-		})
-	}
-	var failure error
-	for _, hour := range hours {
-		if err := publish(hour, hour.Add(time.Hour), maintain.PeriodPprof(hour)); err != nil {
-			failure, done.Failed = cmp.Or(failure, err), append(done.Failed, hour)
-		}
-		if hour.After(done.Time) && hour.Before(r.Now().Add(time.Minute)) { // One fast clock must not hide the fleet.
+	var tasks []task
+	for _, hour := range slices.Backward(hours) {
+		tasks = append(tasks, task{Pprof: &pprofTask{Hour: hour}})
+		if hour.After(done.Time) && hour.Before(l.Now().Add(time.Minute)) { // One fast clock must not hide the fleet.
 			done.Time = hour
 		}
 	}
-	if from, newest := done.Time.Add(-time.Hour), hours[len(hours)-1]; !newest.Before(from) {
-		if err := publish(from, time.Time{}, maintain.LatestPprof); err != nil {
-			failure, done.Failed = cmp.Or(failure, err), append(done.Failed, newest)
+	if !hours[len(hours)-1].Before(done.Time.Add(-time.Hour)) {
+		tasks = slices.Insert(tasks, 0, task{Pprof: &pprofTask{Hour: done.Time, Latest: true}})
+	}
+	results := l.execute(ctx, tasks)
+	for i, err := range results {
+		if err != nil && tasks[i].Pprof.Latest {
+			done.Failed = append(done.Failed, hours[len(hours)-1])
+		} else if err != nil {
+			done.Failed = append(done.Failed, tasks[i].Pprof.Hour)
 		}
 	}
-	return true, failure
+	return true, cmp.Or(results...)
+}
+
+func (r *Runner) doPprof(ctx context.Context, t pprofTask) error {
+	from, to, folder := t.Hour, t.Hour.Add(time.Hour), maintain.PeriodPprof(t.Hour)
+	if t.Latest {
+		from, to, folder = t.Hour.Add(-time.Hour), time.Time{}, maintain.LatestPprof
+	}
+	return archive.Recovering(ctx, r.Bucket, func() error {
+		_, err := maintain.PublishPprof(ctx, r.Bucket, from, to, folder, r.MemoryBytes)
+		return err
+	})
 }

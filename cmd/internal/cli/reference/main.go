@@ -1,7 +1,7 @@
 // Command reference writes docs/commands.md from the commands' own help.
 package main
 
-//go:generate go run . ../../../docs/commands.md
+//go:generate go run . ../../../../docs/commands.md
 
 import (
 	"fmt"

@@ -58,7 +58,7 @@ func Run(ctx context.Context, options Options, query string) (*Result, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(scratch)
-	files := &viewFiles{Options: options, scratch: scratch, rollUps: map[string]store.Info{}}
+	files := &viewFiles{Options: options, scratch: scratch}
 	views, err := files.define(ctx, query)
 	if err != nil {
 		return nil, err

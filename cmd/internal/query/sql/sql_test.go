@@ -18,7 +18,6 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
@@ -97,8 +96,7 @@ func fleet(t *testing.T, lastWeek, thisWeek time.Time) store.Bucket {
 
 	bucket := store.Folder(filepath.Join(t.TempDir(), "it's [a] st*re?", "date=x"))
 	rows.Commit(t, bucket, "a", all)
-	_, err := maintain.RollUp(t.Context(), bucket, lastWeek.Truncate(24*time.Hour))
-	testfleet.Must(t, err)
+	rows.RollUp(t, bucket, lastWeek.Truncate(24*time.Hour))
 	return bucket
 }
 
@@ -142,8 +140,7 @@ func TestViewsCountEachRowOnce(t *testing.T) {
 	}
 	same(t, totals(), "s,h,d\n,,\n")
 	commit("a", 5, 1)
-	_, err := maintain.RollUp(t.Context(), options.Store, rows.Start)
-	testfleet.Must(t, err)
+	rows.RollUp(t, options.Store, rows.Start)
 	commit("b", 70, 10)
 	same(t, totals(), "s,h,d\n11,11,1\n")
 	same(t, run(t, options, "csv", "SELECT time FROM hourly ORDER BY ALL"), "time\n2026-03-01T00:00:00Z\n2026-03-01T01:00:00Z\n")

@@ -2,8 +2,11 @@ package sql
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -42,54 +45,51 @@ func (v view) neededBy(query string) bool {
 type viewFiles struct {
 	Options
 	scratch string
-	keys    []string
-	// rollUps holds each roll-up as it was before any file was chosen.
-	rollUps map[string]store.Info
+	sources []archive.Source
 }
 
 // define returns the statements that create the views that a query needs.
 func (f *viewFiles) define(ctx context.Context, query string) (string, error) {
-	rollUps, err := store.All(ctx, f.Store, string(archive.Daily)+"/")
-	if err != nil {
-		return "", err
-	}
-	for _, info := range rollUps {
-		f.rollUps[info.Key] = info
-	}
 	statements := "SET TimeZone = 'UTC';\n"
 	for _, v := range views() {
 		if !v.neededBy(query) {
 			continue
 		}
-		paths, err := f.paths(ctx, v)
+		byCondition, err := f.paths(ctx, v)
 		if err != nil {
 			return "", err
 		}
-		statements += fmt.Sprintf("CREATE VIEW %s AS SELECT %s, time::DATE AS date FROM read_parquet([%s], hive_partitioning = false) WHERE %s;\n",
-			v.name, v.columns, strings.Join(paths, ", "), f.condition())
+		var selects []string
+		for _, condition := range slices.Sorted(maps.Keys(byCondition)) {
+			selects = append(selects, fmt.Sprintf("SELECT %s, time::DATE AS date FROM read_parquet([%s], hive_partitioning = false) AS stored WHERE %s AND %s",
+				v.columns, strings.Join(byCondition[condition], ", "), f.condition(), condition))
+		}
+		statements += fmt.Sprintf("CREATE VIEW %s AS %s;\n", v.name, strings.Join(selects, " UNION ALL "))
 	}
 	return statements, nil
 }
 
-// paths returns a view's files as SQL. The first has no rows, and gives even an empty store's views their columns.
-func (f *viewFiles) paths(ctx context.Context, v view) ([]string, error) {
+// paths returns a view's files as SQL, by the condition that picks their rows.
+// One has no rows, and gives even an empty store's views their columns.
+func (f *viewFiles) paths(ctx context.Context, v view) (map[string][]string, error) {
 	v.request.From, v.request.To = f.From, f.To
-	keys, err := archive.Keys(ctx, f.Store, v.request)
+	sources, err := archive.Sources(ctx, f.Store, v.request)
 	if err != nil {
 		return nil, err
 	}
-	f.keys = append(f.keys, keys...)
-	paths := make([]string, 1+len(keys))
-	paths[0] = filepath.Join(f.scratch, v.name+".parquet")
-	if err := writeEmpty(ctx, paths[0], v.request.Table); err != nil {
+	f.sources = append(f.sources, sources...)
+	empty, paths := filepath.Join(f.scratch, v.name+".parquet"), make([]string, len(sources))
+	if err := writeEmpty(ctx, empty, v.request.Table); err != nil {
 		return nil, err
 	}
 	const fetchesAtOnce = 8
 	fetching, ctx := errgroup.WithContext(ctx)
 	fetching.SetLimit(fetchesAtOnce)
-	for i, key := range keys {
+	for i, source := range sources {
 		fetching.Go(func() (err error) {
-			paths[1+i], err = f.localPath(ctx, key)
+			if err = check(ctx, f.Store, source); err == nil {
+				paths[i], err = f.localPath(ctx, source.Key)
+			}
 			return err
 		})
 	}
@@ -98,11 +98,40 @@ func (f *viewFiles) paths(ctx context.Context, v view) ([]string, error) {
 	}
 	f.dropOldCopies()
 	// DuckDB takes each path as a pattern.
-	escape := strings.NewReplacer("'", "''", "[", "[[]", "*", "[*]", "?", "[?]")
-	for i, path := range paths {
-		paths[i] = "'" + escape.Replace(path) + "'"
+	escape := strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
+	byCondition := map[string][]string{regionCondition(nil): {quote(escape.Replace(empty))}}
+	for i, source := range sources {
+		condition := regionCondition(source.Regions)
+		byCondition[condition] = append(byCondition[condition], quote(escape.Replace(paths[i])))
 	}
-	return paths, nil
+	return byCondition, nil
+}
+
+// check fails unless a source opens, and holds the rows that it was chosen for.
+func check(ctx context.Context, bucket store.Bucket, source archive.Source) error {
+	file, err := source.Open(ctx, bucket)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// regionCondition picks the rows in some regions. Services are users' text, so they are spelled in hexadecimal.
+func regionCondition(regions []archive.Region) string {
+	if regions == nil {
+		return "true"
+	}
+	var alternatives []string
+	for _, region := range regions {
+		condition := fmt.Sprintf("(%d >> hour(stored.time)) & 1 = 1 AND service >= decode(unhex('%x'))", region.Hours, region.From)
+		if region.To != "" {
+			condition += fmt.Sprintf(" AND service < decode(unhex('%x'))", region.To)
+		}
+		alternatives = append(alternatives, condition)
+	}
+	return "(" + strings.Join(alternatives, " OR ") + ")"
 }
 
 func writeEmpty(ctx context.Context, path string, table archive.Table) error {
@@ -128,9 +157,8 @@ func (f *viewFiles) condition() string {
 
 // findDamage returns the error of the first file that cannot be read, since DuckDB's own may not name it.
 func (f *viewFiles) findDamage(ctx context.Context) error {
-	for _, key := range f.keys {
-
-		if err := archive.Verify(ctx, f.Store, key); err != nil {
+	for _, source := range f.sources {
+		if err := archive.Verify(ctx, f.Store, source.Key); err != nil {
 			return err
 		}
 	}
@@ -139,12 +167,15 @@ func (f *viewFiles) findDamage(ctx context.Context) error {
 
 // checkUnchanged fails if a roll-up was replaced meanwhile. The new one may hold rows that were read from other files too.
 func (f *viewFiles) checkUnchanged(ctx context.Context) error {
-	now, err := store.All(ctx, f.Store, string(archive.Daily)+"/")
-	for _, info := range now {
-		before, known := f.rollUps[info.Key]
-		if known && (info.Size != before.Size || !info.Modified.Equal(before.Modified)) && slices.Contains(f.keys, info.Key) {
-			return fmt.Errorf("%s was replaced while the query ran, so rows may have counted twice; run it again", f.Store.Location(info.Key))
+	for _, source := range f.sources {
+		if source.Table == source.Table.Base() {
+			continue
+		}
+		if err := check(ctx, f.Store, source); errors.Is(err, store.ErrChanged) {
+			return fmt.Errorf("%s was replaced while the query ran, so rows may have counted twice; run it again", f.Store.Location(source.Key))
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 	}
-	return err
+	return nil
 }

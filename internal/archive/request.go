@@ -1,0 +1,115 @@
+package archive
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/bits-and-blooms/bitset"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/store"
+)
+
+const (
+	// datesAtOnce bounds the dates that are listed side by side. On S3 each takes several round trips.
+	datesAtOnce = 32
+	// hoursForDaily is how much of a date must be wanted for its daily roll-up to be the shorter read. Each of its row groups spans all hours.
+	hoursForDaily = 6
+)
+
+// Request says which rows to read.
+type Request struct {
+	// Table is [Samples] or [Code]. Their rows come from a roll-up where that gives
+	// the same totals, and may then span an hour. Any other table is read as it is.
+	Table Table
+	// From and To bound the time column: From <= time < To. A zero time is no bound.
+	From, To time.Time
+	Select   selector.Selector
+	// Columns names those that [Scan] reads. Empty means all.
+	Columns []string
+	// ByMinute asks for minute rows wherever the store still has them.
+	ByMinute bool
+}
+
+// Sources returns the files that together hold each requested row once, by date.
+// A job may replace or delete one before it is read; [Recovering] then starts again.
+func Sources(ctx context.Context, bucket store.Bucket, request Request) ([]Source, error) {
+	dates, err := Dates(ctx, bucket, request.Table.WithRollUps()...)
+	if err != nil {
+		return nil, err
+	}
+	dates = slices.DeleteFunc(dates, func(date time.Time) bool { return !request.touches(date) })
+	byDate := make([][]Source, len(dates))
+	listers, ctx := errgroup.WithContext(ctx)
+	listers.SetLimit(datesAtOnce)
+	for i, date := range dates {
+		listers.Go(func() (err error) {
+			byDate[i], err = request.sourcesOf(ctx, bucket, date)
+			return err
+		})
+	}
+	err = listers.Wait()
+	return slices.Concat(byDate...), err
+}
+
+func (r *Request) sourcesOf(ctx context.Context, bucket store.Bucket, date time.Time) (sources []Source, _ error) {
+	if r.Table != r.Table.Base() {
+		files, err := Files(ctx, bucket, r.Table, date)
+		for _, file := range files {
+			sources = append(sources, Source{Key: file.Key, Table: r.Table, Date: date})
+		}
+		return sources, err
+	}
+	listing, err := List(ctx, bucket, r.Table, date)
+	if err != nil {
+		return nil, err
+	}
+	choice, err := listing.Choose(ctx, bucket, r.want(date))
+	services := r.servicesIn(listing.Index)
+	return slices.DeleteFunc(choice.Sources, func(source Source) bool {
+		return source.Entry != nil && (source.Entry.Services.IntersectionCardinality(services) == 0 || !r.overlaps(date, source.Entry))
+	}), err
+}
+
+func (r *Request) want(date time.Time) Want {
+	want := Want{Hours: HoursBetween(date, r.From, r.To)}
+	switch {
+	case r.Table == Code:
+		want.Tables = []Table{CodeHourly, Code}
+	case r.ByMinute || splitsAnHour(date, r.From, r.To) || want.Hours.Count() < hoursForDaily:
+		want.Tables = []Table{Hourly, Samples, Daily}
+	default:
+		want.Tables = []Table{Daily, Hourly, Samples}
+	}
+	for _, matcher := range r.Select {
+		if matcher.Name == "service" && matcher.Operator == "=" {
+			want.Service = &matcher.Value
+		}
+	}
+	return want
+}
+
+// servicesIn returns the services of an index that the selector lets through.
+func (r *Request) servicesIn(index *Index) *bitset.BitSet {
+	matching := new(bitset.BitSet)
+	for place, service := range index.Services {
+		if !slices.ContainsFunc(r.Select, func(m selector.Matcher) bool { return m.Name == "service" && !m.Matches(service) }) {
+			matching.Set(uint(place))
+		}
+	}
+	return matching
+}
+
+func (r *Request) overlaps(date time.Time, entry *Entry) bool {
+	first, last := date.Add(time.Duration(entry.First)*time.Minute), date.Add(time.Duration(entry.Last)*time.Minute)
+	return (r.From.IsZero() || last.Add(time.Minute).After(r.From)) && (r.To.IsZero() || first.Before(r.To))
+}
+
+func (r *Request) touches(date time.Time) bool { return HoursBetween(date, r.From, r.To) != 0 }
+
+// splitsAnHour reports whether one of the times lies inside an hour of the date.
+func splitsAnHour(date time.Time, times ...time.Time) bool {
+	return slices.ContainsFunc(times, func(t time.Time) bool { return t.Truncate(day).Equal(date) && !t.Truncate(time.Hour).Equal(t) })
+}

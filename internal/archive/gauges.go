@@ -27,6 +27,7 @@ const gaugeKind = "gauge"
 type gauges struct {
 	// start and step are in microseconds. With no step there is one period.
 	start, step int64
+	stackless   bool
 	decoder     aggregate.Decoder
 	sources     map[*aggregate.Series]*gaugeSeries
 	snapshots   map[sourcePeriod]int64
@@ -91,7 +92,7 @@ func (g *gauges) divert(group *Group) error {
 		return err
 	}
 	var record arrow.Record
-	if g.step > 0 {
+	if g.stackless {
 		record, err = taken.Record(levelColumns()...)
 	} else {
 		record, err = taken.RecordFor(&g.decoder, RowColumns()...)
@@ -161,7 +162,7 @@ func (g *gauges) recount(ctx context.Context, bucket store.Bucket, request Reque
 	if len(g.rows) == 0 || len(bySource) == len(request.Select) {
 		return nil
 	}
-	request.Select = bySource
+	request.Select, request.Detail = bySource, TotalsOnly
 	for source := range g.snapshots {
 		g.snapshots[source] = 0
 	}

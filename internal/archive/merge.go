@@ -48,6 +48,7 @@ type Merge struct {
 func (m Merge) Run(ctx context.Context, bucket store.Bucket, visit func(Rows) error) error {
 	m.Table = Samples
 	levels := newGauges(m.Start, m.Step)
+	levels.stackless = m.Step > 0 || m.Detail == TotalsOnly
 	visitWithin := func(rows Rows) error {
 		if rows.Len() > 0 {
 			if err := visit(rows); err != nil {
@@ -59,12 +60,31 @@ func (m Merge) Run(ctx context.Context, bucket store.Bucket, visit func(Rows) er
 		}
 		return ctx.Err()
 	}
-	err := ScanGroups(ctx, bucket, m.Request, func(group *Group) error {
-		if err := levels.divert(group); err != nil {
+	// Gauges are averaged as whole rows, which are asked for only once there is one.
+	postpone, postponed := m.Detail == NamesOnly && !levels.stackless, false
+	err := ScanGroups(ctx, bucket, m.Request, func(group *Group) (err error) {
+		if postpone {
+			var taken *Group
+			taken, err = takeGauges(group)
+			postponed = postponed || taken != nil
+		} else {
+			err = levels.divert(group)
+		}
+		if err != nil {
 			return err
 		}
 		return visitWithin(group)
 	})
+	if err == nil && postponed {
+		m.Detail = WholeRows
+		err = ScanGroups(ctx, bucket, m.Request, func(group *Group) error {
+			if err := levels.divert(group); err != nil {
+				return err
+			}
+			group.rows = []int32{}
+			return visitWithin(group)
+		})
+	}
 	if err == nil {
 		err = levels.recount(ctx, bucket, m.Request)
 	}

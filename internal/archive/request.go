@@ -31,6 +31,8 @@ type Request struct {
 	Columns []string
 	// ByMinute asks for minute rows wherever the store still has them.
 	ByMinute bool
+	// Detail is what the reader needs of the samples table. Sources go by [Request.Needs].
+	Detail Detail
 }
 
 // Sources returns the files that together hold each requested row once, by date.

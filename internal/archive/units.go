@@ -30,7 +30,7 @@ type unitUse struct {
 // That is the event's usual unit, or else the one from the most services and hosts, and then over the
 // longest time. Size counts last, so that one large upload does not displace a fleet.
 func Units(ctx context.Context, bucket store.Bucket, request Request, event string) ([]string, error) {
-	request.Table = Samples
+	request.Table, request.Detail = Samples, TotalsOnly
 	uses := map[string]*unitUse{}
 	err := ScanGroups(ctx, bucket, request, func(group *Group) error {
 		read, err := group.Columns("unit", "service", "host", "time", "samples")

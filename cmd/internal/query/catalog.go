@@ -72,7 +72,7 @@ func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
 	for _, name := range sourceColumns() {
 		c.labels[name] = map[string]struct{}{}
 	}
-	err := archive.ScanGroups(ctx, e.Store, of.request(), func(group *archive.Group) error {
+	err := archive.ScanGroups(ctx, e.Store, e.request(of, archive.TotalsOnly), func(group *archive.Group) error {
 		return cmp.Or(c.add(group), c.addEvents(group), c.addLabels(group))
 	})
 	c.Events, c.Labels = []Event{}, map[string][]string{}
@@ -98,7 +98,7 @@ func (e *Engine) putMainUnitFirst(ctx context.Context, of Selection, c *Catalog)
 	if len(c.Events) == 0 || c.Events[0].isCPUTime() || !c.hasSeveralUnits(c.Events[0].Name) {
 		return nil
 	}
-	units, err := archive.Units(ctx, e.Store, newScope(c.Events[0].Name).request(of), c.Events[0].Name)
+	units, err := archive.Units(ctx, e.Store, e.request(newScope(c.Events[0].Name).narrow(of), archive.TotalsOnly), c.Events[0].Name)
 	if err != nil || len(units) == 0 {
 		return err
 	}

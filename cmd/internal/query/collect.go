@@ -39,7 +39,7 @@ func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (*collec
 	var c *collector
 	s, err := e.withEvent(ctx, q, func(s *scope) error {
 		c = newCollector(q.GroupBy, stackless)
-		return e.merge(ctx, q, s, c.bytes, c.add)
+		return e.merge(ctx, q, s, c.detail(), c.bytes, c.add)
 	})
 	if err == nil {
 		err = e.needBase(ctx, q, s)
@@ -48,6 +48,13 @@ func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (*collec
 		err = e.checkGroups(ctx, q, s, c.groups.met)
 	}
 	return c, s, err
+}
+
+func (c *collector) detail() archive.Detail {
+	if c.stackless {
+		return archive.DetailFor(c.groups.labels...)
+	}
+	return archive.NamesOnly
 }
 
 func (c *collector) bytes() int64 {

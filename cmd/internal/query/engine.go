@@ -49,6 +49,11 @@ func OpenStore(ctx context.Context, location string) (store.Bucket, error) {
 
 func (e *Engine) maxBytes() int64 { return cmp.Or(e.MaxBytes, DefaultMaxBytes) }
 
+// request is the one place where the engine's requests to the archive are made.
+func (e *Engine) request(of Selection, detail archive.Detail) archive.Request {
+	return archive.Request{Table: archive.Samples, Select: underEveryName(of.Select), From: of.From, To: of.To, Detail: detail}
+}
+
 // Event is what a profile measures.
 type Event struct {
 	Name string `json:"name"`
@@ -79,9 +84,10 @@ func newScope(event string, matchers ...selector.Matcher) *scope {
 	return &scope{Event: Event{Name: event}, matchers: append(matchers, selector.Equal("event", event))}
 }
 
-func (s *scope) request(of Selection) archive.Request {
+// narrow returns the part of a selection that is in scope.
+func (s *scope) narrow(of Selection) Selection {
 	of.Select = of.Select.And(s.matchers...)
-	return of.request()
+	return of
 }
 
 // admit refuses rows whose values cannot be added to those before them.
@@ -130,7 +136,7 @@ func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) erro
 		return s, err
 	}
 	for _, selection := range q.sides() {
-		count, err := archive.CountSetAside(ctx, e.Store, selection.request())
+		count, err := archive.CountSetAside(ctx, e.Store, e.request(selection, archive.TotalsOnly))
 		if err != nil {
 			return s, err
 		}
@@ -180,7 +186,7 @@ func (e *Engine) readEvent(ctx context.Context, q *Query, read func(*scope) erro
 
 // inMainUnit runs read for an event that comes in several units, and notes those that it leaves out.
 func (e *Engine) inMainUnit(ctx context.Context, q *Query, event string, read func(*scope) error) (*scope, error) {
-	units, err := archive.Units(ctx, e.Store, newScope(event).request(q.Selection), event)
+	units, err := archive.Units(ctx, e.Store, e.request(newScope(event).narrow(q.Selection), archive.TotalsOnly), event)
 	if err != nil || len(units) == 0 {
 		return newScope(event), err
 	}
@@ -198,9 +204,9 @@ func (e *Engine) inMainUnit(ctx context.Context, q *Query, event string, read fu
 }
 
 // merge hands visit the rows of each side, with gauges averaged. held says how much memory the visitor holds.
-func (e *Engine) merge(ctx context.Context, q *Query, s *scope, held func() int64, visit func(side int, rows archive.Rows) error) error {
+func (e *Engine) merge(ctx context.Context, q *Query, s *scope, detail archive.Detail, held func() int64, visit func(side int, rows archive.Rows) error) error {
 	for side, selection := range q.sides() {
-		merge := archive.Merge{Request: s.request(selection), MaxBytes: e.maxBytes(), Held: held}
+		merge := archive.Merge{Request: e.request(s.narrow(selection), detail), MaxBytes: e.maxBytes(), Held: held}
 		err := merge.Run(ctx, e.Store, func(rows archive.Rows) error {
 			if err := s.admit(side, selection, rows); err != nil {
 				return err

@@ -69,7 +69,7 @@ func (e *Engine) Function(ctx context.Context, q Query, name string) (*Function,
 			finder.wanted[id] = stack.weight[0].Value
 		}
 	}
-	if err := archive.ScanGroups(ctx, e.Store, s.request(q.Selection), finder.add); err != nil && !errors.Is(err, errAllFound) {
+	if err := archive.ScanGroups(ctx, e.Store, e.request(s.narrow(q.Selection), archive.WholeRows), finder.add); err != nil && !errors.Is(err, errAllFound) {
 		return nil, err
 	}
 	result.Places = finder.sorted()

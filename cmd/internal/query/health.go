@@ -31,7 +31,7 @@ type Stop struct {
 
 // Health covers the query's event, or all events if it names none.
 func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
-	request := q.request()
+	request := e.request(q.Selection, archive.NamesOnly)
 	if q.Event != "" {
 		name, _, _ := strings.Cut(q.Event, "@")
 		request.Select = request.Select.And(underEveryName(selector.Selector{selector.Equal("event", name)})...)
@@ -56,6 +56,7 @@ func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
 	slices.SortFunc(health.Stops, func(a, b Stop) int {
 		return cmp.Or(cmp.Compare(b.Samples, a.Samples), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Binary, b.Binary), cmp.Compare(a.Reason, b.Reason))
 	})
+	request.Detail = archive.WholeRows
 	health.Missing, err = archive.FindMissing(ctx, e.Store, request)
 	return health, err
 }

@@ -35,7 +35,7 @@ func (pprofFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc,
 	held := func() int64 { return sides[0].Bytes() + sides[1].Bytes() }
 	s, err := e.withEvent(ctx, q, func(s *scope) error {
 		sides = [2]sinks.Pprof{}
-		return e.merge(ctx, q, s, held, func(side int, rows archive.Rows) error {
+		return e.merge(ctx, q, s, archive.WholeRows, held, func(side int, rows archive.Rows) error {
 			record, err := rows.RecordFor(&sides[side], wanted...)
 			if err == nil {
 				sides[side].Add(withEventName(record, s.Name))

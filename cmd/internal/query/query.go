@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 )
 
@@ -36,10 +35,6 @@ func (s Selection) String() string {
 		text += " to " + s.To.Format(time.RFC3339)
 	}
 	return text
-}
-
-func (s Selection) request() archive.Request {
-	return archive.Request{Table: archive.Samples, Select: underEveryName(s.Select), From: s.From, To: s.To}
 }
 
 // Query asks for one merged profile. Make it with [Parse].

@@ -27,7 +27,7 @@ func (e *Engine) Timeline(ctx context.Context, q Query) (*Timeline, error) {
 	q.Base = nil
 	result := &Timeline{StepSeconds: 60, Values: []int64{}}
 	s, err := e.withEvent(ctx, &q, func(s *scope) error {
-		from, to, err := e.bounds(ctx, s.request(q.Selection))
+		from, to, err := e.bounds(ctx, e.request(s.narrow(q.Selection), archive.TotalsOnly))
 		if err != nil || !from.Before(to) {
 			return err
 		}
@@ -82,7 +82,7 @@ func (e *Engine) fillTimeline(ctx context.Context, s *scope, q *Query, t *Timeli
 	start, width := t.Start.UnixMicro(), step.Microseconds()
 	sums := make([]aggregate.Counts, (to.UnixMicro()-start+width-1)/width)
 	c, focus := newCollector(nil, !q.focuses()), nodesInFocus{query: q}
-	merge := archive.Merge{Request: s.request(q.Selection), MaxBytes: e.maxBytes(), Held: c.bytes, Start: t.Start, Step: step}
+	merge := archive.Merge{Request: e.request(s.narrow(q.Selection), c.detail()), MaxBytes: e.maxBytes(), Held: c.bytes, Start: t.Start, Step: step}
 	merge.From, merge.To, merge.ByMinute = from, to, step < time.Hour
 	err := merge.Run(ctx, e.Store, func(rows archive.Rows) error {
 		read, err := rows.Columns("time", "value")

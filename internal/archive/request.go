@@ -60,7 +60,7 @@ func (r *Request) sourcesOf(ctx context.Context, bucket store.Bucket, date time.
 	if r.Table != r.Table.Base() {
 		files, err := Files(ctx, bucket, r.Table, date)
 		for _, file := range files {
-			sources = append(sources, Source{Key: file.Key, Table: r.Table, Date: date})
+			sources = append(sources, Source{Key: file.Key, Table: r.Table, Date: date, object: file})
 		}
 		return sources, err
 	}
@@ -70,9 +70,15 @@ func (r *Request) sourcesOf(ctx context.Context, bucket store.Bucket, date time.
 	}
 	choice, err := listing.Choose(ctx, bucket, r.want(date))
 	services := r.servicesIn(listing.Index)
-	return slices.DeleteFunc(choice.Sources, func(source Source) bool {
+	sources = slices.DeleteFunc(choice.Sources, func(source Source) bool {
 		return source.Entry != nil && (source.Entry.Services.IntersectionCardinality(services) == 0 || !r.overlaps(date, source.Entry))
-	}), err
+	})
+	for i := 0; i < len(sources) && err == nil; i++ {
+		if sources[i].object.Key == "" { // A local folder lists commit files by name alone.
+			sources[i].object, err = bucket.Stat(ctx, sources[i].Key)
+		}
+	}
+	return sources, err
 }
 
 func (r *Request) want(date time.Time) Want {

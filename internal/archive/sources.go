@@ -22,16 +22,28 @@ type Listing struct {
 	Files []string
 	Parts []store.Info
 	Index *Index
+
+	// described holds, by key, the commit files of which the listing gave more than a name.
+	described map[string]store.Info
 }
 
 // List looks at a date. Rows only ever move from a finer table to a coarser one, and are written
 // there before they are deleted here. So a listing in this order misses none, whatever jobs do meanwhile.
 func List(ctx context.Context, bucket store.Bucket, table Table, date time.Time) (*Listing, error) {
-	names, err := store.Names(ctx, bucket, table.Folder(date))
+	folder := table.Folder(date)
+	objects, err := store.Direct(ctx, bucket, folder)
 	if err != nil {
 		return nil, err
 	}
-	listing := &Listing{Table: table, Date: date, Files: slices.DeleteFunc(names, func(name string) bool { return !IsTableFile(name) })}
+	listing := &Listing{Table: table, Date: date, described: map[string]store.Info{}}
+	for _, object := range objects {
+		if IsTableFile(object.Key) {
+			listing.Files = append(listing.Files, object.Key[len(folder):])
+		}
+		if object.Tag != "" {
+			listing.described[object.Key] = object
+		}
+	}
 	for _, rollUp := range table.RollUps() {
 		parts, err := Files(ctx, bucket, rollUp, date)
 		if err != nil {
@@ -55,6 +67,16 @@ type Source struct {
 
 	// stamp is that of the coverage for which a part was chosen.
 	stamp string
+	// object is the file as it was listed. Its tag is empty if the listing did not say.
+	object store.Info
+}
+
+// Identity differs whenever the rows that the source gives could, in whichever store. It is empty if unknown.
+func (s Source) Identity() string {
+	if s.object.Tag == "" {
+		return ""
+	}
+	return fmt.Sprintf("%q %s %#v", s.Key, s.object.Tag, s.Regions)
 }
 
 // Open opens the source's file. If that now holds other rows than it was chosen for, the error matches [store.ErrChanged].
@@ -95,8 +117,9 @@ type Choice struct {
 
 // part is a file of a roll-up while sources are chosen.
 type part struct {
-	key   string
-	table Table
+	key    string
+	object store.Info
+	table  Table
 	// entry is what the index says of the version of the part that had entryStamp.
 	entry      *Entry
 	entryStamp string
@@ -125,7 +148,7 @@ func (l *Listing) Choose(ctx context.Context, bucket store.Bucket, want Want) (C
 
 func (l *Listing) candidates(ctx context.Context, bucket store.Bucket, want Want) (parts []*part, _ error) {
 	for _, object := range l.Parts {
-		p, entry := &part{key: object.Key, table: TableOf(object.Key)}, l.Index.Parts[object.Key]
+		p, entry := &part{key: object.Key, object: object, table: TableOf(object.Key)}, l.Index.Parts[object.Key]
 		if !slices.Contains(want.Tables, p.table) || want.Extend != "" && p.table == TableOf(want.Extend) && p.key != want.Extend {
 			continue
 		}
@@ -261,9 +284,9 @@ func (c *chooser) choice() Choice {
 	for _, key := range slices.Sorted(maps.Keys(c.regions)) {
 		source := Source{Key: key, Table: TableOf(key), Date: c.Date}
 		if i := slices.IndexFunc(c.parts, func(p *part) bool { return p.key == key }); i >= 0 {
-			source.Entry, source.stamp = c.parts[i].entry, c.parts[i].stamp
+			source.Entry, source.stamp, source.object = c.parts[i].entry, c.parts[i].stamp, c.parts[i].object
 		} else {
-			source.Entry = c.Index.Files[key[strings.LastIndexByte(key, '/')+1:]]
+			source.Entry, source.object = c.Index.Files[key[strings.LastIndexByte(key, '/')+1:]], c.described[key]
 		}
 		if c.partial[key] || c.want.Extend != "" {
 			source.Regions = joinHours(c.regions[key])

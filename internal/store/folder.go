@@ -70,7 +70,15 @@ func (f Folder) Stat(_ context.Context, key string) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	return Info{key, info.Size(), info.ModTime()}, nil
+	return describe(key, info), nil
+}
+
+func describe(key string, file fs.FileInfo) Info {
+	var inode uint64
+	if stat, ok := file.Sys().(*syscall.Stat_t); ok {
+		inode = stat.Ino
+	}
+	return Info{key, file.Size(), file.ModTime(), fmt.Sprintf("%x-%x-%x", inode, file.Size(), file.ModTime().UnixNano())}
 }
 
 // Write implements [Bucket].
@@ -190,7 +198,7 @@ func (f Folder) List(_ context.Context, folder string) iter.Seq2[Info, error] {
 			switch {
 			case errors.Is(err, fs.ErrNotExist): // Moved or deleted since its folder was read.
 				return nil
-			case info != nil && !yield(Info{key, info.Size(), info.ModTime()}, nil):
+			case info != nil && !yield(describe(key, info), nil):
 				return fs.SkipAll
 			}
 			return err

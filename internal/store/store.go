@@ -52,6 +52,9 @@ type Info struct {
 	Key      string
 	Size     int64
 	Modified time.Time
+	// Tag differs whenever the content does: it is the ETag on S3, and in a folder made of the file's inode, size and time.
+	// It is empty if unknown.
+	Tag string
 }
 
 // Read returns the content of a small object.
@@ -90,19 +93,30 @@ func All(ctx context.Context, bucket Bucket, folder string) (objects []Info, err
 	return objects, nil
 }
 
-// Names returns the names of the objects directly below a folder, sorted. In a local folder that is much quicker than [All].
-func Names(ctx context.Context, bucket Bucket, folder string) (names []string, _ error) {
+// Direct returns the objects directly below a folder, sorted. In a local folder it gives only their keys, which is much quicker than [All].
+func Direct(ctx context.Context, bucket Bucket, folder string) (objects []Info, _ error) {
 	if local, ok := bucket.(Folder); ok {
-		return local.names(folder)
-	}
-	for object, err := range bucket.List(ctx, folder) {
-		if err != nil {
-			return nil, err
+		names, err := local.names(folder)
+		objects = make([]Info, len(names))
+		for i, name := range names {
+			objects[i].Key = folder + name
 		}
-		if name := strings.TrimPrefix(object.Key, folder); !strings.Contains(name, "/") {
-			names = append(names, name)
-		}
+		return objects, err
 	}
-	slices.Sort(names)
+	objects, err := All(ctx, bucket, folder)
+	objects = slices.DeleteFunc(objects, func(object Info) bool { return strings.Contains(strings.TrimPrefix(object.Key, folder), "/") })
+	slices.SortFunc(objects, func(a, b Info) int { return strings.Compare(a.Key, b.Key) })
+	return objects, err
+}
+
+// Names returns the names of the objects that [Direct] finds.
+func Names(ctx context.Context, bucket Bucket, folder string) (names []string, _ error) {
+	objects, err := Direct(ctx, bucket, folder)
+	if err != nil {
+		return nil, err
+	}
+	for _, object := range objects {
+		names = append(names, strings.TrimPrefix(object.Key, folder))
+	}
 	return names, nil
 }

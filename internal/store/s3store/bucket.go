@@ -11,7 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 	"gocloud.dev/blob"
 	"gocloud.dev/gcerrors"
@@ -61,7 +63,7 @@ func (b *bucket) Stat(ctx context.Context, key string) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, err
 	}
-	return store.Info{Key: key, Size: attributes.Size, Modified: attributes.ModTime}, nil
+	return store.Info{Key: key, Size: attributes.Size, Modified: attributes.ModTime, Tag: attributes.ETag}, nil
 }
 
 func (b *bucket) Open(ctx context.Context, key string) (store.Object, error) {
@@ -123,7 +125,9 @@ func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[store.Info, 
 			if strings.HasSuffix(entry.Key, "/") { // A marker that some tools write for a folder.
 				return true
 			}
-			return yield(store.Info{Key: entry.Key, Size: entry.Size, Modified: entry.ModTime}, nil)
+			var listed types.Object
+			entry.As(&listed)
+			return yield(store.Info{Key: entry.Key, Size: entry.Size, Modified: entry.ModTime, Tag: aws.ToString(listed.ETag)}, nil)
 		})
 		if err != nil {
 			yield(store.Info{}, err)

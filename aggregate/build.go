@@ -48,3 +48,26 @@ func ranks(n int, compare func(a, b int32) int) []int32 {
 	}
 	return positions
 }
+
+// sharedRanks is [ranks] in which equal items have the same one.
+func sharedRanks(n int, compare func(a, b int32) int) []int32 {
+	positions, order := make([]int32, n), dense.Order(n, compare)
+	for position, item := range order {
+		if positions[item] = int32(position); position > 0 && compare(order[position-1], item) == 0 {
+			positions[item] = positions[order[position-1]]
+		}
+	}
+	return positions
+}
+
+func numbersBelow(n int) []int32 {
+	numbers := make([]int32, n)
+	for i := range numbers {
+		numbers[i] = int32(i)
+	}
+	return numbers
+}
+
+func numbersByRow(numbers []int64) columns.Compact {
+	return columns.Compact{Entries: columns.Scalar(columns.Leaf{Int64s: numbers})}
+}

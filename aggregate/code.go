@@ -1,213 +1,205 @@
 package aggregate
 
 import (
-	"cmp"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
-	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
-	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
-	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 
-var codeKinds = []CodeKind{CodeSample, CodeCall, CodeRange, CodeBranch}
-
-// Places in codeKinds.
 const (
-	codeSample = iota
-	codeCall
+	maxCodeRecordRows = 1 << 17
+	// maxGatheredBytes bounds the terms and the uses that are held. Past it they are written, and later rows may repeat their keys.
+	maxGatheredBytes = 16 << 20
 )
 
-type binaryKey struct {
-	path, buildID string
-	fileOffset    bool
-}
-
-func placeBinary(binaries *dense.Table[binaryKey, struct{}], binary binaryKey) int32 {
-	place, _ := binaries.Place(xxh3.HashStringSeed(binary.buildID, xxh3.HashString(binary.path)), binary)
-	return place
-}
-
-type codeKey struct {
-	address, target uint64
-	// hour counts from 1970, and kind is a place in codeKinds.
-	hour, series, binary, kind int32
-}
-
-func (k *codeKey) hash() uint64 {
-	return dense.Mix(dense.Mix(k.address, k.target+uint64(k.kind)<<60), uint64(k.series)<<32|uint64(uint32(k.hour+k.binary<<16)))
-}
-
-func (t *Tally) addCode(row *CodeRow) {
-	binary := placeBinary(&t.binaries, binaryKey{row.Binary, row.BuildID, row.FileOffset})
-	key := codeKey{row.Address, row.Target, hourOf(row.FirstSeen), t.placeSeries(row.Series), binary, int32(slices.Index(codeKinds, row.Kind))}
-	place, isNew := t.code.Place(key.hash(), key)
-	t.code.Values[place].add(isNew, Counts{Samples: row.Samples, Value: row.Value}, row.FirstSeen)
-	if isNew {
-		t.bytes += bytesPerCodeRow
-		t.days[floor(row.FirstSeen, dayMicros)] = struct{}{}
-	}
-}
-
-func hourOf(time int64) int32 { return int32(floor(time, hourMicros) / hourMicros) }
-
-// Code yields a day's rows as records of the code table. It covers sampled
-// events, in user binaries that have a build ID.
+// Code yields a day's rows as records of the code table, ordered by service, event, binary
+// and address. It covers sampled events, in user binaries that have a build ID.
 func (t *Tally) Code(date time.Time) iter.Seq[arrow.Record] {
 	return func(yield func(arrow.Record) bool) {
-		counts := new(codeCounts)
-		series := seriesColumns(t.series.Values)
-		seriesRanks, _ := rankSeries(t.series.Values)
-		recordRows := maxRecordRows
-		for _, s := range t.series.Values {
-			recordRows = min(recordRows, max(maxRecordEntries/max(len(s.Labels), 1), 1))
-		}
-		t.countCode(date.UnixMicro(), seriesRanks, counts, func() bool {
-			for rows := range slices.Chunk(counts.sorted(seriesRanks), recordRows) {
-				record := columns.Record(tables.Code(), len(rows), func(field arrow.Field) columns.Column {
-					return counts.column(field.Name, rows, series)
-				})
-				if !yield(record) {
-					return false
-				}
+		order := newRowOrder(t, date.UnixMicro())
+		c := newCodeCounter(t, order, yield)
+		nextOfCode, stop := iter.Pull(order.sections(&t.code, c.edgeRanks[:len(t.edges.edges.Keys)]))
+		defer stop()
+		for ofStacks := range order.sections(&t.rows, numbersBelow(len(t.stacks.Keys))) {
+			ofCode, _ := nextOfCode()
+			if !c.gather(&t.code, ofCode) || !c.gather(&t.rows, ofStacks) || !c.count() || len(c.record.times) >= minSectionRows && !c.emit() {
+				return
 			}
-			counts.rows.Reset()
-			return true
-		})
+		}
+		if len(c.record.times) > 0 {
+			c.emit()
+		}
 	}
 }
 
-// codeCounts holds some rows of the code table.
-type codeCounts struct {
-	binaries dense.Table[binaryKey, struct{}]
-	rows     dense.Table[codeKey, tallied]
-}
-
-func (c *codeCounts) add(key codeKey, counts *tallied) {
-	place, isNew := c.rows.Place(key.hash(), key)
-	c.rows.Values[place].add(isNew, counts.Counts, counts.first)
-}
-
-// maxCodeRows bounds the rows that one series may gather before they are written, and later ones repeat their keys.
-const maxCodeRows = 4 * maxRecordRows
-
-// countCode counts a day into counts, and has emit empty them now and then, until that returns false.
+// codeCounter makes the rows of the code table, one edge after another.
 //
-// A stack gives a row for each of its calls, so the stacks of many hosts give far more rows than
-// the tally has. No two series share a row, so it takes one series after another.
-func (t *Tally) countCode(day int64, seriesRanks []int32, counts *codeCounts, emit func() bool) {
-	for _, binary := range t.binaries.Keys {
-		placeBinary(&counts.binaries, binary)
-	}
-	for i, key := range t.code.Keys {
-		if floor(t.code.Values[i].first, dayMicros) == day {
-			counts.add(key, &t.code.Values[i])
-		}
-		if len(counts.rows.Keys) >= maxRecordRows && !emit() {
-			return
-		}
-	}
-	sites, rows := each(t.locations.Values, counts.site), t.rowsOf(day)
-	slices.SortFunc(rows, func(a, b int32) int {
-		return cmp.Or(cmp.Compare(seriesRanks[t.rows.Keys[a].series], seriesRanks[t.rows.Keys[b].series]), cmp.Compare(a, b))
-	})
-	for i, place := range rows {
-		row, held := t.rows.Keys[place], len(counts.rows.Keys)
-		startsSeries := i == 0 || row.series != t.rows.Keys[rows[i-1]].series
-		if (held >= maxCodeRows || startsSeries && held >= maxRecordRows/2) && !emit() {
-			return
-		}
-		if t.series.Values[row.series].Kind == batch.Kind_KIND_SAMPLED {
-			counts.addStack(t.stack(row.stack), sites, codeKey{hour: hourOf(row.time), series: row.series}, &t.rows.Values[place])
-		}
-	}
-	emit()
+// A stack counts for each of its calls, so the stacks of many hosts give far more rows than the tally has.
+// It therefore holds none of them: it lists the stacks that use each edge, and adds up their rows by series and hour.
+type codeCounter struct {
+	tally *Tally
+	yield func(arrow.Record) bool
+	edges *edgeTable
+	// frameEdges is as [allEdges] gives it, and rankedEdges is the inverse of edgeRanks.
+	frameEdges, edgeRanks, rankedEdges []int32
+	// hours lists each series and hour, in order. hourOf has a place in it for each origin.
+	hours  []origin
+	hourOf []int32
+
+	// terms holds the rows of the gathered stacks, added up by hour, and termEnds where each stack's end.
+	terms    []term
+	termEnds []int32
+	// uses pairs the rank of an edge with a place in termEnds.
+	uses, spare []sortedRow
+	// totals has an entry for each of hours. Those that the current edge has added to are in counted.
+	totals  []total
+	counted []int32
+
+	record codeRecord
+	series *seriesRuns
 }
 
-// site is what the code table needs of a location. binary is -1 for code that it does not cover.
-type site struct {
-	address, function uint64
-	binary            int32
+type term struct {
+	sums
+	hour int32
 }
 
-func (c *codeCounts) site(l *Location) site {
-	if l.Kernel || l.BuildID == "" {
-		return site{binary: -1}
+type total struct {
+	sums
+	counted bool
+}
+
+type codeRecord struct {
+	times, firsts, samples, values []int64
+	edges                          []int32
+	edgeRuns                       []columns.Run
+	entries                        int
+}
+
+func newCodeCounter(t *Tally, order rowOrder, yield func(arrow.Record) bool) *codeCounter {
+	c := &codeCounter{tally: t, yield: yield, series: newSeriesRuns(t.series.Values), hourOf: make([]int32, len(t.origins.Keys)), termEnds: []int32{0}}
+	c.edges, c.frameEdges = allEdges(t)
+	c.edgeRanks = c.edges.ranks()
+	c.rankedEdges = make([]int32, len(c.edgeRanks))
+	for place, rank := range c.edgeRanks {
+		c.rankedEdges[rank] = int32(place)
 	}
-	binary := placeBinary(&c.binaries, binaryKey{l.Binary, l.BuildID, l.FileOffset})
-	return site{l.Address, cmp.Or(l.FunctionStart, l.Address), binary}
+	for _, place := range order.origins {
+		hour := origin{time: floor(t.origins.Keys[place].time, hourMicros), series: t.origins.Keys[place].series}
+		if len(c.hours) == 0 || c.hours[len(c.hours)-1] != hour {
+			c.hours = append(c.hours, hour)
+		}
+		c.hourOf[place] = int32(len(c.hours) - 1)
+	}
+	c.totals = make([]total, len(c.hours))
+	return c
 }
 
-func (c *codeCounts) addStack(stack []int32, sites []site, key codeKey, counts *tallied) {
-	for depth, location := range stack {
-		here := sites[location]
-		key.binary, key.address = here.binary, here.address
-		switch {
-		case here.binary < 0:
-		case depth == 0:
-			key.kind, key.target = codeSample, 0
-			c.add(key, counts)
-		case sites[stack[depth-1]].binary == here.binary:
-			key.kind, key.target = codeCall, sites[stack[depth-1]].function
-			c.add(key, counts)
+// gather takes sorted rows of stacks, or of edges, each of which is like a stack that has just that edge.
+// Like the other methods it returns false once no more records are wanted.
+func (c *codeCounter) gather(table *countTable, rows []sortedRow) bool {
+	t := c.tally
+	ofStacks, start := table == &t.rows, len(c.terms)
+	for i, sorted := range rows {
+		row := table.at(sorted.place())
+		if hour := c.hourOf[row.origin]; len(c.terms) > start && c.terms[len(c.terms)-1].hour == hour {
+			c.terms[len(c.terms)-1].add(&row.sums)
+		} else if !ofStacks || t.seriesOf(row.origin).Kind == batch.Kind_KIND_SAMPLED {
+			c.terms = append(c.terms, term{row.sums, hour})
+		}
+		if len(c.terms) == start || i+1 < len(rows) && rows[i+1].rank() == sorted.rank() {
+			continue
+		}
+		edges := []int32{row.item}
+		if ofStacks {
+			edges = c.frameEdges[t.stacks.Values[row.item].start:t.stacks.Values[row.item].end]
+		}
+		for _, edge := range edges {
+			if edge != noEdge {
+				c.uses = append(c.uses, sortedRow(c.edgeRanks[edge])<<32|sortedRow(len(c.termEnds)))
+			}
+		}
+		c.termEnds = append(c.termEnds, int32(len(c.terms)))
+		const bytesPerTerm, bytesPerUse = 32, 16
+		if bytesPerTerm*len(c.terms)+bytesPerUse*len(c.uses) >= maxGatheredBytes && !c.count() {
+			return false
+		}
+		start = len(c.terms)
+	}
+	return true
+}
+
+// count turns what has been gathered into rows.
+func (c *codeCounter) count() bool {
+	c.spare = sortByRank(c.uses, len(c.edgeRanks), c.spare)
+	for i, use := range c.uses {
+		terms := c.terms[c.termEnds[use.place()-1]:c.termEnds[use.place()]]
+		for j := range terms {
+			if term, into := &terms[j], &c.totals[terms[j].hour]; into.counted {
+				into.add(&term.sums)
+			} else {
+				*into, c.counted = total{term.sums, true}, append(c.counted, term.hour)
+			}
+		}
+		if (i+1 == len(c.uses) || c.uses[i+1].rank() != use.rank()) && !c.addRows(c.rankedEdges[use.rank()]) {
+			return false
 		}
 	}
+	c.terms, c.termEnds, c.uses = c.terms[:0], c.termEnds[:1], c.uses[:0]
+	return true
 }
 
-// sorted returns the rows' places, ordered by binary and address.
-func (c *codeCounts) sorted(seriesRanks []int32) []int32 {
-	binaries, keys := c.binaries.Keys, c.rows.Keys
-	binaryRanks := ranks(len(binaries), func(a, b int32) int {
-		return cmp.Or(strings.Compare(binaries[a].path, binaries[b].path), strings.Compare(binaries[a].buildID, binaries[b].buildID))
-	})
-	return dense.Order(len(keys), func(a, b int32) int {
-		x, y := &keys[a], &keys[b]
-		switch {
-		case x.binary != y.binary:
-			return cmp.Compare(binaryRanks[x.binary], binaryRanks[y.binary])
-		case x.kind != y.kind:
-			return cmp.Compare(x.kind, y.kind)
-		case x.address != y.address:
-			return cmp.Compare(x.address, y.address)
+// addRows moves the totals of an edge to the record.
+func (c *codeCounter) addRows(edge int32) bool {
+	slices.Sort(c.counted)
+	r := &c.record
+	for i, hour := range c.counted {
+		if (len(r.times) >= maxCodeRecordRows || r.entries >= maxRecordEntries) && !c.emit() {
+			return false
 		}
-		return cmp.Or(cmp.Compare(x.target, y.target), cmp.Compare(seriesRanks[x.series], seriesRanks[y.series]), cmp.Compare(x.hour, y.hour))
-	})
+		if i == 0 || len(r.times) == 0 {
+			r.edgeRuns, r.edges = append(r.edgeRuns, columns.Run{Entry: int32(len(r.edges))}), append(r.edges, edge)
+		}
+		r.edgeRuns[len(r.edgeRuns)-1].Rows++
+		counted := &c.totals[hour]
+		r.times, r.firsts = append(r.times, c.hours[hour].time), append(r.firsts, counted.first)
+		r.samples, r.values = append(r.samples, counted.samples), append(r.values, counted.value)
+		r.entries += c.series.add(c.hours[hour].series)
+		counted.counted = false
+	}
+	c.counted = c.counted[:0]
+	return true
 }
 
-func (c *codeCounts) column(name string, rows []int32, series map[string]columns.Column) columns.Column {
-	keys, values, binaries := c.rows.Keys, c.rows.Values, c.binaries.Keys
-	pick := func(from columns.Column, place func(*codeKey) int32) columns.Column {
-		return from.Take(each(rows, func(row int32) int32 { return place(&keys[row]) }))
-	}
-	binary := func(key *codeKey) int32 { return key.binary }
-	switch name {
+func (c *codeCounter) emit() bool {
+	rows := len(c.record.times)
+	record := columns.CompactRecord(codeSchema(), rows, c.column)
+	// The next record is likely to be as long.
+	c.record = codeRecord{times: make([]int64, 0, rows), firsts: make([]int64, 0, rows), samples: make([]int64, 0, rows), values: make([]int64, 0, rows)}
+	c.series.reset()
+	c.series.runs = make([]columns.Run, 0, rows)
+	return c.yield(record)
+}
+
+func (c *codeCounter) column(field arrow.Field) columns.Compact {
+	r := &c.record
+	switch field.Name {
 	case "time":
-		return numberColumn(rows, func(row int32) int64 { return int64(keys[row].hour) * hourMicros })
+		return numbersByRow(r.times)
 	case "first_seen":
-		return numberColumn(rows, func(row int32) int64 { return values[row].first })
+		return numbersByRow(r.firsts)
 	case "samples":
-		return numberColumn(rows, func(row int32) int64 { return values[row].Samples })
+		return numbersByRow(r.samples)
 	case "value":
-		return numberColumn(rows, func(row int32) int64 { return values[row].Value })
-	case "address":
-		return numberColumn(rows, func(row int32) int64 { return int64(keys[row].address) })
-	case "target":
-		return numberColumn(rows, func(row int32) int64 { return int64(keys[row].target) })
-	case "kind":
-		return pick(textColumn(codeKinds, func(kind CodeKind) string { return string(kind) }), func(key *codeKey) int32 { return key.kind })
-	case "binary":
-		return pick(textColumn(binaries, func(b binaryKey) string { return b.path }), binary)
-	case "build_id":
-		return pick(textColumn(binaries, func(b binaryKey) string { return b.buildID }), binary)
-	case "file_offset":
-		return pick(flagColumn(binaries, func(b binaryKey) bool { return b.fileOffset }), binary)
-	default:
-		return pick(series[name], func(key *codeKey) int32 { return key.series })
+		return numbersByRow(r.values)
 	}
+	if column, found := c.series.column(field.Name); found && field.Name != "kind" { // A series has a kind too.
+		return column
+	}
+	return columns.Compact{Entries: c.edges.column(field.Name, r.edges), Runs: r.edgeRuns}
 }

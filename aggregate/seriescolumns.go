@@ -57,3 +57,41 @@ func seriesColumns(all []*Series) map[string]columns.Column {
 		textColumn(numeric, (*batch.NumericLabel).GetUnit))
 	return result
 }
+
+// seriesRuns gathers the series of one record's rows.
+type seriesRuns struct {
+	columns map[string]columns.Column
+	// sizes holds the entries of each series' lists, and numbers 1 + its position in used, or 0.
+	sizes, numbers []int32
+	used           []int32
+	runs           []columns.Run
+}
+
+func newSeriesRuns(all []*Series) *seriesRuns {
+	return &seriesRuns{columns: seriesColumns(all), sizes: each(all, func(s *Series) int32 { return int32(s.entries()) }), numbers: make([]int32, len(all))}
+}
+
+// add adds a row, and returns how many labels and comments it has.
+func (s *seriesRuns) add(series int32) int {
+	if s.numbers[series] == 0 {
+		s.used = append(s.used, series)
+		s.numbers[series] = int32(len(s.used))
+	}
+	s.runs = columns.AppendRow(s.runs, s.numbers[series]-1)
+	return int(s.sizes[series])
+}
+
+func (s *seriesRuns) reset() {
+	for _, series := range s.used {
+		s.numbers[series] = 0
+	}
+	s.used, s.runs = s.used[:0], nil
+}
+
+func (s *seriesRuns) column(name string) (_ columns.Compact, found bool) {
+	all, found := s.columns[name]
+	if !found {
+		return columns.Compact{}, false
+	}
+	return columns.Compact{Entries: all.Take(s.used), Runs: s.runs}, true
+}

@@ -18,8 +18,10 @@ const (
 
 // What each kind of entry costs, with its share of the maps and of the slices' spare room.
 const (
-	bytesPerRow      = 176
-	bytesPerCodeRow  = 176
+	// A row takes 32 bytes, about 8 in the index, and up to 16 while it is sorted.
+	bytesPerRow      = 56
+	bytesPerOrigin   = 128
+	bytesPerEdge     = 160
 	bytesPerStack    = 64
 	bytesPerFrame    = 8
 	bytesPerLocation = 512
@@ -47,40 +49,31 @@ type Tally struct {
 	// stackLocations holds the stacks end to end, as places in locations.
 	stackLocations []int32
 	reasons        columns.Interner
-	rows           dense.Table[rowKey, tallied]
-	binaries       dense.Table[binaryKey, struct{}]
-	code           dense.Table[codeKey, tallied]
+	origins        dense.Table[origin, struct{}]
+	// rows counts stacks, and code counts edges.
+	rows, code countTable
+	edges      edgeTable
 }
 
 type span struct{ start, end int32 }
 
-type rowKey struct {
-	time                  int64
-	series, stack, unwind int32
+// An origin is all that tells a row from others of the same stack. Many rows share one.
+type origin struct {
+	time           int64
+	series, unwind int32
 }
 
-func (k rowKey) hash() uint64 {
-	return dense.Mix(uint64(k.time)+uint64(k.unwind), uint64(k.series)<<32|uint64(k.stack))
-}
-
-type tallied struct {
-	Counts
-	first int64
-}
-
-func (t *tallied) add(isNew bool, counts Counts, first int64) {
-	if isNew || first < t.first {
-		t.first = first
-	}
-	t.Add(counts)
-}
+// noReason is the code of "" in a tally's reasons.
+const noReason = 0
 
 // NewTally returns an empty tally whose rows each span a minute.
 func NewTally() *Tally { return NewTallyBy(time.Minute) }
 
 // NewTallyBy returns an empty tally whose rows each span a period that divides a day.
 func NewTallyBy(period time.Duration) *Tally {
-	return &Tally{period: max(period.Microseconds(), 1), days: map[int64]struct{}{}}
+	t := &Tally{period: max(period.Microseconds(), 1), days: map[int64]struct{}{}}
+	t.reasons.Intern("")
+	return t
 }
 
 // Add counts rows, all at once. code holds the counts from branch stacks only:
@@ -90,26 +83,41 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var key rowKey
+	var start int64
+	var reason int32
 	for i := range rows {
-		row := &rows[i]
-		if i == 0 || row.Unwind != rows[i-1].Unwind {
-			key.unwind = t.reasons.Intern(row.Unwind)
+		// Rows come by series from a batch, and by stack from a file. Either way, most look-ups can be left out.
+		row, previous := &rows[i], &rows[max(i-1, 0)]
+		sameOrigin := i > 0 && row.Series == previous.Series
+		if i == 0 || row.Unwind != previous.Unwind {
+			reason, sameOrigin = t.reasons.Intern(row.Unwind), false
 		}
-		if i == 0 || row.Time < key.time || row.Time >= key.time+t.period {
-			key.time = floor(row.Time, t.period)
-			t.days[floor(row.Time, dayMicros)] = struct{}{}
+		if i == 0 || row.Time < start || row.Time >= start+t.period {
+			start, sameOrigin = floor(row.Time, t.period), false
 		}
-		key.series, key.stack = t.placeSeries(row.Series), t.placeStack(row.Stack)
-		place, isNew := t.rows.Place(key.hash(), key)
-		t.rows.Values[place].add(isNew, row.Counts, row.Time)
-		if isNew {
-			t.bytes += bytesPerRow
+		if !sameOrigin {
+			key.origin = t.placeOrigin(start, row.Series, reason)
+		}
+		if i == 0 || row.Stack.ID != previous.Stack.ID {
+			key.item = t.placeStack(row.Stack)
+		}
+		if place := t.rows.add(key, sums{row.Samples, row.Value, row.Time}); row.Snapshots != 0 {
+			t.rows.addSnapshots(place, row.Snapshots)
 		}
 	}
-	for i := range code {
-		t.addCode(&code[i])
-	}
+	t.addCode(code)
 }
+
+func (t *Tally) placeOrigin(time int64, series *Series, unwind int32) int32 {
+	place, isNew := t.origins.Place(dense.Mix(uint64(time)+uint64(unwind), series.id), origin{time, t.placeSeries(series), unwind})
+	if isNew {
+		t.bytes += bytesPerOrigin
+		t.days[floor(time, dayMicros)] = struct{}{}
+	}
+	return place
+}
+
+func (t *Tally) seriesOf(origin int32) *Series { return t.series.Values[t.origins.Keys[origin].series] }
 
 func (t *Tally) placeSeries(series *Series) int32 {
 	place, isNew := t.series.Place(series.id, series.id)
@@ -163,7 +171,7 @@ func (t *Tally) stack(place int32) []int32 {
 func (t *Tally) Bytes() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.bytes + writtenCopies*(t.largestRow+t.widestSeries)
+	return t.bytes + t.rows.bytes() + t.code.bytes() + bytesPerEdge*int64(len(t.edges.edges.Keys)) + writtenCopies*(t.largestRow+t.widestSeries)
 }
 
 // Dates returns the UTC midnight of each day that has rows, in order.
@@ -178,5 +186,9 @@ func (t *Tally) Dates() []time.Time {
 }
 
 func floor(time, period int64) int64 {
-	return time - (time%period+period)%period
+	rest := time % period
+	if rest < 0 {
+		rest += period
+	}
+	return time - rest
 }

@@ -141,7 +141,7 @@ func TestCodeOfManyHostsComesInBoundedRecordsThatAddUp(t *testing.T) {
 			}
 		}
 	}
-	if records < 3 || found != hosts*depth {
+	if records < 2 || found != hosts*depth {
 		t.Errorf("got %d rows in %d records, want %d in several", found, records, hosts*depth)
 	}
 }

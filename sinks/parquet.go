@@ -55,6 +55,8 @@ type Parquet struct {
 	schema  *arrow.Schema
 	leaves  []parquet.LeafColumn
 	footer  format.FileMetaData
+	// unnamed is nil unless the file has stacks.
+	unnamed unnamedBuilds
 }
 
 // NewParquet starts a file with the schema of one of the tables.
@@ -72,6 +74,9 @@ func NewParquet(w io.Writer, schema *arrow.Schema) (*Parquet, error) {
 		return nil, err
 	}
 	p := &Parquet{w: w, schema: schema, footer: *empty.File().Metadata()}
+	if schema.Equal(tables.Samples()) {
+		p.unnamed = unnamedBuilds{}
+	}
 	for _, path := range fileSchema.Columns() {
 		leaf, _ := fileSchema.Lookup(path...)
 		leaf.Path = path // Lookup gives only its last element.
@@ -100,6 +105,9 @@ func (p *Parquet) Add(record arrow.Record) error {
 	if err != nil {
 		return err
 	}
+	if p.unnamed != nil {
+		p.unnamed.add(record)
+	}
 	group := format.RowGroup{NumRows: record.NumRows(), FileOffset: p.written, Ordinal: int16(len(p.footer.RowGroups))}
 	for i, encoded := range chunks {
 		meta := encoded.Meta
@@ -124,14 +132,20 @@ func (p *Parquet) encode(record arrow.Record) ([]chunk.Chunk, error) {
 	var encoding errgroup.Group
 	encoding.SetLimit(runtime.GOMAXPROCS(0))
 	chunks, next := make([]chunk.Chunk, len(p.leaves)), 0
-	for _, values := range record.Columns() {
-		column := columns.View(values)
-		for _, leaf := range column.Leaves {
+	var shapes []*chunk.Shape
+	for _, field := range p.schema.Fields() {
+		column := columns.CompactNamed(record, field.Name)
+		known := slices.IndexFunc(shapes, func(shape *chunk.Shape) bool { return shape.Fits(column) })
+		if known < 0 {
+			known, shapes = len(shapes), append(shapes, chunk.NewShape(column, int(record.NumRows())))
+		}
+		shape := shapes[known]
+		for _, leaf := range column.Entries.Leaves {
 			into, leafType := &chunks[next], p.leaves[next].Node.Type()
 			next++
 			encoding.Go(func() (err error) {
 				*into, err = chunk.Encode(chunk.Column{
-					Type: *leafType.PhysicalType(), Unsigned: parquet.EqualTypes(leafType, parquet.Uint(64).Type()), Leaf: leaf, Offsets: column.Offsets,
+					Type: *leafType.PhysicalType(), Unsigned: parquet.EqualTypes(leafType, parquet.Uint(64).Type()), Leaf: leaf, Shape: shape,
 				})
 				return err
 			})
@@ -144,6 +158,9 @@ func (p *Parquet) encode(record arrow.Record) ([]chunk.Chunk, error) {
 func (p *Parquet) Close(metadata map[string]string) error {
 	pairs := map[string]string{tables.VersionKey: strconv.Itoa(tables.Version)}
 	maps.Copy(pairs, metadata)
+	if p.unnamed != nil {
+		pairs[unnamedKey] = p.unnamed.json()
+	}
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
 		p.footer.KeyValueMetadata = append(p.footer.KeyValueMetadata, format.KeyValue{Key: key, Value: pairs[key]})
 	}

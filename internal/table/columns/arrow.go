@@ -1,14 +1,12 @@
 package columns
 
 import (
-	"runtime"
 	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/apache/arrow/go/v17/arrow/array"
 	"github.com/apache/arrow/go/v17/arrow/bitutil"
 	"github.com/apache/arrow/go/v17/arrow/memory"
-	"golang.org/x/sync/errgroup"
 )
 
 // Project returns the named columns of a schema, in the schema's order. With no names it returns all.
@@ -37,21 +35,6 @@ func Record(schema *arrow.Schema, rows int, column func(arrow.Field) Column) arr
 		arrays[i] = array.MakeFromData(build(field.Type, rows, column(field)))
 	}
 	return array.NewRecord(schema, arrays, int64(rows))
-}
-
-// RecordInParallel is [Record] with the columns made on all cores. column must be safe for concurrent use.
-func RecordInParallel(schema *arrow.Schema, rows int, column func(arrow.Field) Column) arrow.Record {
-	made := make([]Column, schema.NumFields())
-	var making errgroup.Group
-	making.SetLimit(runtime.GOMAXPROCS(0))
-	for i, field := range schema.Fields() {
-		making.Go(func() error {
-			made[i] = column(field)
-			return nil
-		})
-	}
-	_ = making.Wait() // None fails.
-	return Record(schema, rows, func(field arrow.Field) Column { return made[schema.FieldIndices(field.Name)[0]] })
 }
 
 func build(dataType arrow.DataType, rows int, c Column) arrow.ArrayData {
@@ -119,6 +102,9 @@ func buffers(contents ...[]byte) []*memory.Buffer {
 // Named returns a view of a record's column, or the absent column if it has none of that name.
 func Named(record arrow.Record, name string) Column {
 	if found := record.Schema().FieldIndices(name); len(found) > 0 {
+		if r, isCompact := record.(*compactRecord); isCompact {
+			return r.expanded[found[0]]()
+		}
 		return View(record.Column(found[0]))
 	}
 	return Column{}

@@ -87,15 +87,14 @@ func (c *Column) Take(rows []int32) Column {
 		return Scalar(c.Leaves[0].Take(rows))
 	}
 	taken := Column{Offsets: make([]int32, 1, len(rows)+1)}
-	var positions []int32
 	for _, row := range rows {
-		for i := c.Offsets[row]; i < c.Offsets[row+1]; i++ {
-			positions = append(positions, i)
-		}
-		taken.Offsets = append(taken.Offsets, int32(len(positions)))
+		taken.Offsets = append(taken.Offsets, taken.Offsets[len(taken.Offsets)-1]+c.Offsets[row+1]-c.Offsets[row])
 	}
+	size := taken.Offsets[len(rows)]
 	for _, leaf := range c.Leaves {
-		taken.Leaves = append(taken.Leaves, leaf.Take(positions))
+		taken.Leaves = append(taken.Leaves, Leaf{
+			gatherLists(leaf.Int64s, c.Offsets, rows, size), gatherLists(leaf.Int32s, c.Offsets, rows, size), gatherLists(leaf.Bools, c.Offsets, rows, size), leaf.Dictionary,
+		})
 	}
 	return taken
 }
@@ -112,6 +111,17 @@ func gather[T any](values []T, positions []int32) []T {
 	gathered := make([]T, len(positions))
 	for i, position := range positions {
 		gathered[i] = values[position]
+	}
+	return gathered
+}
+
+func gatherLists[T any](values []T, offsets, rows []int32, size int32) []T {
+	if len(values) == 0 {
+		return nil
+	}
+	gathered := make([]T, 0, size)
+	for _, row := range rows {
+		gathered = append(gathered, values[offsets[row]:offsets[row+1]]...)
 	}
 	return gathered
 }

@@ -43,6 +43,9 @@ func Exactly(record arrow.Record, schema *arrow.Schema) (arrow.Record, error) {
 // Conform returns those columns of a schema that a record has, with the schema's types and order, and
 // in the form that [View] reads: whole arrays without nulls. Only a column in another form is copied.
 func Conform(record arrow.Record, schema *arrow.Schema) (arrow.Record, error) {
+	if r, isCompact := record.(*compactRecord); isCompact && r.fits(schema) {
+		return r, nil
+	}
 	var fields []arrow.Field
 	var arrays []arrow.Array
 	var frames []int32

@@ -1,9 +1,9 @@
-// Package chunk owns the encoding of one Parquet column chunk from a whole Arrow column.
+// Package chunk owns the encoding of one Parquet column chunk from a whole column.
 //
 // parquet-go supplies the format's structures and reads the result, but its
 // column writers take one boxed value at a time and hash each text again.
 // A row has ten lists as long as its stack, so that cost adds up; docs/performance.md measures it.
-// Our records already hold dictionaries and offsets, which are nearly the pages.
+// Our records already hold dictionaries, offsets and runs of equal stacks, which are nearly the pages.
 package chunk
 
 import (
@@ -34,14 +34,14 @@ type Column struct {
 	Type     format.Type
 	Unsigned bool
 	Leaf     columns.Leaf
-	// Offsets is nil unless the values lie in a list or a map.
-	Offsets []int32
+	Shape    *Shape
 }
 
 // encoder holds the memory that encoding reuses.
 type encoder struct {
 	compressor       *zstd.Encoder
 	page, compressed []byte
+	byRow            []int32
 	dictionaries
 }
 
@@ -54,14 +54,14 @@ func Encode(column Column) (chunk Chunk, err error) {
 	if e.compressor == nil {
 		// Pages have a checksum of their own.
 		e.compressor, err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true),
-			zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20))
+			zstd.WithEncoderLevel(zstd.SpeedDefault), zstd.WithWindowSize(1<<20))
 		if err != nil {
 			return chunk, err
 		}
 	}
 	chunk.Meta = format.ColumnMetaData{Type: column.Type, Codec: format.Zstd, Encoding: []format.Encoding{format.Plain, format.RLE}}
 	if column.Type == format.Boolean {
-		err = e.addData(&chunk, column, format.Plain, func(page []byte) []byte { return columns.AppendBits(page, column.Leaf.Bools) })
+		err = e.addData(&chunk, column, format.RLE, func(page []byte) []byte { return appendFlags(page, column.Leaf.Bools, column.Shape) })
 		return chunk, err
 	}
 
@@ -74,19 +74,28 @@ func Encode(column Column) (chunk Chunk, err error) {
 		return chunk, err
 	}
 	chunk.Meta.Encoding = append(chunk.Meta.Encoding, format.RLEDictionary)
-	err = e.addData(&chunk, column, format.RLEDictionary, func(page []byte) []byte { return appendIndexes(page, indexes, size) })
+	err = e.addData(&chunk, column, format.RLEDictionary, func(page []byte) []byte { return e.appendIndexes(page, indexes, size, column.Shape) })
 	return chunk, err
 }
 
-func (e *encoder) addData(chunk *Chunk, column Column, encoding format.Encoding, appendValues func([]byte) []byte) error {
-	meta := &chunk.Meta
-	e.page, meta.NumValues, meta.DataPageOffset = e.page[:0], int64(column.Leaf.Len()), int64(len(chunk.Bytes))
-	if column.Offsets != nil {
-		var empty int
-		e.page, empty = appendLevels(e.page, column.Offsets)
-		meta.NumValues, meta.Statistics.NullCount = meta.NumValues+int64(empty), int64(empty)
+func (e *encoder) appendIndexes(page []byte, indexes []int32, dictionarySize int, shape *Shape) []byte {
+	width := indexWidth(dictionarySize)
+	switch {
+	case dictionarySize == 0:
+		return append(page, byte(width))
+	case dictionarySize == 1:
+		return appendRepeated(append(page, byte(width)), shape.values, 0, width)
+	case shape.allSingle():
+		return e.appendScalars(append(page, byte(width)), indexes, shape.runs, shape.rows, width)
+	default:
+		return appendLists(append(page, byte(max(width, 8))), indexes, shape, max(width, 8))
 	}
-	e.page = appendValues(e.page)
+}
+
+func (e *encoder) addData(chunk *Chunk, column Column, encoding format.Encoding, appendValues func([]byte) []byte) error {
+	meta, shape := &chunk.Meta, column.Shape
+	meta.NumValues, meta.Statistics.NullCount, meta.DataPageOffset = int64(shape.values+shape.emptyLists), int64(shape.emptyLists), int64(len(chunk.Bytes))
+	e.page = appendValues(append(e.page[:0], shape.levels...))
 	return e.addPage(chunk, format.PageHeader{Type: format.DataPage, DataPageHeader: thrift.New(format.DataPageHeader{
 		NumValues: int32(meta.NumValues), Encoding: encoding, DefinitionLevelEncoding: format.RLE, RepetitionLevelEncoding: format.RLE,
 		Statistics: format.Statistics{NullCount: meta.Statistics.NullCount},

@@ -76,9 +76,13 @@ func (e *encoder) textPage(leaf columns.Leaf, statistics *format.Statistics) (si
 // numberPage takes probe, which numbers values in the order in which it first meets them, and returns how many were new.
 func numberPage[T int32 | int64 | uint64](e *encoder, values []T, probe func([]T, []int32) int, statistics *format.Statistics) int {
 	// Values go in a piece at a time, since the table grows as if all those of one call were distinct.
-	size := 0
-	for start := 0; start < len(values); start += initialNumbers {
-		end := min(start+initialNumbers, len(values))
+	size, probed := 0, len(values)
+	if probed > 0 && !slices.ContainsFunc(values, func(value T) bool { return value != values[0] }) {
+		clear(e.indexes)
+		probed = 1
+	}
+	for start := 0; start < probed; start += initialNumbers {
+		end := min(start+initialNumbers, probed)
 		size += probe(values[start:end], e.indexes[start:end])
 	}
 	distinct := make([]T, size)

@@ -1,87 +1,197 @@
 package chunk
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"iter"
+	"math/bits"
+	"slices"
 
-// Indexes and levels are in Parquet's hybrid encoding. A run starts with a
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+)
+
+// Indexes, flags and levels are in Parquet's hybrid encoding. A run starts with a
 // varint: count<<1 before one value that repeats, or groups<<1|1 before groups of eight packed values.
+//
+// What rows repeat must repeat as bytes, or zstd does not find it. So nothing of a list is packed in less than a byte.
 
-func appendRepeated(page []byte, count int, value byte) []byte {
-	return append(binary.AppendUvarint(page, uint64(count)<<1), value)
+// indexWidth returns the bits that each index of a dictionary gets: whole bytes, or an even part of one.
+func indexWidth(dictionarySize int) int {
+	needed := bits.Len(uint(max(dictionarySize, 2) - 1))
+	if needed > 4 {
+		return (needed + 7) &^ 7
+	}
+	return 1 << bits.Len(uint(needed-1))
 }
 
-// appendPacked appends the header of a packed run, and returns room for its values, zeroed.
-func appendPacked(page []byte, count, width int) (extended, values []byte) {
-	groups := (count + 7) / 8
-	page = binary.AppendUvarint(page, uint64(groups)<<1|1)
-	extended = append(page, make([]byte, groups*width)...)
-	return extended, extended[len(page):]
+func appendRepeated(page []byte, count int, value int32, width int) []byte {
+	page = binary.AppendUvarint(page, uint64(count)<<1)
+	for shift := 0; shift < width; shift += 8 {
+		page = append(page, byte(value>>shift))
+	}
+	return page
 }
 
-// appendIndexes gives each index whole bytes. Fewer bits would make a smaller
-// page but a larger file: zstd finds the frames that stacks share only on byte boundaries.
-func appendIndexes(page []byte, indexes []int32, dictionarySize int) []byte {
-	var packed []byte
-	switch {
-	case len(indexes) == 0:
-		return append(page, 8)
-	case dictionarySize == 1:
-		return appendRepeated(append(page, 8), len(indexes), 0)
-	case dictionarySize <= 1<<8:
-		page, packed = appendPacked(append(page, 8), len(indexes), 8)
+func appendPackedHeader(page []byte, count int) []byte {
+	return binary.AppendUvarint(page, uint64((count+7)/8)<<1|1)
+}
+
+// appendPadding fills the last group of count packed values.
+func appendPadding(page []byte, count, width int) []byte {
+	return append(page, make([]byte, (count+7)/8*width-(count*width+7)/8)...)
+}
+
+func appendPacked(page []byte, indexes []int32, width int) []byte {
+	start, size := len(page), (len(indexes)*width+7)/8
+	page = slices.Grow(page, size)[:start+size]
+	packed := page[start:]
+	switch width {
+	case 8:
 		for i, index := range indexes {
 			packed[i] = byte(index)
 		}
-	case dictionarySize <= 1<<16:
-		page, packed = appendPacked(append(page, 16), len(indexes), 16)
+	case 16:
 		for i, index := range indexes {
 			binary.LittleEndian.PutUint16(packed[2*i:], uint16(index))
 		}
-	default:
-		page, packed = appendPacked(append(page, 24), len(indexes), 24)
+	case 24:
 		for i, index := range indexes {
 			packed[3*i], packed[3*i+1], packed[3*i+2] = byte(index), byte(index>>8), byte(index>>16)
 		}
-	}
-	return page
-}
-
-// appendLevels appends the repetition and definition levels of lists, and returns how many lists are empty.
-//
-// There is one level for each value, and one for each empty list. Repetition
-// is 0 where a row starts, and definition is 0 for an empty list; all others are 1.
-func appendLevels(page []byte, offsets []int32) (_ []byte, empty int) {
-	starts := make([]int, len(offsets)-1)
-	var blanks []int
-	for row := range starts {
-		starts[row] = int(offsets[row]) + len(blanks)
-		if offsets[row] == offsets[row+1] {
-			blanks = append(blanks, starts[row])
-		}
-	}
-	count := int(offsets[len(starts)]) + len(blanks)
-	return appendOnesExcept(appendOnesExcept(page, count, starts), count, blanks), len(blanks)
-}
-
-// appendOnesExcept appends count levels, after their size in bytes.
-func appendOnesExcept(page []byte, count int, zeros []int) []byte {
-	page = append(page, 0, 0, 0, 0)
-	start := len(page)
-	switch len(zeros) {
-	case 0:
-		page = appendRepeated(page, count, 1)
-	case count:
-		page = appendRepeated(page, count, 0)
 	default:
-		var bits []byte
-		page, bits = appendPacked(page, count, 1)
-		for i := range bits {
-			bits[i] = 0xff
-		}
-		bits[len(bits)-1] >>= len(bits)*8 - count
-		for _, position := range zeros {
-			bits[position/8] &^= 1 << (position % 8)
+		clear(packed)
+		for i, index := range indexes {
+			bit := uint(i * width)
+			packed[bit/8] |= byte(index) << (bit % 8)
 		}
 	}
-	binary.LittleEndian.PutUint32(page[start-4:], uint32(len(page)-start))
 	return page
+}
+
+// repeatLast makes the bytes from start on appear count times.
+func repeatLast(page []byte, start, count int) []byte {
+	for end := start + count*(len(page)-start); len(page) < end; {
+		page = append(page, page[start:min(len(page), start+end-len(page))]...)
+	}
+	return page
+}
+
+// repeats writes values as repeated runs, joining equal neighbours.
+type repeats struct {
+	page         []byte
+	width, count int
+	value        int32
+}
+
+func (r *repeats) add(value int32, count int) {
+	if value != r.value {
+		r.flush()
+	}
+	r.value, r.count = value, r.count+count
+}
+
+func (r *repeats) flush() []byte {
+	if r.count > 0 {
+		r.page, r.count = appendRepeated(r.page, r.count, r.value, r.width), 0
+	}
+	return r.page
+}
+
+// minMeanRun is the mean length from which repeated runs compress better than packed values of up to a byte.
+const minMeanRun = 12
+
+// appendScalars appends one index for each row.
+func (e *encoder) appendScalars(page []byte, indexes []int32, runs []columns.Run, rows, width int) []byte {
+	changes := 0
+	if runs == nil {
+		for i := 1; i < len(indexes); i++ {
+			if indexes[i] != indexes[i-1] {
+				changes++
+			}
+		}
+	} else {
+		changes = len(runs)
+	}
+	if changes*minMeanRun <= rows || width > 8 && 2*changes <= rows {
+		writer := repeats{page: page, width: width}
+		for run := range eachRun(runs, len(indexes)) {
+			writer.add(indexes[run.Entry], int(run.Rows))
+		}
+		return writer.flush()
+	}
+	if runs != nil {
+		e.byRow = slices.Grow(e.byRow[:0], rows)
+		for _, run := range runs {
+			for range run.Rows {
+				e.byRow = append(e.byRow, indexes[run.Entry])
+			}
+		}
+		indexes = e.byRow
+	}
+	return appendPadding(appendPacked(appendPackedHeader(page, rows), indexes, width), rows, width)
+}
+
+// eachRun yields the runs of a column, which are single rows if it has none.
+func eachRun(runs []columns.Run, entries int) iter.Seq[columns.Run] {
+	return func(yield func(columns.Run) bool) {
+		count := len(runs)
+		if runs == nil {
+			count = entries
+		}
+		for i := range count {
+			run := columns.Run{Entry: int32(i), Rows: 1}
+			if runs != nil {
+				run = runs[i]
+			}
+			if !yield(run) {
+				return
+			}
+		}
+	}
+}
+
+// appendLists appends the indexes of every row's list. It encodes a run's list once, and copies it.
+func appendLists(page []byte, indexes []int32, shape *Shape, width int) []byte {
+	page = appendPackedHeader(slices.Grow(page, (shape.values+8)*width/8+binary.MaxVarintLen64), shape.values)
+	for run := range shape.eachRun() {
+		page = repeatLast(appendPacked(page, indexes[shape.offsets[run.Entry]:shape.offsets[run.Entry+1]], width), len(page), int(run.Rows))
+	}
+	return appendPadding(page, shape.values, width)
+}
+
+// appendFlags appends the flags of every row, after their size in bytes.
+func appendFlags(page []byte, flags []bool, shape *Shape) []byte {
+	return appendSized(page, func(writer *repeats) {
+		if len(flags) == 0 || !slices.Contains(flags, !flags[0]) {
+			writer.add(bit(slices.Contains(flags, true)), shape.values)
+			return
+		}
+		for run := range shape.eachRun() {
+			if shape.offsets == nil {
+				writer.add(bit(flags[run.Entry]), int(run.Rows))
+				continue
+			}
+			list := flags[shape.offsets[run.Entry]:shape.offsets[run.Entry+1]]
+			start := len(writer.flush())
+			for _, flag := range list {
+				writer.add(bit(flag), 1)
+			}
+			writer.page = repeatLast(writer.flush(), start, int(run.Rows))
+		}
+	})
+}
+
+func bit(set bool) int32 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// appendSized appends what write gives, values of one bit, after its size in bytes.
+func appendSized(page []byte, write func(*repeats)) []byte {
+	writer := repeats{page: append(page, 0, 0, 0, 0), width: 1}
+	write(&writer)
+	sized := writer.flush()
+	binary.LittleEndian.PutUint32(sized[len(page):], uint32(len(sized)-len(page)-4))
+	return sized
 }

@@ -1,0 +1,142 @@
+package aggregate
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
+)
+
+var codeKinds = []CodeKind{CodeSample, CodeCall, CodeRange, CodeBranch}
+
+// Places in codeKinds.
+const (
+	codeSample = iota
+	codeCall
+)
+
+type binaryKey struct {
+	path, buildID string
+	fileOffset    bool
+}
+
+// An edge is what a row of the code table counts: an address, or a pair of them.
+type edge struct {
+	address, target uint64
+	// kind is a place in codeKinds.
+	binary, kind int32
+}
+
+// edgeTable numbers edges and their binaries.
+type edgeTable struct {
+	binaries dense.Table[binaryKey, struct{}]
+	edges    dense.Table[edge, struct{}]
+}
+
+func (t *edgeTable) placeBinary(binary binaryKey) int32 {
+	place, _ := t.binaries.Place(xxh3.HashStringSeed(binary.buildID, xxh3.HashString(binary.path)), binary)
+	return place
+}
+
+func (t *edgeTable) place(e edge) int32 {
+	place, _ := t.edges.Place(dense.Mix(dense.Mix(e.address, e.target), uint64(e.binary)<<32|uint64(e.kind)), e)
+	return place
+}
+
+// noEdge stands for a frame that the code table does not cover.
+const noEdge = -1
+
+// allEdges returns a tally's edges at their own places, followed by those of its stacks.
+// ofFrames has the place of one, or noEdge, for each of the tally's stackLocations.
+func allEdges(t *Tally) (all *edgeTable, ofFrames []int32) {
+	all = new(edgeTable)
+	for _, binary := range t.edges.binaries.Keys {
+		all.placeBinary(binary)
+	}
+	for _, e := range t.edges.edges.Keys {
+		all.place(e)
+	}
+	type site struct {
+		address, function uint64
+		binary            int32
+	}
+	sites := each(t.locations.Values, func(l *Location) site {
+		if l.Kernel || l.BuildID == "" {
+			return site{binary: noEdge}
+		}
+		return site{l.Address, cmp.Or(l.FunctionStart, l.Address), all.placeBinary(binaryKey{l.Binary, l.BuildID, l.FileOffset})}
+	})
+	ofFrames = make([]int32, 0, len(t.stackLocations))
+	for place := range int32(len(t.stacks.Keys)) {
+		stack := t.stack(place)
+		for depth, location := range stack {
+			here, found := sites[location], int32(noEdge)
+			switch {
+			case here.binary == noEdge:
+			case depth == 0:
+				found = all.place(edge{here.address, 0, here.binary, codeSample})
+			case sites[stack[depth-1]].binary == here.binary:
+				found = all.place(edge{here.address, sites[stack[depth-1]].function, here.binary, codeCall})
+			}
+			ofFrames = append(ofFrames, found)
+		}
+	}
+	return all, ofFrames
+}
+
+// ranks orders the edges by binary, kind and address.
+func (t *edgeTable) ranks() []int32 {
+	binaries, edges := t.binaries.Keys, t.edges.Keys
+	binaryRanks := ranks(len(binaries), func(a, b int32) int {
+		x, y := binaries[a], binaries[b]
+		return cmp.Or(strings.Compare(x.path, y.path), strings.Compare(x.buildID, y.buildID), cmp.Compare(flagByte(x.fileOffset), flagByte(y.fileOffset)))
+	})
+	return ranks(len(edges), func(a, b int32) int {
+		x, y := &edges[a], &edges[b]
+		return cmp.Or(cmp.Compare(binaryRanks[x.binary], binaryRanks[y.binary]), cmp.Compare(x.kind, y.kind), cmp.Compare(x.address, y.address), cmp.Compare(x.target, y.target))
+	})
+}
+
+// column returns a column of the code table with an entry for each of some edges.
+func (t *edgeTable) column(name string, places []int32) columns.Column {
+	edges := t.edges.Keys
+	binary := func(place int32) *binaryKey { return &t.binaries.Keys[edges[place].binary] }
+	switch name {
+	case "address":
+		return numberColumn(places, func(place int32) int64 { return int64(edges[place].address) })
+	case "target":
+		return numberColumn(places, func(place int32) int64 { return int64(edges[place].target) })
+	case "kind":
+		return textColumn(places, func(place int32) string { return string(codeKinds[edges[place].kind]) })
+	case "binary":
+		return textColumn(places, func(place int32) string { return binary(place).path })
+	case "build_id":
+		return textColumn(places, func(place int32) string { return binary(place).buildID })
+	case "file_offset":
+		return flagColumn(places, func(place int32) bool { return binary(place).fileOffset })
+	default:
+		panic("aggregate: the code table has a column that nothing fills: " + name)
+	}
+}
+
+// addCode counts rows of the code table. Neighbours mostly share all but their series.
+func (t *Tally) addCode(rows []CodeRow) {
+	var binary int32
+	var key rowKey
+	for i := range rows {
+		row, previous := &rows[i], &rows[max(i-1, 0)]
+		sameBinary := i > 0 && row.Binary == previous.Binary && row.BuildID == previous.BuildID && row.FileOffset == previous.FileOffset
+		if !sameBinary {
+			binary = t.edges.placeBinary(binaryKey{row.Binary, row.BuildID, row.FileOffset})
+		}
+		if !sameBinary || row.Address != previous.Address || row.Target != previous.Target || row.Kind != previous.Kind {
+			key.item = t.edges.place(edge{row.Address, row.Target, binary, int32(slices.Index(codeKinds, row.Kind))})
+		}
+		key.origin = t.placeOrigin(floor(row.FirstSeen, hourMicros), row.Series, noReason)
+		t.code.add(key, sums{row.Samples, row.Value, row.FirstSeen})
+	}
+}

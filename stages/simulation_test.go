@@ -355,6 +355,9 @@ type simulatedProcess struct {
 	fault         string
 	random        *rand.Rand
 	faulted, dead bool
+	// aim, if set, is the only folder whose calls the fault may hit. Otherwise most would be spent before any file is touched.
+	aim       string
+	readsOnly bool
 }
 
 // act lets an idle process, or a new one, do one piece of work. Without a fault it must succeed.
@@ -372,6 +375,10 @@ func (s *simulation) act(name string, work func(*simulatedProcess) error) {
 	if roll := s.random.IntN(10); !s.calm && roll < 8 && s.stalls < 2 && (s.stalls == 0 || roll%3 == 0) {
 		p.fault = []string{"fail", "fail", "fail", "kill", "kill", "stall", "stall", "stall"}[s.random.IntN(8)]
 	}
+	if p.aim = ""; name == "upkeep" || name == "query" {
+		p.aim = []string{"", "daily", "daily", "daily", "hourly", "hourly", "samples", "_index"}[s.random.IntN(8)]
+	}
+	p.readsOnly = name == "query"
 	s.note("%s", name)
 	if err := work(p); err != nil && !p.faulted {
 		s.require(fmt.Errorf("%s failed with no fault: %w", name, err))
@@ -406,9 +413,12 @@ func (s *simulation) intercept(p *simulatedProcess, call storeCall) error {
 	if odds == 0 {
 		odds = cmp.Or(map[string]int{"daily": 2, "hourly": 5, "samples": 6}[table], 15)
 	}
+	if p.readsOnly {
+		odds = odds/20 + 1
+	}
 	// Dying again and again while one batch is in hand would rightly set that batch aside.
 	inBatch := table == "symbols" || table == "_seen"
-	if p.fault == "" || p.random.IntN(odds) > 0 || p.fault == "kill" && inBatch {
+	if p.fault == "" || p.aim != "" && p.aim != table || p.random.IntN(odds) > 0 || p.fault == "kill" && inBatch {
 		return nil
 	}
 	fault := p.fault

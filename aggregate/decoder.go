@@ -2,7 +2,6 @@ package aggregate
 
 import (
 	"cmp"
-	"encoding/binary"
 	"iter"
 	"strings"
 	"sync"
@@ -10,6 +9,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
@@ -105,14 +105,16 @@ func (d *Decoder) Samples(record arrow.Record) iter.Seq[*Row] {
 			return
 		}
 		time, samples, value, snapshots, unwind := named("time"), named("samples"), named("value"), named("snapshots"), named("unwind")
-		series, stacks := newSeriesReader(d, named), newStackReader(d, named)
+		series, stacks := newSeriesReader(d, named, int(record.NumRows())), newStackReader(d, named)
 		var row Row
+		var reason string
 		for i := range int(record.NumRows()) {
 			row.Time, row.Series, row.Stack = time.Int64(i), series.at(i), stacks.at(i)
 			row.Counts = Counts{samples.Int64(i), value.Int64(i), snapshots.Int64(i)}
-			if reason := unwind.Text(i); reason != row.Unwind {
-				row.Unwind = d.keep(reason)
+			if i == 0 || unwind.Int32(i) != unwind.Int32(i-1) {
+				reason = d.keep(unwind.Text(i))
 			}
+			row.Unwind = reason
 			if !yield(&row) {
 				return
 			}
@@ -130,7 +132,7 @@ func (d *Decoder) Code(record arrow.Record) iter.Seq[*CodeRow] {
 		first, samples, value := named("first_seen"), named("samples"), named("value")
 		path, buildID, kind := named("binary"), named("build_id"), named("kind")
 		address, target, fileOffset := named("address"), named("target"), named("file_offset")
-		series := newSeriesReader(d, named)
+		series := newSeriesReader(d, named, int(record.NumRows()))
 		var row CodeRow
 		for i := range int(record.NumRows()) {
 			if i == 0 || path.Int32(i) != path.Int32(i-1) || buildID.Int32(i) != buildID.Int32(i-1) || kind.Int32(i) != kind.Int32(i-1) {
@@ -150,16 +152,14 @@ type seriesReader struct {
 	decoder                                       *Decoder
 	texts                                         []columns.Column
 	arch, kind, period, labels, numeric, comments columns.Column
-	// varying holds the columns that are not the same in every row.
-	varying []columns.Column
-	// known is keyed by a row's codes and numbers in those columns.
-	known map[string]*Series
-	key   []byte
+	// hashes has a hash of each row's codes and numbers in those columns, and known is keyed by it.
+	hashes []uint64
+	known  dense.Table[uint64, *Series]
 }
 
-func newSeriesReader(d *Decoder, named func(string) columns.Column) *seriesReader {
+func newSeriesReader(d *Decoder, named func(string) columns.Column, rows int) *seriesReader {
 	r := &seriesReader{
-		decoder: d, known: map[string]*Series{},
+		decoder: d, hashes: make([]uint64, rows),
 		arch: named("arch"), kind: named("kind"), period: named("period"),
 		labels: named("labels"), numeric: named("numeric_labels"), comments: named("comments"),
 	}
@@ -167,38 +167,42 @@ func newSeriesReader(d *Decoder, named func(string) columns.Column) *seriesReade
 		r.texts = append(r.texts, named(text.column))
 	}
 	for _, column := range append([]columns.Column{r.arch, r.kind, r.period, r.labels, r.numeric, r.comments}, r.texts...) {
-		if column.Present() && column.Leaves[0].Len() > 0 {
-			if texts := column.Leaves[0].Dictionary; column.Offsets != nil || texts == nil || texts.Len() > 1 {
-				r.varying = append(r.varying, column)
+		for _, leaf := range column.Leaves {
+			if column.Offsets == nil && leaf.Dictionary != nil && leaf.Dictionary.Len() == 1 {
+				continue
 			}
+			mixRows(r.hashes, column.Offsets, leaf.Int32s)
+			mixRows(r.hashes, column.Offsets, leaf.Int64s)
 		}
 	}
 	return r
 }
 
-func (r *seriesReader) at(row int) *Series {
-	r.key = r.key[:0]
-	for i := range r.varying {
-		column := &r.varying[i]
-		start, end := row, row+1
-		if column.Offsets != nil {
-			start, end = column.Span(row)
-			r.key = binary.AppendUvarint(r.key, uint64(end-start))
+// mixRows mixes the values of each row into its hash. offsets is nil for one value a row.
+func mixRows[T int32 | int64](hashes []uint64, offsets []int32, values []T) {
+	switch {
+	case len(values) == 0:
+	case offsets == nil:
+		for row, value := range values {
+			hashes[row] = dense.Mix(hashes[row], uint64(value))
 		}
-		for j := range column.Leaves {
-			if leaf := &column.Leaves[j]; leaf.Dictionary != nil {
-				r.key = append(r.key, arrow.GetBytes(leaf.Int32s[start:end])...)
-			} else {
-				r.key = append(r.key, arrow.GetBytes(leaf.Int64s[start:end])...)
+	default:
+		for row, hash := range hashes {
+			list := values[offsets[row]:offsets[row+1]]
+			for _, value := range list {
+				hash = dense.Mix(hash, uint64(value))
 			}
+			hashes[row] = dense.Mix(hash, uint64(len(list)))
 		}
 	}
-	series, found := r.known[string(r.key)]
-	if !found {
-		series = r.decoder.shareSeries(NewSeries(r.read(row)))
-		r.known[string(r.key)] = series
+}
+
+func (r *seriesReader) at(row int) *Series {
+	place, isNew := r.known.Place(r.hashes[row], r.hashes[row])
+	if isNew {
+		r.known.Values[place] = r.decoder.shareSeries(NewSeries(r.read(row)))
 	}
-	return series
+	return r.known.Values[place]
 }
 
 func (d *Decoder) shareSeries(series *Series) *Series {

@@ -21,6 +21,8 @@ type stackReader struct {
 	binaries, buildIDs, addresses, fileOffsets columns.Column
 	// known is keyed by a hash of a location's codes and numbers in this record.
 	known dense.Table[uint64, *Location]
+	// last is the stack of the row before.
+	last Stack
 }
 
 func newStackReader(d *Decoder, named func(string) columns.Column) *stackReader {
@@ -32,7 +34,15 @@ func newStackReader(d *Decoder, named func(string) columns.Column) *stackReader 
 	}
 }
 
+// at takes the rows in order.
 func (r *stackReader) at(row int) Stack {
+	if id := r.ids.Int64(row); row == 0 || id == 0 || id != r.ids.Int64(row-1) {
+		r.last = r.read(row)
+	}
+	return r.last
+}
+
+func (r *stackReader) read(row int) Stack {
 	if stack, found := r.decoder.stacks[r.ids.Int64(row)]; found && r.ids.Present() {
 		return stack
 	}

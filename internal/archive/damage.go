@@ -89,7 +89,7 @@ func setAside(ctx context.Context, bucket store.Bucket, key string) (moved bool,
 	defer object.Close()
 	f, err := readFooter(object, bucket, key)
 	if err == nil {
-		err = f.Verify(ctx)
+		err = f.decodeAll(ctx)
 	}
 	damage, damaged := errors.AsType[*DamageError](err)
 	if !damaged {

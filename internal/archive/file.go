@@ -9,17 +9,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/parquet-go/parquet-go"
 
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/footersum"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
-
-// maxGroupValues bounds one column of one row group, far above what we write.
-const maxGroupValues = 1 << 26
 
 // remoteReadBytes is how much one request to a bucket fetches.
 const remoteReadBytes = 1 << 20
@@ -96,14 +91,6 @@ func (f *File) Close() error { return f.object.Close() }
 // Version is for replacing the file only if nobody else has. It may read the whole file.
 func (f *File) Version() store.Version { return store.VersionOf(f.object.Object) }
 
-// Verify reads every column.
-func (f *File) Verify(ctx context.Context) error {
-	return f.Scan(ctx, &Request{Table: TableOf(f.key)}, func(group *Group) error {
-		_, err := group.Record()
-		return err
-	})
-}
-
 // guard turns an error of reading, or a panic that damaged data causes, into a [DamageError] unless the store has failed.
 func (f *File) guard(read func() error) (err error) {
 	defer func() {
@@ -117,35 +104,4 @@ func (f *File) guard(read func() error) (err error) {
 		}
 	}()
 	return read()
-}
-
-// readColumn reads one column of a row group.
-func (f *File) readColumn(group parquet.RowGroup, field arrow.Field) (column columns.Column, err error) {
-	err = f.guard(func() error {
-		leafTypes, isList := []arrow.Field{field}, false
-		if list, ok := field.Type.(arrow.ListLikeType); ok {
-			leafTypes, isList = []arrow.Field{list.ElemField()}, true
-			if entry, ok := list.Elem().(*arrow.StructType); ok {
-				leafTypes = entry.Fields()
-			}
-		}
-		if len(f.leaves[field.Name]) != len(leafTypes) {
-			return fmt.Errorf("it lacks the column %s", field.Name)
-		}
-		for i, place := range f.leaves[field.Name] {
-			reader := leafReader{kind: leafTypes[i].Type.ID()}
-			if isList {
-				reader.offsets = make([]int32, 0, min(group.NumRows(), maxGroupValues)+1)
-			}
-			if err := reader.read(group.ColumnChunks()[place], group.NumRows()); err != nil {
-				return fmt.Errorf("column %s: %w", field.Name, err)
-			}
-			if i > 0 && reader.leaf.Len() != column.Leaves[0].Len() {
-				return fmt.Errorf("column %s: its fields differ in length", field.Name)
-			}
-			column.Offsets, column.Leaves = reader.offsets, append(column.Leaves, reader.leaf)
-		}
-		return nil
-	})
-	return column, err
 }

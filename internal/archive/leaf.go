@@ -1,123 +1,107 @@
 package archive
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/encoding"
+	"github.com/parquet-go/parquet-go/format"
 
+	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/pages"
 )
 
-// leafReader decodes the pages of one column chunk. Texts stay as indexes into their dictionary.
-type leafReader struct {
-	kind arrow.Type
-	leaf columns.Leaf
-	// offsets is nil unless the leaf lies in a list.
-	offsets []int32
+// readColumn reads one column of a row group.
+func (f *File) readColumn(group parquet.RowGroup, field arrow.Field) (columns.Column, error) {
+	return f.readRows(group, field, nil)
 }
 
-func (r *leafReader) read(chunk parquet.ColumnChunk, rows int64) error {
-	size := chunk.NumValues()
-	if size > maxGroupValues {
-		return fmt.Errorf("a row group has %d values, limit %d", size, maxGroupValues)
+// readRows reads the chosen rows of a column, which must be in order, or with nil all.
+func (f *File) readRows(group parquet.RowGroup, field arrow.Field, chosen []int32) (column columns.Column, err error) {
+	err = f.eachChunk(group, field, func(chunk pages.Chunk) error {
+		leaf, offsets, err := chunk.Read(chosen)
+		if err == nil && column.Present() && leaf.Len() != column.Leaves[0].Len() {
+			return errors.New("its fields differ in length")
+		}
+		column.Offsets, column.Leaves = offsets, append(column.Leaves, leaf)
+		return err
+	})
+	return column, err
+}
+
+// Verify checks that the file has every column, and that each page is as it was written.
+func (f *File) Verify(ctx context.Context) error {
+	fields := TableOf(f.key).Schema().Fields()
+	for _, group := range f.RowGroups() {
+		for _, field := range fields {
+			if err := cmp.Or(ctx.Err(), f.eachChunk(group, field, pages.Chunk.Verify)); err != nil {
+				return err
+			}
+		}
 	}
-	switch r.kind {
+	return nil
+}
+
+// decodeAll is [File.Verify] that also finds what was wrong before the checksums were made.
+func (f *File) decodeAll(ctx context.Context) error {
+	return f.Scan(ctx, &Request{Table: TableOf(f.key)}, func(group *Group) (err error) {
+		if TableOf(f.key).Base() == Samples {
+			_, err = group.RecordFor(new(aggregate.Decoder))
+		} else {
+			_, err = group.Record()
+		}
+		return err
+	})
+}
+
+// eachChunk fetches each leaf of a column.
+func (f *File) eachChunk(group parquet.RowGroup, field arrow.Field, visit func(pages.Chunk) error) error {
+	return f.guard(func() error {
+		leafFields, inList := []arrow.Field{field}, false
+		if list, ok := field.Type.(arrow.ListLikeType); ok {
+			leafFields, inList = []arrow.Field{list.ElemField()}, true
+			if entry, ok := list.Elem().(*arrow.StructType); ok {
+				leafFields = entry.Fields()
+			}
+		}
+		if len(f.leaves[field.Name]) != len(leafFields) {
+			return fmt.Errorf("it lacks the column %s", field.Name)
+		}
+		chunks := f.Metadata().RowGroups[slices.Index(f.RowGroups(), group)].Columns
+		for i, place := range f.leaves[field.Name] {
+			chunk := pages.Chunk{Meta: &chunks[place].MetaData, Rows: group.NumRows(), InList: inList}
+			offset, size := pages.Extent(chunk.Meta)
+			if chunk.Meta.Type != physicalType(leafFields[i].Type) || offset < 0 || size < 0 || size > f.Size()-offset {
+				return fmt.Errorf("column %s: it has another type, or lies outside the file", field.Name)
+			}
+			chunk.Bytes = make([]byte, size)
+			_, err := io.ReadFull(io.NewSectionReader(f.object, offset, size), chunk.Bytes)
+			if err == nil {
+				err = visit(chunk)
+			}
+			if err != nil {
+				return fmt.Errorf("column %s: %w", field.Name, err)
+			}
+		}
+		return nil
+	})
+}
+
+func physicalType(leaf arrow.DataType) format.Type {
+	switch leaf.ID() {
 	case arrow.DICTIONARY:
-		r.leaf = columns.Leaf{Int32s: make([]int32, 0, size), Dictionary: new(columns.Dictionary)}
+		return format.ByteArray
 	case arrow.INT32:
-		r.leaf.Int32s = make([]int32, 0, size)
+		return format.Int32
 	case arrow.BOOL:
-		r.leaf.Bools = make([]bool, 0, size)
+		return format.Boolean
 	default:
-		r.leaf.Int64s = make([]int64, 0, size)
+		return format.Int64
 	}
-	pages := chunk.Pages()
-	defer pages.Close()
-	for {
-		page, err := pages.ReadPage()
-		if errors.Is(err, io.EOF) {
-			return r.finish(rows)
-		}
-		if err != nil {
-			return err
-		}
-		err = r.addPage(page)
-		parquet.Release(page)
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func (r *leafReader) finish(rows int64) error {
-	found := r.leaf.Len()
-	if r.offsets != nil {
-		found, r.offsets = len(r.offsets), append(r.offsets, int32(r.leaf.Len()))
-	}
-	if int64(found) != rows {
-		return fmt.Errorf("it has %d of %d rows", found, rows)
-	}
-	return nil
-}
-
-func (r *leafReader) addPage(page parquet.Page) error {
-	count := int(page.NumValues() - page.NumNulls())
-	if r.offsets != nil {
-		next, defined := int32(r.leaf.Len()), page.DefinitionLevels()
-		for i, repeated := range page.RepetitionLevels() {
-			if repeated == 0 {
-				r.offsets = append(r.offsets, next)
-			}
-			next += int32(min(defined[i], 1))
-		}
-	}
-	data := page.Data()
-	switch {
-	case count == 0:
-		return nil
-	case r.kind == arrow.BOOL:
-		bits := data.Boolean()
-		for i := range count {
-			r.leaf.Bools = append(r.leaf.Bools, bits[i/8]>>(i%8)&1 != 0)
-		}
-		return nil
-	case page.Dictionary() == nil:
-		return errors.New("a page has no dictionary")
-	default:
-		return r.addIndexes(data.Int32()[:count], page.Dictionary().Page().Data())
-	}
-}
-
-func (r *leafReader) addIndexes(indexes []int32, dictionary encoding.Values) error {
-	switch r.kind {
-	case arrow.DICTIONARY:
-		texts := r.leaf.Dictionary
-		if texts.Len() == 0 {
-			// A dictionary page is allocated for itself alone, so it can be kept.
-			content, offsets := dictionary.ByteArray()
-			texts.Bytes, texts.Offsets = content, arrow.GetData[int32](arrow.GetBytes(offsets))
-		}
-		for _, index := range indexes {
-			if uint32(index) >= uint32(texts.Len()) {
-				return fmt.Errorf("a page refers to text %d of %d", index, texts.Len())
-			}
-		}
-		r.leaf.Int32s = append(r.leaf.Int32s, indexes...)
-	case arrow.INT32:
-		r.leaf.Int32s = appendLookedUp(r.leaf.Int32s, dictionary.Int32(), indexes)
-	default:
-		r.leaf.Int64s = appendLookedUp(r.leaf.Int64s, dictionary.Int64(), indexes)
-	}
-	return nil
-}
-
-func appendLookedUp[T any](dst, dictionary []T, indexes []int32) []T {
-	for _, index := range indexes {
-		dst = append(dst, dictionary[index])
-	}
-	return dst
 }

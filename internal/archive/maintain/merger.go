@@ -8,6 +8,9 @@ import (
 	"github.com/fleetprof/fleetprof/sinks"
 )
 
+// mergeBatch is how many rows go to the tally at once.
+const mergeBatch = 1 << 9
+
 // merger writes one file of a table from the row groups of others, adding up equal rows.
 type merger struct {
 	file  *sinks.Parquet
@@ -20,10 +23,13 @@ type merger struct {
 	tally    *aggregate.Tally
 }
 
+// heldBytes returns what a merger may hold of a task's memory. The rest is for the row groups that it reads and writes.
+func heldBytes(memory int64) int64 { return memory - min(memory/4, 64<<20) }
+
 // newMerger returns a merger that lets change, which may be nil, alter each row of samples first.
 func newMerger(w io.Writer, table archive.Table, maxBytes int64, change func(*aggregate.Row) error) (*merger, error) {
 	file, err := sinks.NewParquet(w, table.Schema())
-	return &merger{file: file, table: table, maxBytes: maxBytes, change: change, tally: aggregate.NewTallyBy(table.Period())}, err
+	return &merger{file: file, table: table, maxBytes: heldBytes(maxBytes), change: change, tally: aggregate.NewTallyBy(table.Period())}, err
 }
 
 func (m *merger) add(group *archive.Group) (err error) {
@@ -43,15 +49,19 @@ func (m *merger) addSamples(group *archive.Group) error {
 	if err != nil {
 		return err
 	}
+	rows := make([]aggregate.Row, 0, min(group.Len(), mergeBatch))
 	for row := range m.decoder.Samples(record) {
-		changed := *row
-		if m.change != nil {
-			if err := m.change(&changed); err != nil {
+		if len(rows) == cap(rows) {
+			m.tally.Add(rows, nil)
+			rows = rows[:0]
+		}
+		if rows = append(rows, *row); m.change != nil {
+			if err := m.change(&rows[len(rows)-1]); err != nil {
 				return err
 			}
 		}
-		m.tally.Add([]aggregate.Row{changed}, nil)
 	}
+	m.tally.Add(rows, nil)
 	return m.decoder.Err()
 }
 
@@ -60,9 +70,15 @@ func (m *merger) addCode(group *archive.Group) error {
 	if err != nil {
 		return err
 	}
+	rows := make([]aggregate.CodeRow, 0, min(group.Len(), mergeBatch))
 	for row := range m.decoder.Code(record) {
-		m.tally.Add(nil, []aggregate.CodeRow{*row})
+		if len(rows) == cap(rows) {
+			m.tally.Add(nil, rows)
+			rows = rows[:0]
+		}
+		rows = append(rows, *row)
 	}
+	m.tally.Add(nil, rows)
 	return m.decoder.Err()
 }
 
@@ -79,7 +95,11 @@ func (m *merger) flush() error {
 			}
 		}
 	}
-	m.tally, m.decoder = aggregate.NewTallyBy(m.table.Period()), aggregate.Decoder{}
+	m.tally = aggregate.NewTallyBy(m.table.Period())
+	// The rows to come may have the same stacks, so a small decoder is worth its room.
+	if m.decoder.Bytes() > m.maxBytes/4 {
+		m.decoder = aggregate.Decoder{}
+	}
 	return nil
 }
 

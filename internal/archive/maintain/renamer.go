@@ -55,11 +55,12 @@ func (r *renamer) findImprovable(group *archive.Group) error {
 	if found, err := r.hasAnyFile(buildIDs); err != nil || !found {
 		return err
 	}
-	if record, err = group.Record(aggregate.StackColumns()...); err != nil {
+	var decoder aggregate.Decoder
+	if record, err = group.RecordFor(&decoder, aggregate.StackColumns()...); err != nil {
 		return err
 	}
 	seen := map[*aggregate.Location]bool{}
-	for row := range new(aggregate.Decoder).Samples(record) {
+	for row := range decoder.Samples(record) {
 		for _, location := range row.Stack.Locations {
 			if seen[location] {
 				continue

@@ -181,7 +181,7 @@ func (r Runner) passes(index *archive.Index, sources []archive.Source) []archive
 			}
 		}
 	}
-	return cutServices(weights, float64(max(r.MemoryBytes/bytesPerMergedRow, 1)))
+	return cutServices(weights, float64(max(heldBytes(r.MemoryBytes)/bytesPerMergedRow, 1)))
 }
 
 // namedAt returns the time up to which all sources have had the stored symbols applied.

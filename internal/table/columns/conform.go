@@ -15,6 +15,9 @@ var Text = &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int32, ValueTyp
 // frameLists are the columns that have an entry for each frame of a row's stack.
 var frameLists = []string{"stack", "system_names", "files", "lines", "start_lines", "inlined", "binaries", "build_ids", "addresses", "file_offsets"}
 
+// IsFrameList reports whether a column has an entry for each frame of a row's stack.
+func IsFrameList(name string) bool { return slices.Contains(frameLists, name) }
+
 // Require fails if a record lacks one of the columns.
 func Require(record arrow.Record, names ...string) error {
 	for _, name := range names {

@@ -1,0 +1,229 @@
+package pages
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+)
+
+// decoder holds the memory that decoding reuses.
+type decoder struct {
+	decompressor    *zstd.Decoder
+	page            []byte
+	indexes, blanks []int32
+	// offsets is what levels, of so many values, decode to. The ten lists of a stack have the same.
+	levels  []byte
+	values  int64
+	offsets []int32
+}
+
+var decoders = sync.Pool{New: func() any { return new(decoder) }}
+
+// Read decodes the chosen rows, which must be in order, or with nil all. Texts stay as indexes into their dictionary.
+// offsets is nil unless the leaf lies in a list. It may be shared, and must not be changed.
+func (c Chunk) Read(chosen []int32) (leaf columns.Leaf, offsets []int32, err error) {
+	dictionary, data, err := c.split()
+	if err != nil {
+		return leaf, nil, err
+	}
+	d := decoders.Get().(*decoder)
+	defer decoders.Put(d)
+	s := selection{chosen: chosen, values: int(c.Rows)}
+	encoded, err := d.decompress(data)
+	if err == nil && c.InList {
+		encoded, err = d.readLevels(c, encoded)
+		s.offsets = d.offsets
+	}
+	if err == nil {
+		s.reader, err = valueReader(encoded, data.DataPageHeader.V.Encoding)
+	}
+	if err != nil {
+		return leaf, nil, err
+	}
+	offsets = s.measure()
+	if c.Meta.Type == format.Boolean {
+		leaf.Bools, err = lookUp(d, &s, []bool{false, true})
+		return leaf, offsets, err
+	}
+	// The dictionary goes behind the data, which is still needed.
+	if encoded, err = d.decompressAfter(len(d.page), dictionary); err != nil {
+		return leaf, nil, err
+	}
+	switch c.Meta.Type {
+	case format.ByteArray:
+		if leaf.Dictionary, err = readTexts(encoded); err == nil {
+			leaf.Int32s = make([]int32, s.values)
+			err = s.read(leaf.Int32s, leaf.Dictionary.Len())
+		}
+	case format.Int32:
+		leaf.Int32s, err = lookUp(d, &s, readNumbers[int32](encoded))
+	case format.Int64:
+		leaf.Int64s, err = lookUp(d, &s, readNumbers[int64](encoded))
+	default:
+		err = errLayout
+	}
+	return leaf, offsets, err
+}
+
+func (d *decoder) decompress(p page) ([]byte, error) { return d.decompressAfter(0, p) }
+
+// decompressAfter keeps the start of d.page.
+func (d *decoder) decompressAfter(start int, p page) (_ []byte, err error) {
+	if d.decompressor == nil {
+		if d.decompressor, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
+			return nil, err
+		}
+	}
+	const slack = 64 // zstd copies faster where it may write past the end.
+	size := int(p.UncompressedPageSize)
+	d.page = slices.Grow(d.page[:start], size+slack)[:start+size]
+	content, err := d.decompressor.DecodeAll(p.compressed, d.page[start:start:start+size+slack])
+	if err == nil && len(content) != size {
+		err = errors.New("a page is not as long as its header says")
+	}
+	return content, err
+}
+
+// readLevels sets d.offsets, and returns the rest of the page.
+func (d *decoder) readLevels(c Chunk, page []byte) (rest []byte, err error) {
+	repetition, rest, err := cutSized(page)
+	if err != nil {
+		return nil, err
+	}
+	definition, rest, err := cutSized(rest)
+	if err != nil {
+		return nil, err
+	}
+	levels, count := page[:len(page)-len(rest)], int(c.Meta.NumValues)
+	if d.values == c.Meta.NumValues && len(d.offsets) == int(c.Rows)+1 && bytes.Equal(levels, d.levels) {
+		return rest, nil
+	}
+	// Repetition is 0 where a row starts, and definition is 0 for an empty list.
+	offsets, err := appendZeros(make([]int32, 0, c.Rows+1), repetition, count)
+	if err != nil {
+		return nil, err
+	}
+	if d.blanks, err = appendZeros(d.blanks[:0], definition, count); err != nil {
+		return nil, err
+	}
+	if len(offsets) != int(c.Rows) || count > 0 && (c.Rows == 0 || offsets[0] != 0) {
+		return nil, fmt.Errorf("it has %d of %d rows", len(offsets), c.Rows)
+	}
+	offsets = append(offsets, int32(count))
+	before := 0
+	for row := 0; len(d.blanks) > 0 && row < len(offsets); row++ {
+		for before < len(d.blanks) && d.blanks[before] < offsets[row] {
+			before++
+		}
+		offsets[row] -= int32(before)
+	}
+	d.levels, d.values, d.offsets = append(d.levels[:0], levels...), c.Meta.NumValues, offsets
+	return rest, nil
+}
+
+func valueReader(encoded []byte, encoding format.Encoding) (hybrid, error) {
+	switch {
+	case encoding == format.Plain:
+		return plainBits(encoded), nil
+	case encoding == format.RLE:
+		runs, _, err := cutSized(encoded)
+		return hybrid{rest: runs, width: 1}, err
+	case len(encoded) == 0 || encoded[0] == 0 || encoded[0] > 32:
+		return hybrid{}, errLayout
+	default:
+		return hybrid{rest: encoded[1:], width: int(encoded[0])}, nil
+	}
+}
+
+// selection reads the values of some rows.
+type selection struct {
+	reader hybrid
+	// offsets is nil for one value a row, and chosen is nil for all rows.
+	offsets, chosen []int32
+	// values is how many are to be read.
+	values int
+}
+
+func (s *selection) span(row int32) (start, end int32) {
+	if s.offsets == nil {
+		return row, row + 1
+	}
+	return s.offsets[row], s.offsets[row+1]
+}
+
+// measure sets s.values, and returns the offsets of the chosen lists.
+func (s *selection) measure() []int32 {
+	if s.offsets == nil {
+		if s.chosen != nil {
+			s.values = len(s.chosen)
+		}
+		return nil
+	}
+	offsets := s.offsets
+	if s.chosen != nil {
+		offsets = make([]int32, len(s.chosen)+1)
+		for i, row := range s.chosen {
+			start, end := s.span(row)
+			offsets[i+1] = offsets[i] + end - start
+		}
+	}
+	s.values = int(offsets[len(offsets)-1])
+	return offsets
+}
+
+func (s *selection) read(indexes []int32, limit int) error {
+	if s.chosen == nil {
+		return s.reader.read(indexes, limit)
+	}
+	at := int32(0)
+	for _, row := range s.chosen {
+		start, end := s.span(row)
+		if err := s.reader.skip(int(start - at)); err != nil {
+			return err
+		}
+		if err := s.reader.read(indexes[:end-start], limit); err != nil {
+			return err
+		}
+		indexes, at = indexes[end-start:], end
+	}
+	return nil
+}
+
+func lookUp[T any](d *decoder, s *selection, dictionary []T) ([]T, error) {
+	d.indexes = slices.Grow(d.indexes[:0], s.values)[:s.values]
+	if err := s.read(d.indexes, len(dictionary)); err != nil {
+		return nil, err
+	}
+	values := make([]T, s.values)
+	for i, index := range d.indexes {
+		values[i] = dictionary[index]
+	}
+	return values, nil
+}
+
+func readNumbers[T int32 | int64](plain []byte) []T {
+	numbers := make([]T, len(plain)/binary.Size(T(0)))
+	_, _ = binary.Decode(plain, binary.LittleEndian, numbers) // They fit by their count.
+	return numbers
+}
+
+func readTexts(plain []byte) (*columns.Dictionary, error) {
+	texts := &columns.Dictionary{Bytes: make([]byte, 0, len(plain))}
+	for len(plain) > 0 {
+		text, rest, err := cutSized(plain)
+		if err != nil {
+			return nil, err
+		}
+		texts.Bytes, plain = append(texts.Bytes, text...), rest
+		texts.End()
+	}
+	return texts, nil
+}

@@ -33,12 +33,13 @@ const (
 )
 
 // Tally adds up equal rows. Any number of goroutines may add to it. Its
-// records may be read, from several goroutines too, once the adding is over.
+// records may be read, from several goroutines too, once the adding is over; until then, take a [Tally.Snapshot].
 type Tally struct {
 	mu sync.Mutex
 	// period is the span of one row, in microseconds.
-	period int64
-	bytes  int64
+	period   int64
+	bytes    int64
+	progress Progress
 	// largestRow is the size of the largest stack as a row, and widestSeries that of the most labels.
 	largestRow, widestSeries int64
 	days                     map[int64]struct{}
@@ -82,6 +83,7 @@ func NewTallyBy(period time.Duration) *Tally {
 func (t *Tally) Add(rows []Row, code []CodeRow) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.progress.Generation++
 	var key rowKey
 	var start int64
 	var reason int32
@@ -94,6 +96,7 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 		}
 		if i == 0 || row.Time < start || row.Time >= start+t.period {
 			start, sameOrigin = floor(row.Time, t.period), false
+			t.progress.include(start)
 		}
 		if !sameOrigin {
 			key.origin = t.placeOrigin(start, row.Series, reason)

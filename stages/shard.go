@@ -14,6 +14,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/live"
 )
 
 const (
@@ -48,11 +49,15 @@ type shardWorker struct {
 	failingSince time.Time
 	// stallCleared says that any incident about this shard being stalled has been closed.
 	stallCleared bool
+	// servers shows queries the rows that are not yet committed.
+	servers *live.Responder
+	traffic traffic
 }
 
 // workOn commits one transaction after another until stop ends. It returns only the errors that no retry can cure.
 func (w *Worker) workOn(stop context.Context, index int) error {
 	s := &shardWorker{Worker: w, index: index, log: w.log.With("shard", index), flushRequested: make(chan struct{}, 1)}
+	s.traffic.shortest = w.options.FlushWhenQuiet
 	w.shardsHeld.Add(1)
 	defer w.shardsHeld.Add(-1)
 	s.log.Info("took shard")
@@ -63,6 +68,10 @@ func (w *Worker) workOn(stop context.Context, index int) error {
 		return err
 	}
 	defer requests.Unsubscribe() //nolint:errcheck // A closed connection has no subscriptions.
+	if s.servers, err = live.Respond(w.ledger, index, s.log); err != nil {
+		return err
+	}
+	defer s.servers.Close()
 
 	ctx, giveUp := context.WithCancel(context.WithoutCancel(stop))
 	defer giveUp()
@@ -148,6 +157,7 @@ func (s *shardWorker) commitOnce(ctx, stop context.Context) (finished bool, err 
 		s.recovered(ctx)
 	}
 	tx := s.newTransaction(ctx, commit)
+	s.servers.Begin(commit, tx.tally)
 	if err = tx.run(ctx, stop); err != nil {
 		commit.Abandon(ctx)
 		return false, err
@@ -155,6 +165,7 @@ func (s *shardWorker) commitOnce(ctx, stop context.Context) (finished bool, err 
 	if !tx.changed() {
 		return tx.stopping, nil
 	}
+	s.servers.Finishing()
 	if err := commit.Finish(ctx); err != nil {
 		return false, err
 	}

@@ -54,6 +54,8 @@ type transaction struct {
 	stopping  bool
 	// commitDue fires once the oldest change has waited long enough. It is nil until there is one.
 	commitDue <-chan time.Time
+	// fellSilent fires once it seems that no more batches are coming. It may be nil.
+	fellSilent <-chan time.Time
 
 	mutex       sync.Mutex // Guards what follows, and the commit's manifest but for Last.
 	stats       Stats
@@ -97,6 +99,7 @@ func (tx *transaction) gather(stop context.Context) (err error) {
 		select {
 		case message := <-tx.feed.messages:
 			err = tx.receive(message)
+			tx.awaitSilence()
 		case <-poll.C:
 			err = tx.poll()
 		case <-tx.flushRequested:
@@ -110,6 +113,8 @@ func (tx *transaction) gather(stop context.Context) (err error) {
 				tx.raiseFlushTarget(info.State.LastSeq)
 			}
 		case <-drained:
+			return nil
+		case <-tx.fellSilent:
 			return nil
 		case <-tx.commitDue:
 			return nil
@@ -153,6 +158,7 @@ func (tx *transaction) changed() bool { return tx.commitDue != nil }
 func (tx *transaction) markChanged() {
 	if !tx.changed() {
 		tx.commitDue = time.After(tx.options.Flush)
+		tx.awaitSilence()
 	}
 }
 
@@ -181,6 +187,7 @@ func (tx *transaction) receive(message jetstream.Msg) error {
 		return tx.catchUp()
 	}
 	tx.quiet = false
+	tx.traffic.arrived(metadata.Timestamp)
 	tx.commit.Last, tx.commit.LastArrived = tx.commit.Last+1, metadata.Timestamp.UnixNano()
 	tx.readBytes += int64(len(message.Data())) + messageOverhead
 	d := delivery{sequence: tx.commit.Last, arrived: metadata.Timestamp, data: message.Data(), replayOf: message.Headers().Get(bus.ReplayHeader)}

@@ -36,6 +36,9 @@ type WorkerOptions struct {
 
 	// Flush is the longest that a batch waits in memory for its commit. The default is 5 minutes.
 	Flush time.Duration
+	// FlushWhenQuiet, if set, commits a lone upload once no batch has come for this long.
+	// After steady traffic the silence must also outlast the pauses of that traffic.
+	FlushWhenQuiet time.Duration
 	// MemoryBytes is the bound that early commits keep the worker under, apart
 	// from indexing binaries. The default is 512 MiB.
 	MemoryBytes int64

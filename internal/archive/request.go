@@ -38,17 +38,18 @@ type Request struct {
 // Sources returns the files that together hold each requested row once, by date.
 // A job may replace or delete one before it is read; [Recovering] then starts again.
 func Sources(ctx context.Context, bucket store.Bucket, request Request) ([]Source, error) {
+	uncommitted := request.takePending(ctx)
 	dates, err := Dates(ctx, bucket, request.Table.WithRollUps()...)
 	if err != nil {
 		return nil, err
 	}
-	dates = slices.DeleteFunc(dates, func(date time.Time) bool { return !request.touches(date) })
+	dates = slices.DeleteFunc(uncommitted.withDates(dates), func(date time.Time) bool { return !request.touches(date) })
 	byDate := make([][]Source, len(dates))
 	listers, ctx := errgroup.WithContext(ctx)
 	listers.SetLimit(datesAtOnce)
 	for i, date := range dates {
 		listers.Go(func() (err error) {
-			byDate[i], err = request.sourcesOf(ctx, bucket, date)
+			byDate[i], err = request.sourcesOf(ctx, bucket, date, uncommitted)
 			return err
 		})
 	}
@@ -56,7 +57,7 @@ func Sources(ctx context.Context, bucket store.Bucket, request Request) ([]Sourc
 	return slices.Concat(byDate...), err
 }
 
-func (r *Request) sourcesOf(ctx context.Context, bucket store.Bucket, date time.Time) (sources []Source, _ error) {
+func (r *Request) sourcesOf(ctx context.Context, bucket store.Bucket, date time.Time, uncommitted pending) (sources []Source, _ error) {
 	if r.Table != r.Table.Base() {
 		files, err := Files(ctx, bucket, r.Table, date)
 		for _, file := range files {
@@ -64,11 +65,10 @@ func (r *Request) sourcesOf(ctx context.Context, bucket store.Bucket, date time.
 		}
 		return sources, err
 	}
-	listing, err := List(ctx, bucket, r.Table, date)
+	listing, choice, err := uncommitted.choose(ctx, bucket, r.Table, date, r.want(date))
 	if err != nil {
 		return nil, err
 	}
-	choice, err := listing.Choose(ctx, bucket, r.want(date))
 	services := r.servicesIn(listing.Index)
 	sources = slices.DeleteFunc(choice.Sources, func(source Source) bool {
 		return source.Entry != nil && (source.Entry.Services.IntersectionCardinality(services) == 0 || !r.overlaps(date, source.Entry))

@@ -69,6 +69,8 @@ type Source struct {
 	stamp string
 	// object is the file as it was listed. Its tag is empty if the listing did not say.
 	object store.Info
+	// inMemory is the content of a file that is not yet committed.
+	inMemory []byte
 }
 
 // Identity differs whenever the rows that the source gives could, in whichever store. It is empty if unknown.
@@ -81,6 +83,9 @@ func (s Source) Identity() string {
 
 // Open opens the source's file. If that now holds other rows than it was chosen for, the error matches [store.ErrChanged].
 func (s Source) Open(ctx context.Context, bucket store.Bucket) (*File, error) {
+	if s.inMemory != nil {
+		return s.openInMemory(bucket)
+	}
 	f, err := OpenFile(ctx, bucket, s.Key)
 	if err != nil {
 		return nil, err
@@ -113,6 +118,9 @@ type Choice struct {
 	Sources []Source
 	// Coverage is what they hold. It is set only for a part to extend.
 	Coverage Coverage
+
+	// considered names at least the commit files of which the sources hold rows.
+	considered []string
 }
 
 // part is a file of a roll-up while sources are chosen.
@@ -280,7 +288,7 @@ func (c *chooser) take(key string, cell Region) {
 }
 
 func (c *chooser) choice() Choice {
-	choice := Choice{Coverage: c.coverage}
+	choice := Choice{Coverage: c.coverage, considered: c.grid.names}
 	for _, key := range slices.Sorted(maps.Keys(c.regions)) {
 		source := Source{Key: key, Table: TableOf(key), Date: c.Date}
 		if i := slices.IndexFunc(c.parts, func(p *part) bool { return p.key == key }); i >= 0 {

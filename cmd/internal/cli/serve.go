@@ -15,8 +15,8 @@ import (
 	"github.com/fleetprof/fleetprof/cmd/internal/server/web"
 )
 
-// localFlush lets someone at a terminal see what they have just sent.
-const localFlush = 3 * time.Second
+// Without --flush, steady traffic makes few files, and a lone upload is still soon in the store for other programs to read.
+const steadyFlush, loneFlush = 5 * time.Minute, 3 * time.Second
 
 func serveCommand() *cobra.Command {
 	var flags serviceFlags
@@ -32,7 +32,7 @@ only --memory counts: it bounds what uploads may take.
 
 It listens on loopback. Another address needs a token, or --insecure.`,
 		Example: `  fleetprof serve
-  FLEETPROF_WRITE_TOKEN=... FLEETPROF_READ_TOKEN=... fleetprof serve --listen :4040 --flush 5m --retain 90d`,
+  FLEETPROF_WRITE_TOKEN=... FLEETPROF_READ_TOKEN=... fleetprof serve --listen :4040 --retain 90d`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if flags.http.Listen == "" || flags.http.MaxRequests < 1 {
@@ -42,6 +42,9 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			if err != nil {
 				return err
 			}
+			if !cmd.Flags().Changed("flush") {
+				options.Worker.FlushWhenQuiet = loneFlush
+			}
 			// Beside workers, a server leaves it to them to say how many shards and replicas there are.
 			options.CreateStreams = cmd.Flags().Changed("shards") || cmd.Flags().Changed("replicas")
 			if options.Server, err = flags.listen(options.Log); err != nil {
@@ -50,12 +53,13 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			defer options.Server.Close()
 			return local.WithService(cmd.Context(), options, func(s *local.Service) error {
 				mountRoutes(options.Server, s.Backend, options.Log)
-				queryapi.Mount(options.Server.HandleRead, &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory)})
+				queryapi.Mount(s.Backend.WithUncommitted(options.Server.HandleRead), &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory)})
 				return s.Run(cmd.Context(), s.Hosted())
 			})
 		},
 	}
-	flags.register(cmd, localFlush)
+	flags.register(cmd, steadyFlush)
+	cmd.Flag("flush").Usage += "; unless it is given, also 3s after a lone upload"
 	cmd.Flags().StringVar(&flags.http.Listen, "listen", "127.0.0.1:4040", "`ADDRESS` to listen on")
 	cmd.Flags().StringVar(&flags.http.WriteToken, "write-token", "", "`TOKEN` for sending profiles and symbols; FLEETPROF_WRITE_TOKEN keeps it out of the process list")
 	cmd.Flags().StringVar(&flags.token, "token", "", "one `TOKEN` for both reading and writing")

@@ -128,12 +128,17 @@ func usedTexts(leaf columns.Leaf) (texts []string) {
 	return texts
 }
 
-// withEvent is [Engine.readEvent], with a note if damaged files are missing from what was read.
+// withEvent is [Engine.readEvent], with a note if uncommitted rows or damaged files are missing from what was read.
 func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) error) (*scope, error) {
 	s, err := e.readEvent(ctx, q, read)
 	empty, isEmpty := errors.AsType[*EmptyError](err)
 	if err != nil && !isEmpty {
 		return s, err
+	}
+	for _, note := range archive.TallyNotes(ctx) {
+		if s.remarks = append(s.remarks, note); isEmpty {
+			empty.Reason += ". " + note
+		}
 	}
 	for _, selection := range q.sides() {
 		count, err := archive.CountSetAside(ctx, e.Store, e.request(selection, archive.TotalsOnly))

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/live"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -58,6 +60,16 @@ func (b *Backend) publishEncoded(ctx context.Context, producer, data []byte) err
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return nil
+}
+
+// WithUncommitted returns handle for routes whose reads of the archive also see what the workers have not yet committed.
+func (b *Backend) WithUncommitted(handle func(string, http.Handler)) func(string, http.Handler) {
+	tallies := live.NewClient(b.ledger)
+	return func(pattern string, route http.Handler) {
+		handle(pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			route.ServeHTTP(w, r.WithContext(tallies.Watch(r.Context())))
+		}))
+	}
 }
 
 // Status returns the backlog and the audit of batches.

@@ -20,6 +20,8 @@ const (
 	Heads = "fleetprof.heads."
 	// Flush is followed by a shard's number. It asks for a commit as soon as the sequence in its body has been read.
 	Flush = "fleetprof.flush."
+	// Tally is followed by a shard's number. Its worker replies with the state of what it has not yet committed.
+	Tally = "fleetprof.tally."
 	// Tasks is followed by the name of a queue. It asks any idle worker to do a task of the periodic jobs.
 	Tasks = "fleetprof.tasks."
 	// Settled is followed by a shard's number. It says that a commit has become visible.

@@ -1,0 +1,95 @@
+package aggregate
+
+import "time"
+
+// Progress says how far a tally has got.
+type Progress struct {
+	// Generation counts the calls of [Tally.Add].
+	Generation uint64
+	// First and Last are the times of the earliest and the latest row. They are zero while there is none.
+	First, Last time.Time
+}
+
+// Progress may be called while others add.
+func (t *Tally) Progress() Progress {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.progress
+}
+
+func (p *Progress) include(micros int64) {
+	at := time.UnixMicro(micros).UTC()
+	if p.First.IsZero() || at.Before(p.First) {
+		p.First = at
+	}
+	if p.Last.IsZero() || at.After(p.Last) {
+		p.Last = at
+	}
+}
+
+// SnapshotFilter says which rows a snapshot has.
+type SnapshotFilter struct {
+	// From <= time < To. A zero time is no bound.
+	From, To time.Time
+	// Series, unless nil, chooses the series.
+	Series func(*Series) bool
+	// Stackless adds up the rows that differ only in their stacks, on an empty one.
+	Stackless bool
+}
+
+func (f *SnapshotFilter) spans(micros int64) bool {
+	return (f.From.IsZero() || micros >= f.From.UnixMicro()) && (f.To.IsZero() || micros < f.To.UnixMicro())
+}
+
+// Snapshot returns some rows of the samples table as a tally that may be read while others add to this one.
+// Nothing may be added to it. It copies only the rows: series, stacks and locations never change, and are shared.
+func (t *Tally) Snapshot(filter SnapshotFilter) *Tally {
+	var chosenSeries []bool
+	choose := func(all []*Series) {
+		for _, series := range all[len(chosenSeries):] {
+			chosenSeries = append(chosenSeries, filter.Series == nil || filter.Series(series))
+		}
+	}
+	t.mu.Lock()
+	known := t.series.Values
+	t.mu.Unlock()
+	choose(known) // Patterns can be slow, and counting should not wait for them.
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	choose(t.series.Values)
+	s := &Tally{period: t.period, progress: t.progress, days: map[int64]struct{}{}}
+	s.series.Values, s.reasons.Dictionary, s.origins.Keys = t.series.Values, t.reasons.Dictionary, t.origins.Keys
+	if filter.Stackless {
+		s.placeStack(NewStack(nil))
+	} else {
+		s.locations.Values, s.stacks.Keys, s.stacks.Values, s.stackLocations = t.locations.Values, t.stacks.Keys, t.stacks.Values, t.stackLocations
+	}
+	chosen := each(t.origins.Keys, func(o origin) bool { return chosenSeries[o.series] && filter.spans(o.time) })
+	// latest holds, for each origin, the place of its latest row in the snapshot, plus 1.
+	latest := make([]int32, len(chosen))
+	for place := range t.rows.count {
+		row := t.rows.at(place)
+		if !chosen[row.origin] {
+			continue
+		}
+		at := &latest[row.origin]
+		if *at == 0 {
+			s.days[floor(t.origins.Keys[row.origin].time, dayMicros)] = struct{}{}
+		}
+		switch {
+		case !filter.Stackless:
+			s.rows.push(*row)
+			*at = s.rows.count
+		case *at == 0:
+			s.rows.push(countedRow{rowKey{origin: row.origin}, row.sums})
+			*at = s.rows.count
+		default:
+			s.rows.at(*at - 1).add(&row.sums)
+		}
+		if snapshots := t.rows.snapshotsAt(place); snapshots != 0 {
+			s.rows.addSnapshots(*at-1, snapshots)
+		}
+	}
+	return s
+}

@@ -60,6 +60,8 @@ type chaos struct {
 	js      jetstream.JetStream
 	workers []*daemon
 	senders []*daemon
+	// server is the URL of a serve beside the workers.
+	server string
 	// capture is what one sending of the example adds.
 	capture testfleet.Total
 	checks  int
@@ -67,6 +69,9 @@ type chaos struct {
 	mutex sync.Mutex
 	// offered holds for each host all that anyone has begun to send.
 	offered map[string]testfleet.Total
+	// stored is what the store had at the latest check, and answers counts those of the server that were checked.
+	stored  map[string]testfleet.Total
+	answers int
 }
 
 func newChaos(t *testing.T, faulty *faultyStore) *chaos {
@@ -85,6 +90,7 @@ func newChaos(t *testing.T, faulty *faultyStore) *chaos {
 			"--shards", fmt.Sprint(chaosShards), "--replicas", "3", "--flush", "1s", "--lease", chaosLease.String(), "--queue-size", "16MiB", "--inbox-size", "16MiB"))
 	}
 	c.workers[0].await("took")
+	_, c.server = startServe(t, "--nats", c.nats.url("worker"), "--store", faulty.location)
 	var err error
 	c.js, err = jetstream.New(testfleet.Connect(t, c.nats.url("worker")))
 	testfleet.Must(t, err)
@@ -99,6 +105,7 @@ func (c *chaos) run(plan chaosPlan) {
 	for i := range 2 * chaosShards {
 		producers.Go(func() { c.produce(producing, fmt.Sprint("agent-", i)) })
 	}
+	producers.Go(func() { c.watchServer(producing) })
 	faults := slices.Concat(
 		slices.Repeat([]func(){c.killWorker}, plan.workerKills), slices.Repeat([]func(){c.pauseWorker}, plan.pauses),
 		slices.Repeat([]func(){c.killLeader}, plan.leaderKills), slices.Repeat([]func(){c.killSender}, plan.senderKills),
@@ -120,6 +127,7 @@ func (c *chaos) run(plan chaosPlan) {
 	c.reviveWorkers()
 
 	status := audit(c.t, "--wait", "--nats", c.nats.url("worker"), "--store", c.store.location)
+	c.checkServerHasAll()
 	for _, worker := range c.workers {
 		worker.stop()
 	}
@@ -128,15 +136,15 @@ func (c *chaos) run(plan chaosPlan) {
 	if diff := cmp.Diff(c.offered, got); diff != "" {
 		c.t.Errorf("totals by host (-sent +stored):\n%s", diff)
 	}
-	if status.Counted != status.Acknowledged || c.checks < len(faults)/2 {
-		c.t.Errorf("%+v after %d checks on the way", status.Audit, c.checks)
+	if status.Counted != status.Acknowledged || c.checks < len(faults)/2 || c.answers < len(faults) {
+		c.t.Errorf("%+v after %d checks of the store and %d of the server on the way", status.Audit, c.checks, c.answers)
 	}
 	var logs string
 	for _, worker := range c.workers {
 		logs += worker.log()
 	}
-	c.t.Logf("%+v: %d batches counted, %d resends dropped, %d stale commits refused, %d checks on the way",
-		plan, status.Counted, status.Resent, strings.Count(logs, "starting over"), c.checks)
+	c.t.Logf("%+v: %d batches counted, %d resends dropped, %d stale commits refused, %d checks of the store and %d of the server on the way",
+		plan, status.Counted, status.Resent, strings.Count(logs, "starting over"), c.checks, c.answers)
 }
 
 // pass lets up to so much time go by.
@@ -230,6 +238,7 @@ func (c *chaos) checkBound() {
 	c.checks++
 	c.mutex.Lock()
 	offered := maps.Clone(c.offered)
+	c.stored = got
 	c.mutex.Unlock()
 	for host, total := range got {
 		// An agent's samples are committed in order, so at any moment they are exactly its first ones.

@@ -3,6 +3,7 @@ package stages
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/binary"
 	"encoding/hex"
 	"flag"
@@ -51,7 +52,7 @@ func TestSimulation(t *testing.T) {
 		})
 	}
 	t.Logf("%d faults in %d simulated weeks: %v", total, 3*runs, fired)
-	for _, kind := range []string{"fail", "kill", "stall", "damage"} {
+	for _, kind := range []string{"fail", "kill", "stall", "damage", "commit in a live query", "kill in a live query", "stall in a live query"} {
 		if fired[kind] == 0 {
 			t.Errorf("no fault was a %q", kind)
 		}
@@ -153,8 +154,10 @@ func (s *simulation) step(date time.Time) {
 		s.job("pprof")
 	case roll < 86:
 		s.job("afdo")
-	case roll < 96 || s.stalls > 0:
+	case roll < 89 || s.stalls > 0:
 		s.query()
+	case roll < 96:
+		s.liveQuery()
 	default:
 		s.damage()
 	}
@@ -242,7 +245,7 @@ func (s *simulation) job(name string) {
 	})
 }
 
-// query reads as a server does. Whatever happens meanwhile, it fails or it is right.
+// query reads the store alone. Whatever happens meanwhile, it fails or it is right.
 func (s *simulation) query() {
 	request, before := archive.Request{ByMinute: s.random.IntN(2) == 0}, s.progress(false)
 	s.act("query", func(p *simulatedProcess) error {
@@ -280,11 +283,15 @@ func (s *simulation) damage() {
 
 // soundTotals reads the store without its damaged files, and without those below some folders.
 func (s *simulation) soundTotals(request archive.Request, without ...string) totals {
+	return s.soundTotalsUnder(s.t.Context(), request, without...)
+}
+
+func (s *simulation) soundTotalsUnder(ctx context.Context, request archive.Request, without ...string) totals {
 	maps.DeleteFunc(s.damaged, func(key string, content []byte) bool {
 		now, err := os.ReadFile(s.bucket.Location(key))
 		return err != nil || !bytes.Equal(now, content)
 	})
-	got, err := readTotals(s.t.Context(), partialStore{s.bucket, func(key string) bool {
+	got, err := readTotals(ctx, partialStore{s.bucket, func(key string) bool {
 		_, damaged := s.damaged[key]
 		return damaged || slices.ContainsFunc(without, func(folder string) bool { return strings.HasPrefix(key, folder) })
 	}}, request)
@@ -358,6 +365,9 @@ type simulatedProcess struct {
 	// aim, if set, is the only folder whose calls the fault may hit. Otherwise most would be spent before any file is touched.
 	aim       string
 	readsOnly bool
+	// event happens at a call that callsBeforeEvent counts down to.
+	event            func(storeCall)
+	callsBeforeEvent int
 }
 
 // act lets an idle process, or a new one, do one piece of work. Without a fault it must succeed.
@@ -407,6 +417,9 @@ func (s *simulation) intercept(p *simulatedProcess, call storeCall) error {
 	defer p.mutex.Unlock()
 	if p.dead {
 		return errInjected
+	}
+	if p.callsBeforeEvent--; p.callsBeforeEvent == 0 {
+		p.event(call)
 	}
 	table, _, _ := strings.Cut(call.key, "/")
 	odds := map[string]int{"read": 600, "open": 80, "list": 80, "stat": 40}[call.verb]

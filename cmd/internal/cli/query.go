@@ -19,6 +19,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/local"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
 	"github.com/fleetprof/fleetprof/cmd/internal/server/queryapi"
 	"github.com/fleetprof/fleetprof/cmd/internal/target"
@@ -84,6 +85,7 @@ func (f *queryFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	noteUncommitted(cmd, bucket)
 	// Nearly all that a scan allocates dies with its row group, so the collector may rest until memory nears the bound.
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), cmp.Or(int64(f.memory), query.DefaultMaxBytes)+scanBytes))
@@ -93,6 +95,13 @@ func (f *queryFlags) run(cmd *cobra.Command, _ []string) error {
 		return blameFlag(err)
 	}
 	return f.write(cmd, answer.Notes, answer.Write)
+}
+
+// noteUncommitted tells someone who reads a store beside its server that the server knows more.
+func noteUncommitted(cmd *cobra.Command, bucket store.Bucket) {
+	if batches := local.Uncommitted(cmd.Context(), bucket); batches > 0 {
+		fmt.Fprintf(cmd.ErrOrStderr(), "The latest batches (%d) are not yet committed, and are left out; 'fleetprof status --wait' commits them, and 'fleetprof query --server' sees them.\n", batches)
+	}
 }
 
 func blameFlag(err error) error {

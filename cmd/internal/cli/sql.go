@@ -79,6 +79,7 @@ func (f *sqlFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	noteUncommitted(cmd, bucket)
 	result, err := sql.Run(cmd.Context(), sql.Options{Store: bucket, From: times.From, To: times.To, Cache: f.cache, MaxBytes: int64(f.memory)}, statements)
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ export function queueReport(status) {
   const batches = (/** @type {number} */ n) => plural(n, "batch", "batches");
   return [
     h("div", { class: "tiles" },
-      tile("Backlog", batches(queued), oldest ? `${room}; the oldest came ${ago(oldest)}` : room, fullness > 0.8 ? "bad" : fullness > 0.3 ? "warning" : "good"),
+      tile("Backlog", batches(queued), oldest ? `${room}; the oldest came ${ago(oldest)}` : room, fullness > 0.8 ? "bad" : fullness > 0.6 ? "warning" : "good"),
       tile("Parked", batches(status.parked), "Waiting for a binary to be uploaded", status.parked ? "warning" : "good"),
       tile("Rejected", batches(status.rejected), "Set aside as unreadable", status.rejected ? "warning" : "good"),
       tile("Audit", status.balanced ? "Balanced" : status.lost ? `${batches(status.lost)} lost` : "Not balanced",

@@ -20,6 +20,14 @@ tasks:
     cmds:
       - go test ./...
 
+  test:spark:
+    desc: Install Spark 4.1, and have it read every table; meant for a nightly run (needs micromamba and duckdb)
+    vars:
+      SPARK: {sh: 'echo "${XDG_CACHE_HOME:-$HOME/.cache}/fleetprof-spark"'}
+    cmds:
+      - test -x "{{.SPARK}}/bin/spark-sql" || micromamba create -y -q -p "{{.SPARK}}" --override-channels -c conda-forge pyspark=4.1 openjdk=21
+      - micromamba run -p "{{.SPARK}}" go test ./e2e -count=1 -v -run '^TestSpark'
+
   cover:
     desc: Print each stage's test coverage, with what the end-to-end tests run in the built program
     cmds:
@@ -48,6 +56,16 @@ tasks:
     desc: Have 10,000 simulated hosts send to one worker for 10 minutes
     cmds:
       - go run ./bench/load {{.CLI_ARGS}}
+
+  bench:serve:
+    desc: Have 50 hosts upload to serve and to its first release, and compare CPU, bytes, queries and freshness (about 15 minutes; needs duckdb and perf)
+    cmds:
+      - go run ./bench/serve {{.CLI_ARGS}}
+
+  bench:rollup:
+    desc: Count a fleet's day of 100 million rows, and roll it up on two workers through kills (needs duckdb, perf and about 15 GB of disk)
+    cmds:
+      - go run ./bench/rollup {{.CLI_ARGS}}
 
   bench:stacks:
     desc: Record a program with a known call graph on ARMv7, arm64 and x86-64, and judge our stacks and perf's (needs root)

@@ -66,10 +66,15 @@ func NewFleet(program, dir string) (*Fleet, error) {
 	return &Fleet{program, s.ClientURL(), filepath.Join(dir, "store"), s}, nil
 }
 
-// Close stops NATS and deletes the fleet's files.
-func (f *Fleet) Close() {
+// Stop stops NATS.
+func (f *Fleet) Stop() {
 	f.server.Shutdown()
 	f.server.WaitForShutdown()
+}
+
+// Close stops NATS and deletes the fleet's files.
+func (f *Fleet) Close() {
+	f.Stop()
 	_ = os.RemoveAll(filepath.Dir(f.Store))
 }
 
@@ -117,8 +122,10 @@ func (w writerFunc) Write(data []byte) (int, error) {
 }
 
 // Memory returns the worker's resident memory now and at its peak, in MiB.
-func (w *Worker) Memory() (now, peak int, _ error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", w.process.Process.Pid))
+func (w *Worker) Memory() (now, peak int, _ error) { return residentMiB(w.process.Process.Pid) }
+
+func residentMiB(pid int) (now, peak int, _ error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return 0, 0, err
 	}

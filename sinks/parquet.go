@@ -18,6 +18,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/footersum"
+	"github.com/fleetprof/fleetprof/internal/table/summary"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 	"github.com/fleetprof/fleetprof/sinks/internal/chunk"
 )
@@ -55,8 +56,9 @@ type Parquet struct {
 	schema  *arrow.Schema
 	leaves  []parquet.LeafColumn
 	footer  format.FileMetaData
-	// unnamed is nil unless the file has stacks.
+	// unnamed and summary are nil unless the file has stacks.
 	unnamed unnamedBuilds
+	summary *summary.Builder
 }
 
 // NewParquet starts a file with the schema of one of the tables.
@@ -75,7 +77,7 @@ func NewParquet(w io.Writer, schema *arrow.Schema) (*Parquet, error) {
 	}
 	p := &Parquet{w: w, schema: schema, footer: *empty.File().Metadata()}
 	if schema.Equal(tables.Samples()) {
-		p.unnamed = unnamedBuilds{}
+		p.unnamed, p.summary = unnamedBuilds{}, new(summary.Builder)
 	}
 	for _, path := range fileSchema.Columns() {
 		leaf, _ := fileSchema.Lookup(path...)
@@ -100,6 +102,9 @@ func (p *Parquet) Add(record arrow.Record) error {
 	}
 	if record.NumRows() == 0 {
 		return nil
+	}
+	if p.summary != nil {
+		p.summary.Add(record)
 	}
 	chunks, err := p.encode(record)
 	if err != nil {
@@ -160,6 +165,9 @@ func (p *Parquet) Close(metadata map[string]string) error {
 	maps.Copy(pairs, metadata)
 	if p.unnamed != nil {
 		pairs[unnamedKey] = p.unnamed.json()
+	}
+	if err := p.writeSummary(pairs); err != nil {
+		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
 		p.footer.KeyValueMetadata = append(p.footer.KeyValueMetadata, format.KeyValue{Key: key, Value: pairs[key]})

@@ -2,7 +2,6 @@ package archive
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"iter"
 	"maps"
@@ -15,8 +14,8 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
-	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/summary"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -93,7 +92,7 @@ func (g *gauges) divert(group *Group) error {
 	}
 	var record arrow.Record
 	if g.stackless {
-		record, err = taken.Record(levelColumns()...)
+		record, err = taken.Record(summary.Columns()...)
 	} else {
 		record, err = taken.RecordFor(&g.decoder, RowColumns()...)
 	}
@@ -116,11 +115,6 @@ func (g *gauges) divert(group *Group) error {
 		}
 	}
 	return nil
-}
-
-// levelColumns are enough to average a gauge without its stacks.
-func levelColumns() []string {
-	return []string{"time", "service", "host", "process", "arch", "labels", "numeric_labels", "event", "unit", "kind", "samples", "value", "snapshots"}
 }
 
 func newGaugeSeries(s *aggregate.Series) *gaugeSeries {
@@ -153,20 +147,22 @@ func (g *gauges) sourceOf(row *aggregate.Row) sourcePeriod {
 	return sourcePeriod{known.source, (row.Time - g.start) / g.step}
 }
 
-// recount counts the snapshots again if the request may choose among a source's
-// stacks or its samples' labels, since a snapshot is recorded on just one of its rows.
-func (g *gauges) recount(ctx context.Context, bucket store.Bucket, request Request) error {
-	bySource := slices.DeleteFunc(slices.Clone(request.Select), func(m selector.Matcher) bool {
-		return !IsSampleColumn(m.Name) || !slices.Contains(levelColumns(), m.Name)
+// ForSnapshots returns the request on whose rows the snapshots of gauges are counted. It does not choose
+// among a source's stacks or its samples' labels, since a snapshot is recorded on just one of its rows.
+func (r *Request) ForSnapshots() Request {
+	counted := *r
+	counted.Detail, counted.Select = TotalsOnly, slices.DeleteFunc(slices.Clone(r.Select), func(m selector.Matcher) bool {
+		return !IsSampleColumn(m.Name) || !slices.Contains(summary.Columns(), m.Name)
 	})
-	if len(g.rows) == 0 || len(bySource) == len(request.Select) {
-		return nil
-	}
-	request.Select, request.Detail = bySource, TotalsOnly
+	return counted
+}
+
+// recounter forgets the snapshots, and returns a visitor that counts them again.
+func (g *gauges) recounter() func(*Group) error {
 	for source := range g.snapshots {
 		g.snapshots[source] = 0
 	}
-	return ScanGroups(ctx, bucket, request, func(group *Group) error {
+	return func(group *Group) error {
 		taken, err := takeGauges(group)
 		if taken == nil {
 			return err
@@ -178,7 +174,7 @@ func (g *gauges) recount(ctx context.Context, bucket store.Bucket, request Reque
 		if taken.keep(func(row int) bool { return snapshots.Int64(row) != 0 }); taken.Len() == 0 {
 			return nil
 		}
-		record, err := taken.Record(levelColumns()...)
+		record, err := taken.Record(summary.Columns()...)
 		if err != nil {
 			return err
 		}
@@ -188,7 +184,7 @@ func (g *gauges) recount(ctx context.Context, bucket store.Bucket, request Reque
 			}
 		}
 		return nil
-	})
+	}
 }
 
 // averaged yields the diverted rows, each divided by its source's snapshots.

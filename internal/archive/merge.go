@@ -33,22 +33,44 @@ type Rows interface {
 	Splits(times ...time.Time) bool
 }
 
+// Splits reports whether the source's rows span an hour, and one of the times lies inside an hour of its date.
+func (s Source) Splits(times ...time.Time) bool {
+	return s.Table == Daily && splitsAnHour(s.Date, times...)
+}
+
 // Merge is a scan of the samples table whose rows can be added up: those of gauges come last, averaged.
+// They keep their stacks only if the request is for [WholeRows].
 type Merge struct {
 	Request
 	// MaxBytes bounds the gauges' rows plus what Held, which may be nil, says that the visitor holds.
 	MaxBytes int64
 	Held     func() int64
-	// With a Step, gauges are averaged within each step from Start, and lose their stacks.
+	// With a Step, gauges are averaged within each step from Start.
 	Start time.Time
 	Step  time.Duration
 }
 
 // Run hands the rows to visit.
 func (m Merge) Run(ctx context.Context, bucket store.Bucket, visit func(Rows) error) error {
+	sources, err := m.Sources(ctx, bucket)
+	if err != nil {
+		return err
+	}
+	return m.RunOn(ctx, bucket, sources, visit)
+}
+
+// Sources returns those that hold the merge's rows, and the rows that count its gauges' snapshots.
+func (m Merge) Sources(ctx context.Context, bucket store.Bucket) ([]Source, error) {
+	request := m.ForSnapshots()
+	request.Table, request.Detail = Samples, m.Needs()
+	return Sources(ctx, bucket, request)
+}
+
+// RunOn is [Merge.Run] with what [Merge.Sources] gave.
+func (m Merge) RunOn(ctx context.Context, bucket store.Bucket, sources []Source, visit func(Rows) error) error {
 	m.Table = Samples
 	levels := newGauges(m.Start, m.Step)
-	levels.stackless = m.Step > 0 || m.Detail == TotalsOnly
+	levels.stackless = m.Detail != WholeRows
 	visitWithin := func(rows Rows) error {
 		if rows.Len() > 0 {
 			if err := visit(rows); err != nil {
@@ -60,33 +82,20 @@ func (m Merge) Run(ctx context.Context, bucket store.Bucket, visit func(Rows) er
 		}
 		return ctx.Err()
 	}
-	// Gauges are averaged as whole rows, which are asked for only once there is one.
-	postpone, postponed := m.Detail == NamesOnly && !levels.stackless, false
-	err := ScanGroups(ctx, bucket, m.Request, func(group *Group) (err error) {
-		if postpone {
-			var taken *Group
-			taken, err = takeGauges(group)
-			postponed = postponed || taken != nil
-		} else {
-			err = levels.divert(group)
+	scan := func(request Request, visit func(*Group) error) (err error) {
+		for i := 0; i < len(sources) && err == nil; i++ {
+			err = sources[i].Scan(ctx, bucket, &request, visit)
 		}
-		if err != nil {
+		return err
+	}
+	err := scan(m.Request, func(group *Group) error {
+		if err := levels.divert(group); err != nil {
 			return err
 		}
 		return visitWithin(group)
 	})
-	if err == nil && postponed {
-		m.Detail = WholeRows
-		err = ScanGroups(ctx, bucket, m.Request, func(group *Group) error {
-			if err := levels.divert(group); err != nil {
-				return err
-			}
-			group.rows = []int32{}
-			return visitWithin(group)
-		})
-	}
-	if err == nil {
-		err = levels.recount(ctx, bucket, m.Request)
+	if counted := m.ForSnapshots(); err == nil && len(levels.rows) > 0 && len(counted.Select) < len(m.Select) {
+		err = scan(counted, levels.recounter())
 	}
 	if err != nil {
 		return err

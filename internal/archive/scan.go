@@ -57,6 +57,10 @@ func WithFile(ctx context.Context, bucket store.Bucket, key string, use func(*Fi
 
 // Scan visits the row groups in which a request selects rows.
 func (f *File) Scan(ctx context.Context, request *Request, visit func(*Group) error) error {
+	f, err := f.forDetail(request)
+	if err != nil {
+		return err
+	}
 	schema := request.Table.Schema()
 	for _, rowGroup := range f.RowGroups() {
 		if err := ctx.Err(); err != nil {

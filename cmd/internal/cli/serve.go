@@ -53,7 +53,7 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			defer options.Server.Close()
 			return local.WithService(cmd.Context(), options, func(s *local.Service) error {
 				mountRoutes(options.Server, s.Backend, options.Log)
-				queryapi.Mount(s.Backend.WithUncommitted(options.Server.HandleRead), &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory)})
+				queryapi.Mount(s.Backend.WithUncommitted(options.Server.HandleRead), &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory), Cache: query.NewCache(int64(queryMemory))})
 				return s.Run(cmd.Context(), s.Hosted())
 			})
 		},
@@ -64,7 +64,7 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 	cmd.Flags().StringVar(&flags.http.WriteToken, "write-token", "", "`TOKEN` for sending profiles and symbols; FLEETPROF_WRITE_TOKEN keeps it out of the process list")
 	cmd.Flags().StringVar(&flags.token, "token", "", "one `TOKEN` for both reading and writing")
 	cmd.Flags().IntVar(&flags.http.MaxRequests, "max-requests", server.DefaultMaxRequests, "`N` requests that write at once, and as many that read; others queue")
-	cmd.Flags().Var(&queryMemory, "query-memory", "refuse a query that needs more than this; four run at once")
+	cmd.Flags().Var(&queryMemory, "query-memory", "refuse a query that needs more than this; four run at once, and a quarter as much caches results")
 	return cmd
 }
 

@@ -169,8 +169,10 @@ func (s sums) byFunction() map[string][2]int64 {
 
 func checkAnswer(t *testing.T, e *Engine, q question, want sums) {
 	parameters := q.values.Encode()
-	flame, err := e.Flame(t.Context(), parse(t, parameters), 1<<30)
+	answer, err := e.FlameJSON(t.Context(), parse(t, parameters), 1<<30)
 	must(t, err)
+	flame := new(Flame)
+	must(t, json.Unmarshal([]byte(served(t, e, answer)), flame))
 	if (flame.Empty != "") != (len(want) == 0) {
 		t.Fatalf("%v: DuckDB has %d stacks, and we say %q", q.values, len(want), flame.Empty)
 	}
@@ -207,7 +209,8 @@ func checkAnswer(t *testing.T, e *Engine, q question, want sums) {
 
 func TestEveryFormatAgreesWithDuckDBThroughRollUps(t *testing.T) {
 	folder, random := t.TempDir(), rand.New(rand.NewPCG(8, 1))
-	e := &Engine{Store: store.Folder(folder)}
+	e := &Engine{Store: store.Folder(folder), Cache: NewCache(0)}
+	var questions []question
 	rollUp := func() {
 		for days := range 3 {
 			rows.RollUp(t, e.Store, rows.Start.AddDate(0, 0, days))
@@ -226,7 +229,8 @@ func TestEveryFormatAgreesWithDuckDBThroughRollUps(t *testing.T) {
 		{"rolled up again", rollUp},
 		{"roll-ups alone", nil},
 	} {
-		var questions []question
+		// Half of the questions are asked again after the change, with their old results in the cache.
+		questions = slices.DeleteFunc(questions[len(questions)/2:], func(q question) bool { return !q.byHour && stage.change == nil })
 		for len(questions) < 20 {
 			if q := randomQuestion(random); q.byHour || stage.change != nil {
 				questions = append(questions, q)

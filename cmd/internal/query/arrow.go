@@ -18,9 +18,8 @@ func (arrowFormat) Info() FormatInfo {
 	return FormatInfo{Name: "arrow", ContentType: "application/vnd.apache.arrow.stream", Extension: ".arrows", Binary: true}
 }
 
-func (arrowFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
-	m, s, err := e.merged(ctx, q)
-	return m.writeArrow, s, err
+func (arrowFormat) prepare(ctx context.Context, e *Engine, q *Query) (*Answer, error) {
+	return e.answerFromTree(ctx, q, "", (*merged).writeArrow)
 }
 
 // arrowBatchBytes is about how much text one record of the stream holds.

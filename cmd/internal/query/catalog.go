@@ -45,17 +45,23 @@ func (x *extent) add(group *archive.Group) error {
 	if group.Hourly() {
 		end = last.Add(time.Hour)
 	}
-	if x.First.IsZero() || first.Before(x.First) {
-		x.First = first
-	}
-	if last.After(x.Last) {
-		x.Last = last
-	}
-	if end.After(x.End) {
-		x.End = end
-	}
+	x.merge(extent{first, last, end})
 	return nil
 }
+
+func (x *extent) merge(other extent) {
+	if x.First.IsZero() || !other.First.IsZero() && other.First.Before(x.First) {
+		x.First = other.First
+	}
+	if other.Last.After(x.Last) {
+		x.Last = other.Last
+	}
+	if other.End.After(x.End) {
+		x.End = other.End
+	}
+}
+
+func (extent) bytes() int64 { return 0 }
 
 // sourceColumns say where a row was sampled. To users they are labels like any other.
 func sourceColumns() []string { return []string{"service", "host", "process", "arch"} }
@@ -66,16 +72,65 @@ type cataloguer struct {
 	labels map[string]map[string]struct{}
 }
 
-// Catalog lists the events, labels and times of a selection.
-func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
-	c := cataloguer{events: map[Event]*aggregate.Counts{}, labels: map[string]map[string]struct{}{}}
+func newCataloguer() *cataloguer {
+	c := &cataloguer{events: map[Event]*aggregate.Counts{}, labels: map[string]map[string]struct{}{}}
 	for _, name := range sourceColumns() {
 		c.labels[name] = map[string]struct{}{}
 	}
-	err := archive.ScanGroups(ctx, e.Store, e.request(of, archive.TotalsOnly), func(group *archive.Group) error {
-		return cmp.Or(c.add(group), c.addEvents(group), c.addLabels(group))
-	})
-	c.Events, c.Labels = []Event{}, map[string][]string{}
+	return c
+}
+
+// sort fills in Labels.
+func (c *cataloguer) sort() {
+	c.Labels = map[string][]string{}
+	for name, values := range c.labels {
+		c.Labels[name] = slices.AppendSeq([]string{}, maps.Keys(values))
+		slices.Sort(c.Labels[name])
+	}
+	c.labels = nil
+}
+
+func (c *cataloguer) bytes() (size int64) {
+	const bytesPerEvent, bytesPerLabel, bytesPerValue = 256, 128, 32
+	for name, values := range c.Labels {
+		size += bytesPerLabel + int64(len(name))
+		for _, value := range values {
+			size += bytesPerValue + int64(len(value))
+		}
+	}
+	return size + bytesPerEvent*int64(len(c.events))
+}
+
+// addSorted takes labels in order, so that a catalog that is truncated is always the same.
+func (c *cataloguer) addSorted(other *cataloguer) error {
+	c.merge(other.extent)
+	c.Truncated = c.Truncated || other.Truncated
+	for event, counts := range other.events {
+		if c.events[event] == nil {
+			c.events[event] = new(aggregate.Counts)
+		}
+		c.events[event].Add(*counts)
+	}
+	for _, name := range slices.Sorted(maps.Keys(other.Labels)) {
+		for _, value := range other.Labels[name] {
+			c.addLabel(name, value)
+		}
+	}
+	return nil
+}
+
+// Catalog lists the events, labels and times of a selection.
+func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
+	c := newCataloguer()
+	err := eachPartial(ctx, e, e.request(of, archive.TotalsOnly), "catalog", func(scan scanFunc) (*cataloguer, error) {
+		partial := newCataloguer()
+		defer partial.sort()
+		return partial, scan(func(group *archive.Group) error {
+			return cmp.Or(partial.add(group), partial.addEvents(group), partial.addLabels(group))
+		})
+	}, c.addSorted)
+	c.sort()
+	c.Events = []Event{}
 	for event, counts := range c.events {
 		event.Samples = counts.Samples
 		c.Events = append(c.Events, event)
@@ -85,10 +140,6 @@ func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
 	})
 	if err == nil {
 		err = e.putMainUnitFirst(ctx, of, &c.Catalog)
-	}
-	for name, values := range c.labels {
-		c.Labels[name] = slices.AppendSeq([]string{}, maps.Keys(values))
-		slices.Sort(c.Labels[name])
 	}
 	return &c.Catalog, err
 }

@@ -2,44 +2,75 @@ package query
 
 import (
 	"context"
+	"encoding/binary"
+	"fmt"
 	"slices"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
-// collector adds up rows by stack, and by group if the query has any.
-//
-// It knows stacks by their stack_id, so it reads their text only from the row
-// groups that bring a new one, and never reads a list.
+// collector adds up rows by stack, and by group if the query has any. It never reads a list of frames.
 type collector struct {
-	tree   *tree
-	places map[int64]int32
-	stacks []collectedStack
+	// stacks is nil for those who want only the groups' totals.
+	stacks *stackReader
 	groups grouper
-	// grouped is used instead of the stacks' own weights if there are labels to group by.
-	grouped map[groupedNode]*weight
-	// stackless puts all rows on one stack, for those who want only the groups' totals.
-	stackless bool
+	places map[groupedStack]int32
+	sums   []collectedSum
+	// tree holds the stacks of the sums, once [collector.buildTree] has run.
+	tree *tree
 }
 
-type collectedStack struct {
+// groupedStack is a group, and a stack by its number in a [stackTable].
+type groupedStack struct{ group, stack int32 }
+
+type groupedNode struct{ group, node int32 }
+
+type collectedSum struct {
+	groupedStack
 	node   int32
 	weight weight
 }
 
-type groupedNode struct{ group, node int32 }
-
-func newCollector(groupBy []string, stackless bool) *collector {
-	return &collector{tree: newTree(), places: map[int64]int32{}, groups: grouper{labels: groupBy}, grouped: map[groupedNode]*weight{}, stackless: stackless}
+// stackSums is the part of a collector that comes from one source, or from all sources of a gauge.
+type stackSums struct {
+	rowFacts
+	groups     []group
+	groupBytes int64
+	sums       []stackSum
 }
 
-func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (*collector, *scope, error) {
-	var c *collector
+type stackSum struct {
+	groupedStack
+	samples, value int64
+}
+
+func (p *stackSums) bytes() int64 {
+	const bytesPerSum = 24
+	return p.rowFacts.bytes() + p.groupBytes + bytesPerSum*int64(cap(p.sums))
+}
+
+func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (c *collector, _ *scope, err error) {
+	var stacks *stackReader
+	if !stackless {
+		if stacks, err = e.readStacks(ctx, q.Selection); err != nil {
+			return nil, nil, err
+		}
+		defer stacks.close()
+	}
 	s, err := e.withEvent(ctx, q, func(s *scope) error {
-		c = newCollector(q.GroupBy, stackless)
-		return e.merge(ctx, q, s, c.detail(), c.bytes, c.add)
+		return s.averagingIfNeeded(func(averaged bool) error {
+			c = &collector{stacks: stacks, groups: grouper{labels: q.GroupBy}, places: map[groupedStack]int32{}}
+			for side, selection := range q.sides() {
+				if err := c.readSide(ctx, e, s, side, selection, averaged); err != nil || !s.found[0] {
+					return err
+				}
+			}
+			return nil
+		})
 	})
 	if err == nil {
 		err = e.needBase(ctx, q, s)
@@ -50,82 +81,190 @@ func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (*collec
 	return c, s, err
 }
 
-func (c *collector) detail() archive.Detail {
-	if c.stackless {
-		return archive.DetailFor(c.groups.labels...)
+func (c *collector) readSide(ctx context.Context, e *Engine, s *scope, side int, of Selection, averaged bool) error {
+	detail, serial := archive.DetailFor(c.groups.labels...), int64(0)
+	if c.stacks != nil {
+		detail, serial = archive.NamesOnly, c.stacks.serial
 	}
-	return archive.NamesOnly
+	kind := fmt.Sprintf("sums %d %q %t", serial, c.groups.labels, averaged)
+	use := func(partial *stackSums) error {
+		if err := s.admit(side, &partial.rowFacts); err != nil {
+			return err
+		}
+		c.add(side, partial)
+		return e.allow(c.bytes())
+	}
+	if !averaged {
+		return eachPartial(ctx, e, e.request(s.narrow(of), detail), kind, func(scan scanFunc) (*stackSums, error) {
+			summer := c.newSummer(of, false)
+			err := scan(func(group *archive.Group) error {
+				if err := summer.add(group); err != nil {
+					return err
+				}
+				return e.allow(summer.held())
+			})
+			return summer.result(), err
+		}, use)
+	}
+
+	if detail == archive.NamesOnly { // Gauges are averaged as whole rows.
+		detail = archive.WholeRows
+	}
+	merge, err := e.pin(ctx, e.request(s.narrow(of), detail))
+	if err != nil {
+		return err
+	}
+	partial, err := cached(ctx, e.Cache, joinKeys(kind, merge.key), func() (*stackSums, error) {
+		summer := c.newSummer(of, true)
+		err := merge.run(ctx, e, summer.held, summer.add)
+		return summer.result(), err
+	})
+	if err != nil {
+		return err
+	}
+	return use(partial)
 }
 
-func (c *collector) bytes() int64 {
-	const bytesPerStack, bytesPerGrouped = 160, 128
-	return c.tree.bytes() + c.groups.bytes + bytesPerStack*int64(len(c.stacks)) + bytesPerGrouped*int64(len(c.grouped))
+// summer makes a [stackSums].
+type summer struct {
+	stackSums
+	of      Selection
+	stacks  *stackReader
+	grouper grouper
+	places  map[groupedStack]int32
 }
 
-func (c *collector) add(side int, rows archive.Rows) error {
+func (c *collector) newSummer(of Selection, averaged bool) *summer {
+	s := &summer{of: of, stacks: c.stacks, grouper: grouper{labels: c.groups.labels}, places: map[groupedStack]int32{}}
+	s.averaged = averaged
+	return s
+}
+
+func (s *summer) held() int64 {
+	const bytesPerSum = 96
+	held := s.grouper.bytes + bytesPerSum*int64(len(s.sums))
+	if s.stacks != nil {
+		held += s.stacks.added.Load()
+	}
+	return held
+}
+
+func (s *summer) result() *stackSums {
+	return &stackSums{s.rowFacts, s.grouper.groups, s.grouper.bytes, slices.Clone(s.sums)}
+}
+
+func (s *summer) add(rows archive.Rows) error {
+	if err := s.rowFacts.add(s.of, rows); err != nil {
+		return err
+	}
 	read, err := rows.Columns("samples", "value")
 	if err != nil {
 		return err
 	}
+	groups, err := s.grouper.of(rows)
+	var stacks []int32
+	if err == nil && s.stacks != nil {
+		stacks, err = s.stacks.numbersOf(rows)
+	}
+	if err != nil {
+		return err
+	}
 	samples, values := read[0].Leaves[0].Int64s, read[1].Leaves[0].Int64s
-	groups, err := c.groups.of(rows)
-	if err != nil {
-		return err
-	}
-	return c.eachRun(rows, func(stack *collectedStack, start, end int) {
-		into := &stack.weight
-		for row := start; row < end; row++ {
-			if groups != nil && (row == start || groups[row] != groups[row-1]) {
-				into = c.groupWeight(groupedNode{groups[row], stack.node})
+	var into *stackSum
+	for row := range samples {
+		var key groupedStack
+		if groups != nil {
+			key.group = groups[row]
+		}
+		if stacks != nil {
+			key.stack = stacks[row]
+		}
+		if into == nil || into.groupedStack != key {
+			place, found := s.places[key]
+			if !found {
+				place = int32(len(s.sums))
+				s.places[key], s.sums = place, append(s.sums, stackSum{groupedStack: key})
 			}
-			into[side].Add(aggregate.Counts{Samples: samples[row], Value: values[row]})
+			into = &s.sums[place]
 		}
-	})
-}
-
-func (c *collector) groupWeight(key groupedNode) *weight {
-	w := c.grouped[key]
-	if w == nil {
-		w = new(weight)
-		c.grouped[key] = w
-	}
-	return w
-}
-
-// eachRun visits each run of rows that have one stack.
-func (c *collector) eachRun(rows archive.Rows, visit func(stack *collectedStack, start, end int)) error {
-	if c.stackless {
-		visit(new(collectedStack), 0, rows.Len())
-		return nil
-	}
-	read, err := rows.Columns("stack_id")
-	if err != nil {
-		return err
-	}
-	ids := read[0].Leaves[0].Int64s
-	var texts []columns.Column
-	for start, end := 0, 0; start < len(ids); start = end {
-		for end < len(ids) && ids[end] == ids[start] {
-			end++
-		}
-		place, known := c.places[ids[start]]
-		if !known {
-			if texts == nil {
-				if texts, err = rows.Columns("folded", "frame_kinds"); err != nil {
-					return err
-				}
-			}
-			place = int32(len(c.stacks))
-			c.places[ids[start]] = place
-			c.stacks = append(c.stacks, collectedStack{node: c.tree.insert(texts[0].Text(start), texts[1].Text(start))})
-		}
-		visit(&c.stacks[place], start, end)
+		into.samples, into.value = saturate.Add(into.samples, samples[row]), saturate.Add(into.value, values[row])
 	}
 	return nil
 }
 
+func (c *collector) bytes() int64 {
+	const bytesPerSum = 160
+	held := c.groups.bytes + bytesPerSum*int64(len(c.sums))
+	if c.tree != nil {
+		held += c.tree.bytes()
+	}
+	return held
+}
+
+func (c *collector) add(side int, partial *stackSums) {
+	groups := make([]int32, max(len(partial.groups), 1))
+	for id, g := range partial.groups {
+		if g.parent >= 0 {
+			g.parent = groups[g.parent]
+		}
+		groups[id] = c.groups.id(g)
+	}
+	for _, sum := range partial.sums {
+		key := groupedStack{groups[sum.group], sum.stack}
+		place, found := c.places[key]
+		if !found {
+			place = int32(len(c.sums))
+			c.places[key], c.sums = place, append(c.sums, collectedSum{groupedStack: key})
+		}
+		c.sums[place].weight[side].Add(aggregate.Counts{Samples: sum.samples, Value: sum.value})
+	}
+}
+
+// digest is the same for equal sums, from whichever sources and in whichever order they came.
+func (c *collector) digest() string {
+	groups := make([]uint64, max(len(c.groups.groups), 1))
+	for id, g := range c.groups.groups {
+		var seed uint64
+		if g.parent >= 0 {
+			seed = groups[g.parent]
+		}
+		groups[id] = xxh3.HashStringSeed(g.value, seed)
+	}
+	_, stacks := c.stacks.snapshot()
+	var digest xxh3.Uint128
+	var fields []byte
+	for i := range c.sums {
+		sum, w := &c.sums[i], &c.sums[i].weight
+		fields = fields[:0]
+		for _, field := range [...]int64{int64(groups[sum.group]), stacks[sum.stack].id, w[0].Samples, w[0].Value, w[1].Samples, w[1].Value} {
+			fields = binary.LittleEndian.AppendUint64(fields, uint64(field))
+		}
+		hash := xxh3.Hash128(fields)
+		digest.Hi, digest.Lo = digest.Hi+hash.Hi, digest.Lo+hash.Lo
+	}
+	return fmt.Sprint(digest)
+}
+
+// buildTree gives each sum its node.
+func (c *collector) buildTree() {
+	if c.tree != nil || c.stacks == nil {
+		return
+	}
+	all, stacks := c.stacks.snapshot()
+	copier, nodes := newTreeCopier(all), make([]int32, len(stacks))
+	for i := range c.sums {
+		sum := &c.sums[i]
+		if nodes[sum.stack] == 0 {
+			nodes[sum.stack] = copier.add(stacks[sum.stack])
+		}
+		sum.node = nodes[sum.stack]
+	}
+	c.tree = copier.into
+}
+
 // focused visits what was collected and is in focus, and returns the total of all, in focus or not.
 func (c *collector) focused(q *Query, visit func(groupedNode, *weight)) (all weight, _ error) {
+	c.buildTree()
 	var holds []bool
 	if q.focuses() {
 		holds = c.tree.holding(q.inFocus)
@@ -133,16 +272,11 @@ func (c *collector) focused(q *Query, visit func(groupedNode, *weight)) (all wei
 			return all, explainFocus(q, c.tree.names)
 		}
 	}
-	consider := func(key groupedNode, w *weight) {
-		if all.add(w); !w.isZero() && (holds == nil || holds[key.node]) {
-			visit(key, w)
+	for i := range c.sums {
+		sum := &c.sums[i]
+		if all.add(&sum.weight); !sum.weight.isZero() && (holds == nil || holds[sum.node]) {
+			visit(groupedNode{sum.group, sum.node}, &sum.weight)
 		}
-	}
-	for i := range c.stacks {
-		consider(groupedNode{0, c.stacks[i].node}, &c.stacks[i].weight)
-	}
-	for key, w := range c.grouped {
-		consider(key, w)
 	}
 	return all, nil
 }

@@ -28,6 +28,8 @@ type Engine struct {
 	Store store.Bucket
 	// MaxBytes bounds what one query holds. Zero means [DefaultMaxBytes].
 	MaxBytes int64
+	// Cache may be nil.
+	Cache *Cache
 }
 
 // OpenStore opens a store for reading. A folder that is not there is an error, where a writer would create it.
@@ -48,6 +50,14 @@ func OpenStore(ctx context.Context, location string) (store.Bucket, error) {
 }
 
 func (e *Engine) maxBytes() int64 { return cmp.Or(e.MaxBytes, DefaultMaxBytes) }
+
+// allow refuses a query that holds too much.
+func (e *Engine) allow(held int64) error {
+	if held > e.maxBytes() {
+		return archive.TooManyStacks(e.maxBytes())
+	}
+	return nil
+}
 
 // request is the one place where the engine's requests to the archive are made.
 func (e *Engine) request(of Selection, detail archive.Detail) archive.Request {
@@ -72,13 +82,10 @@ type scope struct {
 	// rounded is set if a bound fell inside an hour of which only the roll-up is left.
 	rounded bool
 	// snapshots finds running totals that were added up.
-	snapshots runningTotals
+	snapshots [2]runningTotals
 	// remarks are further notes for the reader.
 	remarks []string
 }
-
-// errMixedUnits ends a read that met its event in a second unit.
-var errMixedUnits = errors.New("the event comes in two units, which cannot be added")
 
 func newScope(event string, matchers ...selector.Matcher) *scope {
 	return &scope{Event: Event{Name: event}, matchers: append(matchers, selector.Equal("event", event))}
@@ -88,30 +95,6 @@ func newScope(event string, matchers ...selector.Matcher) *scope {
 func (s *scope) narrow(of Selection) Selection {
 	of.Select = of.Select.And(s.matchers...)
 	return of
-}
-
-// admit refuses rows whose values cannot be added to those before them.
-func (s *scope) admit(side int, of Selection, rows archive.Rows) error {
-	read, err := rows.Columns("unit", "kind")
-	if err != nil {
-		return err
-	}
-	if !s.found[0] && !s.found[1] {
-		s.Unit, s.Kind = strings.Clone(read[0].Text(0)), strings.Clone(read[1].Text(0))
-	}
-	s.found[side] = true
-	s.rounded = s.rounded || rows.Splits(of.From, of.To)
-	if slices.ContainsFunc(usedTexts(read[0].Leaves[0]), func(unit string) bool { return unit != s.Unit }) {
-		return errMixedUnits
-	}
-	kinds := usedTexts(read[1].Leaves[0])
-	if slices.Contains(kinds, sampledKind) { // Sampled wins in any order of rows, as it does in a pprof.
-		s.Kind = sampledKind
-	}
-	if slices.Contains(kinds, totalKind) {
-		return s.snapshots.add(side, rows)
-	}
-	return nil
 }
 
 // usedTexts returns the distinct texts of a leaf. They share its memory.
@@ -208,23 +191,6 @@ func (e *Engine) inMainUnit(ctx context.Context, q *Query, event string, read fu
 	return s, read(s)
 }
 
-// merge hands visit the rows of each side, with gauges averaged. held says how much memory the visitor holds.
-func (e *Engine) merge(ctx context.Context, q *Query, s *scope, detail archive.Detail, held func() int64, visit func(side int, rows archive.Rows) error) error {
-	for side, selection := range q.sides() {
-		merge := archive.Merge{Request: e.request(s.narrow(selection), detail), MaxBytes: e.maxBytes(), Held: held}
-		err := merge.Run(ctx, e.Store, func(rows archive.Rows) error {
-			if err := s.admit(side, selection, rows); err != nil {
-				return err
-			}
-			return visit(side, rows)
-		})
-		if err != nil || !s.found[0] {
-			return err
-		}
-	}
-	return nil
-}
-
 // needBase fails if a comparison has nothing to compare with.
 func (e *Engine) needBase(ctx context.Context, q *Query, s *scope) error {
 	if q.Base == nil || s.found[1] {
@@ -243,9 +209,9 @@ func (s *scope) notes() []string {
 	if s.rounded {
 		notes = append(notes, "Only hourly rows are left for part of this range, so an hour there counts whole if it begins within the range.")
 	}
-	if s.snapshots.repeatedBy != "" {
+	if service := cmp.Or(s.snapshots[0].repeatedBy, s.snapshots[1].repeatedBy); service != "" {
 		notes = append(notes, fmt.Sprintf("Warning: the service %.200q sent %.200q repeatedly as running totals since its process started. "+
-			"They are added up here, so the result may be too large; send differences instead (in Go, fetch with ?seconds=N).", s.snapshots.repeatedBy, s.Name))
+			"They are added up here, so the result may be too large; send differences instead (in Go, fetch with ?seconds=N).", service, s.Name))
 	}
 	return notes
 }

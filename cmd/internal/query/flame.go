@@ -1,9 +1,12 @@
 package query
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 )
 
@@ -78,13 +81,48 @@ func (c *weightColumns) add(self, total *weight, comparing bool) {
 
 // Flame returns the call tree of a query, without its lightest nodes if it has more than maxNodes.
 func (e *Engine) Flame(ctx context.Context, q *Query, maxNodes int) (*Flame, error) {
+	var m *merged
+	c, s, err := e.collect(ctx, q, false)
+	if err == nil {
+		m, err = c.merged(q, s, e.maxBytes())
+	}
+	if err != nil {
+		flame := newFlame()
+		return flame, flame.explain(err)
+	}
+	return m.flame(s, maxNodes), nil
+}
+
+// FlameJSON is [Engine.Flame] as an answer that [Engine.Gzipped] can keep.
+func (e *Engine) FlameJSON(ctx context.Context, q *Query, maxNodes int) (*Answer, error) {
+	c, s, err := e.collect(ctx, q, false)
+	if err == nil && q.focuses() { // A focus that finds nothing is explained in words that name the selection, and so is not cached.
+		_, err = c.focused(q, func(groupedNode, *weight) {})
+	}
+	if err != nil {
+		flame := newFlame()
+		return &Answer{write: flame.write}, flame.explain(err)
+	}
+	return &Answer{key: c.answerKey(q, s, fmt.Sprint("flame ", maxNodes)), layOut: func() (writeFunc, error) {
+		m, err := c.merged(q, s, e.maxBytes())
+		if err != nil {
+			return nil, err
+		}
+		return m.flame(s, maxNodes).write, nil
+	}}, nil
+}
+
+func newFlame() *Flame {
 	none := weightColumns{Self: []int64{}, Total: []int64{}}
 	flame := &Flame{Names: []string{}, Functions: none}
 	flame.Nodes.Name, flame.Nodes.Depth, flame.Nodes.weightColumns = []int32{}, []int32{}, none
-	m, s, err := e.merged(ctx, q)
-	if err != nil {
-		return flame, flame.explain(err)
-	}
+	return flame
+}
+
+func (f *Flame) write(w *bufio.Writer) error { return json.NewEncoder(w).Encode(f) }
+
+func (m *merged) flame(s *scope, maxNodes int) *Flame {
+	flame := newFlame()
 	flame.Totals = m.totals(s)
 	// Names are numbered by first use, so that equal profiles give equal answers.
 	functions, numbers := m.functions(), make([]int32, len(m.names))
@@ -92,17 +130,17 @@ func (e *Engine) Flame(ctx context.Context, q *Query, maxNodes int) (*Flame, err
 		if name := m.nodes[i].name; numbers[name] == 0 {
 			flame.Names = append(flame.Names, m.names[name])
 			numbers[name] = int32(len(flame.Names))
-			flame.Functions.add(&functions[name].self, &functions[name].total, q.Base != nil)
+			flame.Functions.add(&functions[name].self, &functions[name].total, m.Base != nil)
 		}
 	}
 	var kinds []byte
 	for _, i := range m.heaviest(maxNodes) {
 		n := &m.nodes[i]
 		flame.Nodes.Name, flame.Nodes.Depth, kinds = append(flame.Nodes.Name, numbers[n.name]-1), append(flame.Nodes.Depth, n.depth), append(kinds, n.kind)
-		flame.Nodes.add(&n.self, &n.total, q.Base != nil)
+		flame.Nodes.add(&n.self, &n.total, m.Base != nil)
 	}
 	flame.Nodes.Kind, flame.LeftOut = string(kinds), len(m.nodes)-len(kinds)
-	return flame, nil
+	return flame
 }
 
 // heaviest returns the places of at most limit nodes, in order. The parent of each is among them.

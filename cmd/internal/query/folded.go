@@ -15,9 +15,8 @@ func (foldedFormat) Info() FormatInfo {
 	return FormatInfo{Name: "folded", ContentType: plainText, Extension: ".folded"}
 }
 
-func (foldedFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
-	m, s, err := e.merged(ctx, q)
-	return m.writeFolded, s, err
+func (foldedFormat) prepare(ctx context.Context, e *Engine, q *Query) (*Answer, error) {
+	return e.answerFromTree(ctx, q, "", (*merged).writeFolded)
 }
 
 // writeFolded writes a line for each stack. A comparison has two counts, the

@@ -20,9 +20,8 @@ var formats = []Format{
 // Format is a way to write a profile.
 type Format interface {
 	Info() FormatInfo
-	// prepare does all the reading, and returns a function that only writes.
-	// Most formats start from [Engine.merged].
-	prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error)
+	// prepare does all the reading. Most formats leave it to [Engine.answerFromTree].
+	prepare(ctx context.Context, e *Engine, q *Query) (*Answer, error)
 }
 
 type writeFunc func(*bufio.Writer) error

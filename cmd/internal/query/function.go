@@ -64,9 +64,10 @@ func (e *Engine) Function(ctx context.Context, q Query, name string) (*Function,
 
 	finder := placeFinder{name: name, wanted: map[int64]int64{}, places: map[sourceLine]*function{}}
 	holds := c.tree.holding(q.inFocus)
-	for id, place := range c.places {
-		if stack := &c.stacks[place]; holds[stack.node] {
-			finder.wanted[id] = stack.weight[0].Value
+	_, stacks := c.stacks.snapshot()
+	for i := range c.sums {
+		if sum := &c.sums[i]; holds[sum.node] {
+			finder.wanted[stacks[sum.stack].id] = sum.weight[0].Value
 		}
 	}
 	if err := archive.ScanGroups(ctx, e.Store, e.request(s.narrow(q.Selection), archive.WholeRows), finder.add); err != nil && !errors.Is(err, errAllFound) {

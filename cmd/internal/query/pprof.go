@@ -2,6 +2,8 @@ package query
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -22,47 +24,112 @@ func (pprofFormat) Info() FormatInfo {
 	return FormatInfo{Name: "pprof", ContentType: "application/gzip", Extension: ".pb.gz", Binary: true}
 }
 
-func (pprofFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
+func (pprofFormat) prepare(ctx context.Context, e *Engine, q *Query) (*Answer, error) {
 	wanted := append(sinks.PprofColumns(), "service")
 	for _, label := range q.GroupBy {
 		if slices.Contains(sourceColumns(), label) {
 			wanted = append(wanted, label)
 		} else if archive.IsSampleColumn(label) {
-			return nil, nil, &ParameterError{"group-by", fmt.Errorf("a pprof has no place for %s; choose another format", label)}
+			return nil, &ParameterError{"group-by", fmt.Errorf("a pprof has no place for %s; choose another format", label)}
 		}
 	}
-	var sides [2]sinks.Pprof
-	held := func() int64 { return sides[0].Bytes() + sides[1].Bytes() }
-	s, err := e.withEvent(ctx, q, func(s *scope) error {
-		sides = [2]sinks.Pprof{}
-		return e.merge(ctx, q, s, archive.WholeRows, held, func(side int, rows archive.Rows) error {
-			record, err := rows.RecordFor(&sides[side], wanted...)
-			if err == nil {
-				sides[side].Add(withEventName(record, s.Name))
-			}
+	var encoded *encodedPprof
+	s, err := e.withEvent(ctx, q, func(s *scope) (err error) {
+		if encoded, err = e.readPprof(ctx, q, s, wanted); err != nil {
 			return err
-		})
+		}
+		return cmp.Or(s.admit(0, &encoded.facts[0]), s.admit(1, &encoded.facts[1]))
 	})
 	if err == nil {
 		err = e.needBase(ctx, q, s)
 	}
-	if err != nil {
-		return nil, s, err
+	if err == nil {
+		err = e.checkGroups(ctx, q, s, func(label string) bool { return slices.Contains(encoded.groups, label) })
 	}
-	event := sinks.Event{Name: s.Name, Unit: s.Unit}
+	if err == nil && encoded.content == nil {
+		err = explainFocus(q, encoded.functions)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.answer(func(w *bufio.Writer) error {
+		_, err := w.Write(encoded.content)
+		return err
+	}), nil
+}
+
+// encodedPprof is a profile and what was learned on the way to it.
+type encodedPprof struct {
+	facts [2]rowFacts
+	// groups names the labels to group by that some sample has.
+	groups []string
+	// content is nil if there is no profile. If that is because of the focus, functions names those that exist.
+	content   []byte
+	functions []string
+}
+
+func (p *encodedPprof) bytes() int64 {
+	const bytesPerName = 16
+	size := p.facts[0].bytes() + p.facts[1].bytes() + int64(cap(p.content))
+	for _, name := range p.functions {
+		size += bytesPerName + int64(len(name))
+	}
+	return size
+}
+
+func (e *Engine) readPprof(ctx context.Context, q *Query, s *scope, wanted []string) (*encodedPprof, error) {
+	var merges []*pinnedMerge
+	keys := []string{fmt.Sprintf("pprof %q %s", s.Name, q.shape())}
+	for _, selection := range q.sides() {
+		merge, err := e.pin(ctx, e.request(s.narrow(selection), archive.WholeRows))
+		if err != nil {
+			return nil, err
+		}
+		merges, keys = append(merges, merge), append(keys, merge.key)
+	}
+	return cached(ctx, e.Cache, joinKeys(keys...), func() (*encodedPprof, error) {
+		var sides [2]sinks.Pprof
+		encoded, held := new(encodedPprof), func() int64 { return sides[0].Bytes() + sides[1].Bytes() }
+		for side, merge := range merges {
+			facts := &encoded.facts[side]
+			facts.averaged = true
+			err := merge.run(ctx, e, held, func(rows archive.Rows) error {
+				if err := facts.add(q.sides()[side], rows); err != nil {
+					return err
+				}
+				record, err := rows.RecordFor(&sides[side], wanted...)
+				if err == nil {
+					sides[side].Add(withEventName(record, s.Name))
+				}
+				return err
+			})
+			if err != nil || !facts.found || facts.mixedUnits || facts.unit != encoded.facts[0].unit {
+				return encoded, err
+			}
+		}
+		return encoded, encoded.encode(q, &sides, sinks.Event{Name: s.Name, Unit: encoded.facts[0].unit})
+	})
+}
+
+func (p *encodedPprof) encode(q *Query, sides *[2]sinks.Pprof, event sinks.Event) (err error) {
 	result := sides[0].Profile(event)
 	if q.Base != nil {
-		result, err = subtract(result, sides[1].Profile(event))
+		if result, err = subtract(result, sides[1].Profile(event)); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = e.checkGroups(ctx, q, s, func(label string) bool {
-			return slices.ContainsFunc(result.Sample, func(sample *profile.Sample) bool { return len(sample.Label[label])+len(sample.NumLabel[label]) > 0 })
-		})
+	p.groups = slices.DeleteFunc(slices.Clone(q.GroupBy), func(label string) bool {
+		return !slices.ContainsFunc(result.Sample, func(sample *profile.Sample) bool { return len(sample.Label[label])+len(sample.NumLabel[label]) > 0 })
+	})
+	if q.focuses() {
+		if result, p.functions = focusPprof(q, result); result == nil {
+			return nil
+		}
 	}
-	if err == nil && q.focuses() {
-		result, err = focusPprof(q, result)
-	}
-	return func(w *bufio.Writer) error { return sinks.WritePprof(w, result) }, s, err
+	var content bytes.Buffer
+	err = sinks.WritePprof(&content, result)
+	p.content = content.Bytes()
+	return err
 }
 
 // subtract returns what pprof -normalize -diff_base would, but in the units of p.
@@ -76,7 +143,8 @@ func subtract(p, base *profile.Profile) (*profile.Profile, error) {
 	return profile.Merge([]*profile.Profile{p, base})
 }
 
-func focusPprof(q *Query, p *profile.Profile) (*profile.Profile, error) {
+// focusPprof returns the samples in focus, or else the names of the functions.
+func focusPprof(q *Query, p *profile.Profile) (*profile.Profile, []string) {
 	var names []string
 	wanted := map[*profile.Function]bool{}
 	for _, function := range p.Function {
@@ -88,7 +156,7 @@ func focusPprof(q *Query, p *profile.Profile) (*profile.Profile, error) {
 	p.Sample = slices.DeleteFunc(p.Sample, func(sample *profile.Sample) bool { return !slices.ContainsFunc(sample.Location, holds) })
 	if len(p.Sample) == 0 {
 		slices.Sort(names)
-		return nil, explainFocus(q, slices.Compact(names))
+		return nil, slices.Compact(names)
 	}
 	return p.Compact(), nil
 }

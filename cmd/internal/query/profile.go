@@ -1,7 +1,6 @@
 package query
 
 import (
-	"context"
 	"iter"
 	"math"
 	"slices"
@@ -24,16 +23,10 @@ type merged struct {
 	total, all weight
 }
 
-func (e *Engine) merged(ctx context.Context, q *Query) (*merged, *scope, error) {
-	c, s, err := e.collect(ctx, q, false)
-	if err != nil {
-		return nil, s, err
-	}
-	m, err := c.merged(q, s, e.maxBytes())
-	return m, s, err
-}
-
 func (c *collector) merged(q *Query, s *scope, maxBytes int64) (_ *merged, err error) {
+	if c.buildTree(); c.bytes() > maxBytes {
+		return nil, archive.TooManyStacks(maxBytes)
+	}
 	m := &merged{Query: q, event: s.Event}
 	t, self := c.tree, make([]weight, len(c.tree.nodes))
 	if len(q.GroupBy) > 0 {

@@ -177,6 +177,20 @@ func parseLabels(text string) (labels []string, _ error) {
 	return labels, nil
 }
 
+// focusKey spells out the focus.
+func (q *Query) focusKey() string {
+	pattern := ""
+	if q.focusPattern != nil {
+		pattern = q.focusPattern.String()
+	}
+	return fmt.Sprintf("%q %q", q.focus, pattern)
+}
+
+// shape spells out all that decides an output, apart from its format and its rows.
+func (q *Query) shape() string {
+	return fmt.Sprintf("%s %t %q %q %q %d", q.focusKey(), q.Base != nil, q.GroupBy, q.Count, q.Sort, q.Limit)
+}
+
 func (q *Query) focuses() bool { return q.focus != "" || q.focusPattern != nil }
 
 func (q *Query) inFocus(function string) bool {

@@ -1,6 +1,8 @@
 package query
 
 import (
+	"bytes"
+	"compress/gzip"
 	"encoding/xml"
 	"errors"
 	"fmt"
@@ -49,9 +51,24 @@ func parse(t *testing.T, parameters string) *Query {
 
 func ask(t *testing.T, e *Engine, parameters string) string {
 	t.Helper()
-	answer, err := e.Run(t.Context(), parse(t, parameters))
+	answer, err := e.Read(t.Context(), parse(t, parameters))
+	must(t, err)
+	return served(t, e, answer)
+}
+
+// served returns an answer's output as a server would, from the cache if it is there.
+func served(t *testing.T, e *Engine, answer *Answer) string {
+	t.Helper()
+	gzipped, err := e.Gzipped(t.Context(), answer)
 	must(t, err)
 	var text strings.Builder
+	if gzipped != nil {
+		plain, err := gzip.NewReader(bytes.NewReader(gzipped))
+		must(t, err)
+		_, err = io.Copy(&text, plain)
+		must(t, err)
+		return text.String()
+	}
 	must(t, answer.Write(&text))
 	return text.String()
 }
@@ -77,7 +94,7 @@ func wantNote(t *testing.T, e *Engine, parameters, part string) {
 }
 
 func engineOf(t *testing.T, all ...aggregate.Row) *Engine {
-	e := &Engine{Store: store.Folder(t.TempDir())}
+	e := &Engine{Store: store.Folder(t.TempDir()), Cache: NewCache(0)}
 	rows.Commit(t, e.Store, "a", all)
 	return e
 }

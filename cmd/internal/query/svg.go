@@ -21,9 +21,8 @@ func (svgFormat) Info() FormatInfo {
 	return FormatInfo{Name: "svg", ContentType: "image/svg+xml", Extension: ".svg"}
 }
 
-func (svgFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
-	m, s, err := e.merged(ctx, q)
-	return m.writeSVG, s, err
+func (svgFormat) prepare(ctx context.Context, e *Engine, q *Query) (*Answer, error) {
+	return e.answerFromTree(ctx, q, fmt.Sprintf("%q", q.sides()), (*merged).writeSVG)
 }
 
 // The measures of the picture, in pixels. svg.js shares them.

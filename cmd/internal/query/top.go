@@ -20,12 +20,11 @@ func (topFormat) Info() FormatInfo {
 	return FormatInfo{Name: "top", ContentType: plainText, Extension: ".txt"}
 }
 
-func (topFormat) prepare(ctx context.Context, e *Engine, q *Query) (writeFunc, *scope, error) {
+func (topFormat) prepare(ctx context.Context, e *Engine, q *Query) (*Answer, error) {
 	if len(q.GroupBy) > 0 {
 		return e.prepareGroups(ctx, q)
 	}
-	m, s, err := e.merged(ctx, q)
-	return m.writeTop, s, err
+	return e.answerFromTree(ctx, q, fmt.Sprintf("%q", q.sides()), (*merged).writeTop)
 }
 
 func (m *merged) writeTop(w *bufio.Writer) error {
@@ -52,9 +51,12 @@ func (m *merged) writeTop(w *bufio.Writer) error {
 	return nil
 }
 
-func (e *Engine) prepareGroups(ctx context.Context, q *Query) (writeFunc, *scope, error) {
+func (e *Engine) prepareGroups(ctx context.Context, q *Query) (*Answer, error) {
 	rows, m, s, err := e.groupRows(ctx, q)
-	return func(w *bufio.Writer) error {
+	if err != nil {
+		return nil, err
+	}
+	return s.answer(func(w *bufio.Writer) error {
 		slices.SortStableFunc(rows, func(a, b groupRow) int { return cmp.Compare(m.importance(&b.weight), m.importance(&a.weight)) })
 		table := [][]string{m.headings("TOTAL")}
 		for _, label := range q.GroupBy {
@@ -69,7 +71,7 @@ func (e *Engine) prepareGroups(ctx context.Context, q *Query) (writeFunc, *scope
 		}
 		m.writeTable(w, table, len(q.GroupBy), len(rows))
 		return nil
-	}, s, err
+	}), nil
 }
 
 // importance orders a table: by weight, or in a comparison by the size of the change.

@@ -62,11 +62,8 @@ func (t *tree) bytes() int64 {
 	return bytesPerNode*int64(len(t.nodes)) + bytesPerName*int64(len(t.names)) + t.nameBytes
 }
 
-// insert adds a folded stack and returns its innermost node.
-func (t *tree) insert(stack, kinds string) int32 {
-	if stack == "" {
-		stack, kinds = folded.UnknownFrame, string(kindUnnamed)
-	}
+// insert adds a folded stack, and returns its innermost node and its number of frames.
+func (t *tree) insert(stack string) (innermost int32, frames int) {
 	// Files keep stacks in order, so most frames are those of the stack before.
 	depth, start := 0, 0
 	for ; depth < len(t.lastEnds); depth++ {
@@ -87,10 +84,7 @@ func (t *tree) insert(stack, kinds string) int32 {
 		t.lastPath, t.lastEnds = append(t.lastPath, at), append(t.lastEnds, start+len(frame))
 		start += len(frame) + 1
 	}
-	for depth, id := range t.lastPath[:min(len(kinds), len(t.lastPath))] {
-		t.nodes[id].mark(kinds[depth])
-	}
-	return at
+	return at, len(t.lastPath)
 }
 
 // mark sets the kind of a node, so that the order of its stacks does not matter.

@@ -45,6 +45,7 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 	r := &routes{engine, make(chan struct{}, concurrentQueries)}
 	handle("GET "+QueryRoute, r.withSlot(gzhttp.GzipHandler(r.recovering(r.profile))))
 	handle("GET /api/v1/pprof", r.withSlot(r.recovering(r.pprof)))
+	handle("GET /ui/api/flame", r.withSlot(gzhttp.GzipHandler(r.recovering(r.flame))))
 	handle("GET "+afdoRoute, handler(r.listAFDO))
 	handle("GET "+afdoRoute+"/{path...}", handler(r.downloadAFDO))
 	for name, answer := range map[string]pageRoute{
@@ -59,7 +60,6 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 		"breakdown": func(ctx context.Context, q *query.Query, values url.Values) (any, error) {
 			return engine.Breakdown(ctx, *q, values.Get("by"))
 		},
-		"flame": r.flame,
 	} {
 		handle("GET /ui/api/"+name, r.withSlot(gzhttp.GzipHandler(r.recovering(answer.serve))))
 	}
@@ -144,7 +144,7 @@ func (r *routes) writeProfile(w http.ResponseWriter, request *http.Request, valu
 	if err != nil {
 		return err
 	}
-	answer, err := r.engine.Run(request.Context(), q)
+	answer, err := r.engine.Read(request.Context(), q)
 	if err != nil {
 		return err
 	}
@@ -153,17 +153,14 @@ func (r *routes) writeProfile(w http.ResponseWriter, request *http.Request, valu
 	if format.Binary {
 		disposition = "attachment"
 	}
-	header := w.Header()
+	header := http.Header{}
 	header.Set("Content-Type", format.ContentType)
 	filename := store.EscapeName(answer.Event.Name) + format.Extension
 	header.Set("Content-Disposition", mime.FormatMediaType(disposition, map[string]string{"filename": filename}))
 	// An SVG's own script runs, but cut off from this origin and from the network.
 	header.Set("Content-Security-Policy", "sandbox allow-scripts allow-modals allow-downloads; default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'")
 	header[NoteHeader] = answer.Notes
-	if err := answer.Write(w); err != nil {
-		failAnswer(request.Context(), err)
-	}
-	return nil
+	return r.send(w, request, answer, header)
 }
 
 // pageRoute answers the web page with a value to send as JSON.
@@ -185,12 +182,24 @@ func (route pageRoute) serve(w http.ResponseWriter, request *http.Request) error
 	return err
 }
 
-func (r *routes) flame(ctx context.Context, q *query.Query, values url.Values) (_ any, err error) {
+func (r *routes) flame(w http.ResponseWriter, request *http.Request) error {
+	values, err := parameters(request)
+	if err != nil {
+		return err
+	}
+	q, err := query.Parse(values, time.Now())
+	if err != nil {
+		return err
+	}
 	maxNodes := defaultMaxNodes
 	if text := values.Get("max-nodes"); text != "" {
 		if maxNodes, err = strconv.Atoi(text); err != nil || maxNodes < 1 {
-			return nil, &query.ParameterError{Name: "max-nodes", Err: fmt.Errorf("%.40q is not a number above 0", text)}
+			return &query.ParameterError{Name: "max-nodes", Err: fmt.Errorf("%.40q is not a number above 0", text)}
 		}
 	}
-	return r.engine.Flame(ctx, q, maxNodes)
+	answer, err := r.engine.FlameJSON(request.Context(), q, maxNodes)
+	if err != nil {
+		return err
+	}
+	return r.send(w, request, answer, http.Header{"Content-Type": {"application/json"}})
 }

@@ -1,6 +1,8 @@
 package queryapi
 
 import (
+	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -53,7 +55,7 @@ func TestAnEmptyStoreIsAnAnswerToThePage(t *testing.T) {
 }
 
 func TestAnswersAndRefusals(t *testing.T) {
-	engine := &query.Engine{Store: store.Folder(t.TempDir())}
+	engine := &query.Engine{Store: store.Folder(t.TempDir()), Cache: query.NewCache(0)}
 	at := rows.Start.UnixMicro()
 	rows.Commit(t, engine.Store, "a", []aggregate.Row{
 		{Time: at, Series: rows.CPU("api", "h1", "release", "1"), Stack: rows.Stack("main a;b"), Unwind: "complete", Counts: aggregate.Counts{Samples: 1, Value: 10}},
@@ -74,6 +76,28 @@ func TestAnswersAndRefusals(t *testing.T) {
 		exchange{"/ui/api/flame?max-nodes=0", 400, "max-nodes"})
 	engine.MaxBytes = 1
 	check(t, engine, exchange{"/api/v1/query", 422, "too many distinct stacks"})
+}
+
+func TestAKeptAnswerIsCompressedOnlyForThoseWhoAsk(t *testing.T) {
+	engine, mux := &query.Engine{Store: store.Folder(t.TempDir()), Cache: query.NewCache(0)}, http.NewServeMux()
+	rows.Commit(t, engine.Store, "a", rows.Random(1, 400))
+	Mount(mux.Handle, engine)
+	var want []byte
+	for _, c := range [][2]string{{"", ""}, {"br, GZIP;q=0.5", "gzip"}, {"gzip; q=0", ""}, {"gzip", "gzip"}} {
+		request, response := httptest.NewRequest(http.MethodGet, "/api/v1/query?format=folded", nil), httptest.NewRecorder()
+		request.Header.Set("Accept-Encoding", c[0])
+		mux.ServeHTTP(response, request)
+		got := response.Body.Bytes()
+		if plain, err := gzip.NewReader(response.Body); c[1] == "gzip" && err == nil {
+			got, _ = io.ReadAll(plain)
+		}
+		if want == nil {
+			want = got
+		}
+		if encoding := response.Header().Get("Content-Encoding"); encoding != c[1] || len(got) < 2000 || !bytes.Equal(got, want) {
+			t.Errorf("accepting %q gave %d bytes in the encoding %q, want %d in %q", c[0], len(got), encoding, len(want), c[1])
+		}
+	}
 }
 
 func TestAFDODownloadsStayInTheirFolder(t *testing.T) {

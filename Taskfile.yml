@@ -82,6 +82,11 @@ tasks:
     cmds:
       - go test ./bench/tables -run '^$' -bench Parquet -benchtime 9x {{.CLI_ARGS}}
 
+  bench:tiers:
+    desc: Measure the CPU time and bytes of commits, the pprof job and roll-ups, on the stacks in ../shared/load
+    cmds:
+      - go test ./bench/tables -run '^$' -bench Fleet -benchtime 1x {{.CLI_ARGS}}
+
   bench:dense:
     desc: Compare the tally's hash table with a Go map
     cmds:

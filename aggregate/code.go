@@ -105,8 +105,12 @@ func newCodeCounter(t *Tally, order rowOrder, yield func(arrow.Record) bool) *co
 func (c *codeCounter) gather(table *countTable, rows []sortedRow) bool {
 	t := c.tally
 	ofStacks, start := table == &t.rows, len(c.terms)
+	var fetched [256]countedRow
 	for i, sorted := range rows {
-		row := table.at(sorted.place())
+		if i%len(fetched) == 0 {
+			table.fetch(fetched[:], rows[i:])
+		}
+		row := &fetched[i%len(fetched)]
 		if hour := c.hourOf[row.origin]; len(c.terms) > start && c.terms[len(c.terms)-1].hour == hour {
 			c.terms[len(c.terms)-1].add(&row.sums)
 		} else if !ofStacks || t.seriesOf(row.origin).Kind == batch.Kind_KIND_SAMPLED {

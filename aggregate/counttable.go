@@ -37,10 +37,20 @@ type countTable struct {
 	slots []uint32
 	// snapshots reaches to the last row that has any. Only gauges do.
 	snapshots []int64
+	// queued holds rows that are yet to be added. fetched is written only so that their slots are read.
+	queued  []countedRow
+	fetched uint32
 }
 
 func (t *countTable) at(place int32) *countedRow {
 	return &t.pages[uint32(place)/rowsPerPage][uint32(place)%rowsPerPage]
+}
+
+// fetch copies the first of some rows. In a loop of their own, reads from all over the table overlap.
+func (t *countTable) fetch(into []countedRow, rows []sortedRow) {
+	for i := range min(len(into), len(rows)) {
+		into[i] = *t.at(rows[i].place())
+	}
 }
 
 // add counts into the row of a key, and returns its place.
@@ -64,6 +74,29 @@ func (t *countTable) add(key rowKey, counted sums) int32 {
 	}
 }
 
+// queue is add for a row that may wait until [countTable.addQueued].
+func (t *countTable) queue(key rowKey, counted sums) {
+	const maxQueued = 64
+	if t.queued = append(t.queued, countedRow{key, counted}); len(t.queued) == maxQueued {
+		t.addQueued()
+	}
+}
+
+// addQueued first reads the slot of each row. Those reads miss the cache, and here the processor can overlap them.
+func (t *countTable) addQueued() {
+	if slots := t.slots; len(slots) > 0 {
+		var fetched uint32
+		for i := range t.queued {
+			fetched |= slots[uint32(t.queued[i].hash())&uint32(len(slots)-1)]
+		}
+		t.fetched = fetched
+	}
+	for i := range t.queued {
+		t.add(t.queued[i].rowKey, t.queued[i].sums)
+	}
+	t.queued = t.queued[:0]
+}
+
 func (t *countTable) push(row countedRow) {
 	if t.count%rowsPerPage == 0 {
 		// The first page starts empty, since many tallies stay small.
@@ -75,7 +108,7 @@ func (t *countTable) push(row countedRow) {
 }
 
 func (t *countTable) grow() {
-	t.slots = make([]uint32, max(2*len(t.slots), 64))
+	t.slots = make([]uint32, grownSlots(len(t.slots)))
 	mask := uint32(len(t.slots) - 1)
 	for place := range t.count {
 		hash := t.at(place).hash()
@@ -85,6 +118,14 @@ func (t *countTable) grow() {
 		}
 		t.slots[i] = uint32(hash>>32)&^mask | uint32(place+1)
 	}
+}
+
+// grownSlots grows faster while that costs little memory, since growing hashes every row again.
+func grownSlots(slots int) int {
+	if slots < 1<<20 {
+		return max(4*slots, 64)
+	}
+	return 2 * slots
 }
 
 func (t *countTable) addSnapshots(place int32, snapshots int64) {

@@ -137,6 +137,7 @@ func (t *Tally) addCode(rows []CodeRow) {
 			key.item = t.edges.place(edge{row.Address, row.Target, binary, int32(slices.Index(codeKinds, row.Kind))})
 		}
 		key.origin = t.placeOrigin(floor(row.FirstSeen, hourMicros), row.Series, noReason)
-		t.code.add(key, sums{row.Samples, row.Value, row.FirstSeen})
+		t.code.queue(key, sums{row.Samples, row.Value, row.FirstSeen})
 	}
+	t.code.addQueued()
 }

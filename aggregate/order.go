@@ -7,6 +7,8 @@ import (
 	"iter"
 	"slices"
 	"strings"
+
+	"github.com/zeebo/xxh3"
 )
 
 // A sortedRow has the rank of a row's item in its high half, and the row's place in the low one.
@@ -122,14 +124,16 @@ func sortByRank(rows []sortedRow, limit int, spare []sortedRow) []sortedRow {
 // Neighbours then share their callers, and often every column but the lines and addresses.
 func (t *Tally) rankStacks() []int32 {
 	locations := t.locations.Values
-	nameRanks := sharedRanks(len(locations), func(a, b int32) int {
-		x, y := locations[a].Frames, locations[b].Frames
-		for i := 1; i <= min(len(x), len(y)); i++ {
-			if order := strings.Compare(x[len(x)-i].Function, y[len(y)-i].Function); order != 0 {
-				return order
-			}
+	type names struct{ outermost, all uint64 }
+	hashes := each(locations, func(l *Location) (hashed names) {
+		for _, frame := range l.Frames {
+			hashed.outermost = xxh3.HashString(frame.Function)
+			hashed.all = 31*hashed.all + hashed.outermost
 		}
-		return cmp.Compare(len(x), len(y))
+		return hashed
+	})
+	nameRanks := sharedRanks(len(hashes), func(a, b int32) int {
+		return cmp.Or(cmp.Compare(hashes[a].outermost, hashes[b].outermost), cmp.Compare(hashes[a].all, hashes[b].all))
 	})
 	// As big-endian ranks, whole stacks compare as plain bytes.
 	const rankBytes = 4

@@ -19,7 +19,7 @@ const (
 	maxRecordFrames = 1 << 22
 	// maxDistinctFrames and maxFoldedBytes count each run of equal stacks once.
 	maxDistinctFrames = 1 << 19
-	maxFoldedBytes    = 8 << 20
+	maxFoldedBytes    = 12 << 20
 	// maxRecordEntries bounds the labels and comments, which each row repeats.
 	maxRecordEntries = 1 << 20
 	// minSectionRows is the size from which a record ends with its service and event, so that readers can skip it.
@@ -92,9 +92,13 @@ func (c *samplesChunk) fill(rows []sortedRow) (rest []sortedRow) {
 	taken := rows[:min(len(rows), c.maxRows-len(c.times))]
 	c.times, c.samples, c.values = slices.Grow(c.times, len(taken)), slices.Grow(c.samples, len(taken)), slices.Grow(c.values, len(taken))
 	c.reasons, c.series.runs = slices.Grow(c.reasons, len(taken)), slices.Grow(c.series.runs, len(taken))
+	var fetched [256]countedRow
 	depth := 0
 	for i, sorted := range taken {
-		row := t.rows.at(sorted.place())
+		if i%len(fetched) == 0 {
+			t.rows.fetch(fetched[:], taken[i:])
+		}
+		row := &fetched[i%len(fetched)]
 		startsRun := i == 0 || sorted.rank() != taken[i-1].rank()
 		if c.rowFrames >= maxRecordFrames || c.entries >= maxRecordEntries || startsRun && (len(c.stackFrames) >= maxDistinctFrames || c.foldedBytes >= maxFoldedBytes) {
 			return rows[i:]

@@ -104,10 +104,13 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 		if i == 0 || row.Stack.ID != previous.Stack.ID {
 			key.item = t.placeStack(row.Stack)
 		}
-		if place := t.rows.add(key, sums{row.Samples, row.Value, row.Time}); row.Snapshots != 0 {
-			t.rows.addSnapshots(place, row.Snapshots)
+		if counted := (sums{row.Samples, row.Value, row.Time}); row.Snapshots == 0 {
+			t.rows.queue(key, counted)
+		} else {
+			t.rows.addSnapshots(t.rows.add(key, counted), row.Snapshots)
 		}
 	}
+	t.rows.addQueued()
 	t.addCode(code)
 }
 

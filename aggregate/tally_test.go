@@ -145,3 +145,38 @@ func TestCodeOfManyHostsComesInBoundedRecordsThatAddUp(t *testing.T) {
 		t.Errorf("got %d rows in %d records, want %d in several", found, records, hosts*depth)
 	}
 }
+
+func TestCodeHasEachKeyOnceAndInOrder(t *testing.T) {
+	all, tally := rows.Random(4, 5000), aggregate.NewTally()
+	tally.Add(all, nil)
+	want, got := map[string]int64{}, map[string]int64{}
+	key := func(micros int64, series *aggregate.Series, buildID string, kind aggregate.CodeKind, address, target uint64) string {
+		return fmt.Sprint(micros/time.Hour.Microseconds(), series.Service, series.Host, series.Arch, series.Labels, buildID, kind, address, target)
+	}
+	for _, row := range all {
+		for depth, l := range row.Stack.Locations {
+			switch callee := row.Stack.Locations[max(depth-1, 0)]; {
+			case row.Series.Event != "cpu" || l.Kernel:
+			case depth == 0:
+				want[key(row.Time, row.Series, l.BuildID, aggregate.CodeSample, l.Address, 0)] += row.Value
+			case callee.Binary == l.Binary:
+				want[key(row.Time, row.Series, l.BuildID, aggregate.CodeCall, l.Address, callee.Address)] += row.Value
+			}
+		}
+	}
+	for _, date := range tally.Dates() {
+		var order []string
+		for record := range tally.Code(date) {
+			for c := range new(aggregate.Decoder).Code(record) {
+				got[key(c.FirstSeen, c.Series, c.BuildID, c.Kind, c.Address, c.Target)] = c.Value
+				order = append(order, fmt.Sprintf("%s %s %t %016x %016x", c.Series.Service, c.Binary, c.Kind == aggregate.CodeCall, c.Address, c.Target))
+			}
+		}
+		if !slices.IsSorted(order) {
+			t.Errorf("the rows of %v are not ordered by service, binary and address", date)
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}

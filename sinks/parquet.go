@@ -136,7 +136,26 @@ func (p *Parquet) Add(record arrow.Record) error {
 func (p *Parquet) encode(record arrow.Record) ([]chunk.Chunk, error) {
 	var encoding errgroup.Group
 	encoding.SetLimit(runtime.GOMAXPROCS(0))
-	chunks, next := make([]chunk.Chunk, len(p.leaves)), 0
+	leaves := p.leavesOf(record)
+	chunks, firstEqual := make([]chunk.Chunk, len(leaves)), make([]int, len(leaves))
+	for i, leaf := range leaves {
+		if firstEqual[i] = slices.IndexFunc(leaves[:i], leaf.Equal); firstEqual[i] < 0 {
+			encoding.Go(func() (err error) {
+				chunks[i], err = chunk.Encode(leaf)
+				return err
+			})
+		}
+	}
+	err := encoding.Wait()
+	for i, first := range firstEqual {
+		if first >= 0 {
+			chunks[i] = chunks[first]
+		}
+	}
+	return chunks, err
+}
+
+func (p *Parquet) leavesOf(record arrow.Record) (leaves []chunk.Column) {
 	var shapes []*chunk.Shape
 	for _, field := range p.schema.Fields() {
 		column := columns.CompactNamed(record, field.Name)
@@ -144,19 +163,14 @@ func (p *Parquet) encode(record arrow.Record) ([]chunk.Chunk, error) {
 		if known < 0 {
 			known, shapes = len(shapes), append(shapes, chunk.NewShape(column, int(record.NumRows())))
 		}
-		shape := shapes[known]
 		for _, leaf := range column.Entries.Leaves {
-			into, leafType := &chunks[next], p.leaves[next].Node.Type()
-			next++
-			encoding.Go(func() (err error) {
-				*into, err = chunk.Encode(chunk.Column{
-					Type: *leafType.PhysicalType(), Unsigned: parquet.EqualTypes(leafType, parquet.Uint(64).Type()), Leaf: leaf, Shape: shape,
-				})
-				return err
+			leafType := p.leaves[len(leaves)].Node.Type()
+			leaves = append(leaves, chunk.Column{
+				Type: *leafType.PhysicalType(), Unsigned: parquet.EqualTypes(leafType, parquet.Uint(64).Type()), Leaf: leaf, Shape: shapes[known],
 			})
 		}
 	}
-	return chunks, encoding.Wait()
+	return leaves
 }
 
 // Close ends the file, with any further metadata. It does not close the underlying writer.

@@ -66,26 +66,34 @@ func (p *Pprof) Add(record arrow.Record) {
 		p.err = cmp.Or(p.err, err)
 		return
 	}
+	// The rows of a stack lie together, and mostly differ only in what a profile merges.
+	var series *aggregate.Series
+	var set, lastSet *labelSet
+	var last *mergedStack
 	for row := range p.decoder.Samples(record) {
-		set := p.series[row.Series]
-		if set == nil {
-			set = p.addSeries(row)
+		if row.Series != series {
+			if series, set = row.Series, p.series[row.Series]; set == nil {
+				set = p.addSeries(row)
+			}
 		}
 		set.event.first, set.event.last = min(set.event.first, row.Time), max(set.event.last, row.Time)
-		if set.add(row.Stack, row.Counts) {
-			p.samples++
+		if set != lastSet || row.Stack.ID != last.ID {
+			before := len(set.stacks)
+			lastSet, last = set, set.sample(row.Stack)
+			p.samples += int64(len(set.stacks) - before)
 		}
+		last.Add(row.Counts)
 	}
 }
 
-func (s *labelSet) add(stack aggregate.Stack, counts aggregate.Counts) (isNew bool) {
+// sample returns the sample of a stack, adding it if it is new.
+func (s *labelSet) sample(stack aggregate.Stack) *mergedStack {
 	merged, found := s.stacks[stack.ID]
 	if !found {
 		merged = &mergedStack{Stack: stack}
 		s.stacks[stack.ID] = merged
 	}
-	merged.Add(counts)
-	return !found
+	return merged
 }
 
 // Knows reports whether a stack has been added. A record of known stacks needs no list column but the labels.

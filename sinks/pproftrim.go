@@ -67,7 +67,7 @@ func (e *mergedEvent) trim() bool {
 	unlabelled := e.labelSet(sampleLabels(new(batch.Series)))
 	for _, s := range samples[:(len(samples)+1)/2] {
 		delete(s.set.stacks, s.ID)
-		unlabelled.add(aggregate.NewStack(append(slices.Clone(s.Locations[:min(keptFrames, len(s.Locations))]), trimmed)), s.Counts)
+		unlabelled.sample(aggregate.NewStack(append(slices.Clone(s.Locations[:min(keptFrames, len(s.Locations))]), trimmed))).Add(s.Counts)
 	}
 	maps.DeleteFunc(e.labelSets, func(_ string, set *labelSet) bool { return len(set.stacks) == 0 })
 	e.trimmed = e.trimmed || len(samples) > 0

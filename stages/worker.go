@@ -184,7 +184,7 @@ func (w *Worker) watchStore(ctx context.Context) {
 	}
 }
 
-// memoryShare is how much one shard may gather. Writing it takes about as much again, and the collector doubles both.
+// memoryShare is how much one shard may gather. Writing it takes up to as much again, and the collector doubles both.
 func (w *Worker) memoryShare() int64 { return w.options.MemoryBytes / 5 / max(w.shardsHeld.Load(), 1) }
 
 // sleep reports whether the time passed before ctx ended.

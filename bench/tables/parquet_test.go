@@ -132,7 +132,7 @@ func BenchmarkParquet(b *testing.B) {
 // peerWriter returns a function that writes the groups into file. It reuses one writer, with its buffers, and compresses as we do.
 func peerWriter(b *testing.B, file *bytes.Buffer, groups []rowGroup, byColumn bool, values encoding.Encoding, pageBytes int) func() {
 	writer := parquet.NewGenericWriter[sampleRow](file,
-		parquet.Compression(&zstd.Codec{Level: zstd.SpeedFastest}), parquet.PageBufferSize(pageBytes),
+		parquet.Compression(&zstd.Codec{Level: zstd.SpeedDefault}), parquet.PageBufferSize(pageBytes),
 		parquet.DataPageVersion(1), parquet.DataPageStatistics(false), parquet.SkipPageBounds("folded"),
 		parquet.DefaultEncodingFor(parquet.ByteArray, values),
 		parquet.DefaultEncodingFor(parquet.Int32, values), parquet.DefaultEncodingFor(parquet.Int64, values))

@@ -83,18 +83,13 @@ func onHosts(original []aggregate.Row, hosts int) (all []aggregate.Row) {
 func medianCPU(b *testing.B, contenders ...func()) []time.Duration {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	used := func() time.Duration {
-		var usage syscall.Rusage
-		check(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-	}
 	times := make([][]time.Duration, len(contenders))
 	for b.Loop() {
 		runtime.GC()
 		for i, run := range contenders {
-			start := used()
+			start := processTime(b)
 			run()
-			times[i] = append(times[i], used()-start)
+			times[i] = append(times[i], processTime(b)-start)
 		}
 	}
 	medians := make([]time.Duration, len(contenders))
@@ -103,4 +98,10 @@ func medianCPU(b *testing.B, contenders ...func()) []time.Duration {
 		medians[i] = times[i][len(times[i])/2]
 	}
 	return medians
+}
+
+func processTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	check(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -21,6 +21,9 @@ type merger struct {
 	change   func(*aggregate.Row) error
 	decoder  aggregate.Decoder
 	tally    *aggregate.Tally
+	// hasEarlierStacks is set while the decoder knows stacks of rows that have been written.
+	// Later rows may have them too, but they are the first to go when memory fills.
+	hasEarlierStacks bool
 }
 
 // heldBytes returns what a merger may hold of a task's memory. The rest is for the row groups that it reads and writes.
@@ -38,11 +41,20 @@ func (m *merger) add(group *archive.Group) (err error) {
 	} else {
 		err = m.addSamples(group)
 	}
-	if err == nil && m.tally.Bytes()+m.decoder.Bytes() > m.maxBytes {
-		return m.flush()
+	if err != nil || !m.isFull() {
+		return err
 	}
-	return err
+	if m.hasEarlierStacks {
+		m.decoder, m.hasEarlierStacks = aggregate.Decoder{}, false
+		if !m.isFull() {
+			return nil
+		}
+	}
+	m.decoder = aggregate.Decoder{}
+	return m.flush()
 }
+
+func (m *merger) isFull() bool { return m.tally.Bytes()+m.decoder.Bytes() > m.maxBytes }
 
 func (m *merger) addSamples(group *archive.Group) error {
 	record, err := group.RecordFor(&m.decoder, archive.RowColumns()...)
@@ -96,10 +108,7 @@ func (m *merger) flush() error {
 		}
 	}
 	m.tally = aggregate.NewTallyBy(m.table.Period())
-	// The rows to come may have the same stacks, so a small decoder is worth its room.
-	if m.decoder.Bytes() > m.maxBytes/4 {
-		m.decoder = aggregate.Decoder{}
-	}
+	m.hasEarlierStacks = m.decoder.Bytes() > 0
 	return nil
 }
 

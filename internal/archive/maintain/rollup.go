@@ -17,8 +17,9 @@ import (
 const (
 	// restPerRow spaces the rewrites of a part that keeps gaining late rows, so that they take a small share of a core.
 	restPerRow = 30 * time.Microsecond
-	// bytesPerMergedRow is about what a row takes in a merger, with its share of the stacks.
-	bytesPerMergedRow = 100
+	// bytesPerMergedRow is about what a row takes in a merger, with its share of the stacks and their names.
+	// It errs high, since another pass costs less than rows that are written early.
+	bytesPerMergedRow = 200
 )
 
 // closedHours returns the hours for which a roll-up is to be kept.

@@ -81,7 +81,7 @@ func (h *hybrid) read(values []int32, limit int) error {
 	return nil
 }
 
-func fill[T any](values []T, value T) {
+func fill(values []int32, value int32) {
 	const few = 32
 	filled := min(len(values), few)
 	for i := range filled {

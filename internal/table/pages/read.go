@@ -28,7 +28,7 @@ type decoder struct {
 var decoders = sync.Pool{New: func() any { return new(decoder) }}
 
 // Read decodes the chosen rows, which must be in order, or with nil all. Texts stay as indexes into their dictionary.
-// offsets is nil unless the leaf lies in a list. It may be shared, and must not be changed.
+// offsets is nil unless the leaf lies in a list. The results may be shared, and must not be changed.
 func (c Chunk) Read(chosen []int32) (leaf columns.Leaf, offsets []int32, err error) {
 	dictionary, data, err := c.split()
 	if err != nil {
@@ -60,8 +60,7 @@ func (c Chunk) Read(chosen []int32) (leaf columns.Leaf, offsets []int32, err err
 	switch c.Meta.Type {
 	case format.ByteArray:
 		if leaf.Dictionary, err = readTexts(encoded); err == nil {
-			leaf.Int32s = make([]int32, s.values)
-			err = s.read(leaf.Int32s, leaf.Dictionary.Len())
+			leaf.Int32s, err = s.readCodes(leaf.Dictionary.Len())
 		}
 	case format.Int32:
 		leaf.Int32s, err = lookUp(d, &s, readNumbers[int32](encoded))
@@ -197,7 +196,21 @@ func (s *selection) read(indexes []int32, limit int) error {
 	return nil
 }
 
+// zeros is shared by the texts that are the same in every row of a group, which are most of a row's columns.
+var zeros = make([]int32, 1<<18)
+
+func (s *selection) readCodes(texts int) ([]int32, error) {
+	if texts == 1 && s.values <= len(zeros) {
+		return zeros[:s.values:s.values], nil
+	}
+	codes := make([]int32, s.values)
+	return codes, s.read(codes, texts)
+}
+
 func lookUp[T any](d *decoder, s *selection, dictionary []T) ([]T, error) {
+	if len(dictionary) == 1 {
+		return slices.Repeat(dictionary, s.values), nil
+	}
 	d.indexes = slices.Grow(d.indexes[:0], s.values)[:s.values]
 	if err := s.read(d.indexes, len(dictionary)); err != nil {
 		return nil, err

@@ -7,9 +7,11 @@
 package chunk
 
 import (
+	"bytes"
 	"errors"
 	"hash/crc32"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -37,9 +39,17 @@ type Column struct {
 	Shape    *Shape
 }
 
+// Equal reports whether two columns are sure to give the same chunk, as a stack's names and its system names often do.
+func (c Column) Equal(other Column) bool {
+	x, y := c.Leaf.Dictionary, other.Leaf.Dictionary
+	return c.Shape == other.Shape && x != nil && y != nil &&
+		slices.Equal(x.Offsets, y.Offsets) && bytes.Equal(x.Bytes, y.Bytes) && slices.Equal(c.Leaf.Int32s, other.Leaf.Int32s)
+}
+
 // encoder holds the memory that encoding reuses.
 type encoder struct {
-	compressor       *zstd.Encoder
+	// thorough finds the frames that stacks share. Columns of one value a row have little to find, and get fast.
+	thorough, fast   *zstd.Encoder
 	page, compressed []byte
 	byRow            []int32
 	dictionaries
@@ -47,21 +57,27 @@ type encoder struct {
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
+func newCompressor(level zstd.EncoderLevel) (*zstd.Encoder, error) {
+	// Pages have a checksum of their own.
+	return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true),
+		zstd.WithEncoderLevel(level), zstd.WithAllLitEntropyCompression(true), zstd.WithWindowSize(1<<20))
+}
+
 // Encode returns the chunk of a column. It is safe for concurrent use.
 func Encode(column Column) (chunk Chunk, err error) {
 	e := encoders.Get().(*encoder)
 	defer encoders.Put(e)
-	if e.compressor == nil {
-		// Pages have a checksum of their own.
-		e.compressor, err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true),
-			zstd.WithEncoderLevel(zstd.SpeedDefault), zstd.WithWindowSize(1<<20))
+	if e.fast == nil {
+		if e.thorough, err = newCompressor(zstd.SpeedDefault); err == nil {
+			e.fast, err = newCompressor(zstd.SpeedFastest)
+		}
 		if err != nil {
 			return chunk, err
 		}
 	}
 	chunk.Meta = format.ColumnMetaData{Type: column.Type, Codec: format.Zstd, Encoding: []format.Encoding{format.Plain, format.RLE}}
 	if column.Type == format.Boolean {
-		err = e.addData(&chunk, column, format.RLE, func(page []byte) []byte { return appendFlags(page, column.Leaf.Bools, column.Shape) })
+		err = e.addData(&chunk, column, format.RLE, func(page []byte) []byte { return e.appendFlags(page, column.Leaf.Bools, column.Shape) })
 		return chunk, err
 	}
 
@@ -70,7 +86,7 @@ func Encode(column Column) (chunk Chunk, err error) {
 		return chunk, errors.New("a column has too many distinct values for one row group; write the record in slices")
 	}
 	header := format.DictionaryPageHeader{NumValues: int32(size), Encoding: format.Plain}
-	if err := e.addPage(&chunk, format.PageHeader{Type: format.DictionaryPage, DictionaryPageHeader: thrift.New(header)}); err != nil {
+	if err := e.addPage(&chunk, e.thorough, format.PageHeader{Type: format.DictionaryPage, DictionaryPageHeader: thrift.New(header)}); err != nil {
 		return chunk, err
 	}
 	chunk.Meta.Encoding = append(chunk.Meta.Encoding, format.RLEDictionary)
@@ -96,15 +112,19 @@ func (e *encoder) addData(chunk *Chunk, column Column, encoding format.Encoding,
 	meta, shape := &chunk.Meta, column.Shape
 	meta.NumValues, meta.Statistics.NullCount, meta.DataPageOffset = int64(shape.values+shape.emptyLists), int64(shape.emptyLists), int64(len(chunk.Bytes))
 	e.page = appendValues(append(e.page[:0], shape.levels...))
-	return e.addPage(chunk, format.PageHeader{Type: format.DataPage, DataPageHeader: thrift.New(format.DataPageHeader{
+	compressor := e.thorough
+	if shape.values <= shape.rows {
+		compressor = e.fast
+	}
+	return e.addPage(chunk, compressor, format.PageHeader{Type: format.DataPage, DataPageHeader: thrift.New(format.DataPageHeader{
 		NumValues: int32(meta.NumValues), Encoding: encoding, DefinitionLevelEncoding: format.RLE, RepetitionLevelEncoding: format.RLE,
 		Statistics: format.Statistics{NullCount: meta.Statistics.NullCount},
 	})})
 }
 
 // addPage compresses e.page and appends it to the chunk.
-func (e *encoder) addPage(chunk *Chunk, header format.PageHeader) error {
-	e.compressed = e.compressor.EncodeAll(e.page, e.compressed[:0])
+func (e *encoder) addPage(chunk *Chunk, compressor *zstd.Encoder, header format.PageHeader) error {
+	e.compressed = compressor.EncodeAll(e.page, e.compressed[:0])
 	header.UncompressedPageSize, header.CompressedPageSize = int32(len(e.page)), int32(len(e.compressed))
 	header.CRC = int32(crc32.ChecksumIEEE(e.compressed))
 	encoded, err := thrift.Marshal(new(thrift.CompactProtocol), &header)

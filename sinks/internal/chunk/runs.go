@@ -96,22 +96,16 @@ func (r *repeats) flush() []byte {
 	return r.page
 }
 
-// minMeanRun is the mean length from which repeated runs compress better than packed values of up to a byte.
-const minMeanRun = 12
+// The mean lengths from which repeated runs do better than packed values: in a column of values, and in one of lists.
+const minMeanRun, minMeanListRun = 12, 8
 
 // appendScalars appends one index for each row.
 func (e *encoder) appendScalars(page []byte, indexes []int32, runs []columns.Run, rows, width int) []byte {
-	changes := 0
+	count := len(runs)
 	if runs == nil {
-		for i := 1; i < len(indexes); i++ {
-			if indexes[i] != indexes[i-1] {
-				changes++
-			}
-		}
-	} else {
-		changes = len(runs)
+		count = changes(indexes)
 	}
-	if changes*minMeanRun <= rows || width > 8 && 2*changes <= rows {
+	if count*minMeanRun <= rows || width > 8 && 2*count <= rows {
 		writer := repeats{page: page, width: width}
 		for run := range eachRun(runs, len(indexes)) {
 			writer.add(indexes[run.Entry], int(run.Rows))
@@ -151,6 +145,11 @@ func eachRun(runs []columns.Run, entries int) iter.Seq[columns.Run] {
 
 // appendLists appends the indexes of every row's list. It encodes a run's list once, and copies it.
 func appendLists(page []byte, indexes []int32, shape *Shape, width int) []byte {
+	if changes(indexes)*minMeanListRun <= len(indexes) {
+		writer := repeats{page: page, width: width}
+		writeListsAsRepeats(&writer, indexes, shape)
+		return writer.flush()
+	}
 	page = appendPackedHeader(slices.Grow(page, (shape.values+8)*width/8+binary.MaxVarintLen64), shape.values)
 	for run := range shape.eachRun() {
 		page = repeatLast(appendPacked(page, indexes[shape.offsets[run.Entry]:shape.offsets[run.Entry+1]], width), len(page), int(run.Rows))
@@ -158,24 +157,49 @@ func appendLists(page []byte, indexes []int32, shape *Shape, width int) []byte {
 	return appendPadding(page, shape.values, width)
 }
 
-// appendFlags appends the flags of every row, after their size in bytes.
-func appendFlags(page []byte, flags []bool, shape *Shape) []byte {
-	return appendSized(page, func(writer *repeats) {
-		if len(flags) == 0 || !slices.Contains(flags, !flags[0]) {
-			writer.add(bit(slices.Contains(flags, true)), shape.values)
-			return
+// writeListsAsRepeats is for lists that have few values, such as the binaries of a stack.
+func writeListsAsRepeats(writer *repeats, values []int32, shape *Shape) {
+	for run := range shape.eachRun() {
+		list := values[shape.offsets[run.Entry]:shape.offsets[run.Entry+1]]
+		if len(list) == 0 {
+			continue
 		}
-		for run := range shape.eachRun() {
-			if shape.offsets == nil {
+		if changes(list) == 0 {
+			writer.add(list[0], len(list)*int(run.Rows))
+			continue
+		}
+		start := len(writer.flush())
+		for _, value := range list {
+			writer.add(value, 1)
+		}
+		writer.page = repeatLast(writer.flush(), start, int(run.Rows))
+	}
+}
+
+// changes counts the values that differ from the one before.
+func changes(values []int32) (count int) {
+	for i := 1; i < len(values); i++ {
+		count += int(bit(values[i] != values[i-1]))
+	}
+	return count
+}
+
+// appendFlags appends the flags of every row, after their size in bytes.
+func (e *encoder) appendFlags(page []byte, flags []bool, shape *Shape) []byte {
+	return appendSized(page, func(writer *repeats) {
+		switch {
+		case len(flags) == 0 || !slices.Contains(flags, !flags[0]):
+			writer.add(bit(slices.Contains(flags, true)), shape.values)
+		case shape.offsets == nil:
+			for run := range shape.eachRun() {
 				writer.add(bit(flags[run.Entry]), int(run.Rows))
-				continue
 			}
-			list := flags[shape.offsets[run.Entry]:shape.offsets[run.Entry+1]]
-			start := len(writer.flush())
-			for _, flag := range list {
-				writer.add(bit(flag), 1)
+		default:
+			e.indexes = e.indexes[:0]
+			for _, flag := range flags {
+				e.indexes = append(e.indexes, bit(flag))
 			}
-			writer.page = repeatLast(writer.flush(), start, int(run.Rows))
+			writeListsAsRepeats(writer, e.indexes, shape)
 		}
 	})
 }

@@ -37,6 +37,12 @@ type Commit struct {
 	shard   shard
 	head    head
 	staging sync.Mutex
+
+	// startedAt holds where the marks that this commit has used stood before it.
+	startedAt map[string]uint64
+	// indexes are those of Packs, once a mark has been looked for there. began is the stream's time then.
+	indexes []*packIndex
+	began   int64
 }
 
 // Begin finishes whatever the latest commit of a shard left undone, and starts the next.
@@ -70,7 +76,7 @@ func (l *Ledger) Begin(ctx context.Context, index int) (*Commit, error) {
 	}
 	_ = l.js.Conn().Publish(s.subject(bus.Settled), nil) // Waiters also poll, so it may be lost.
 
-	c := &Commit{Manifest: *at.manifest, Stream: stream, shard: s, head: at.head}
+	c := &Commit{Manifest: *at.manifest, Stream: stream, shard: s, head: at.head, startedAt: map[string]uint64{}}
 	c.Number, c.Attempt = c.Number+1, rand.Text()[:12]
 	c.Files, c.Deletes, c.Summaries = nil, nil, map[string]Summary{}
 	for _, found := range at.incidents {

@@ -56,6 +56,8 @@ type Ledger struct {
 	replicasKnown sync.Once
 	// unpromoted holds the attempts that this process has committed and not yet promoted. Their files need no inspection.
 	unpromoted sync.Map
+	// packIndexes holds, by shard, the indexes of its packs.
+	packIndexes sync.Map
 }
 
 func newLedger(conn *nats.Conn, bucket store.Bucket, settings Settings) (*Ledger, error) {

@@ -21,6 +21,8 @@ const (
 	StagingFolder = "_staging/"
 	// SeenFolder holds the marks of files that have been counted.
 	SeenFolder = "_seen/"
+	// MarksFolder holds the packs of idle producers' marks. The manifest, not the folder, says which are valid.
+	MarksFolder = "_marks/"
 	// ParkedFolder holds batches that wait for a binary. The manifest, not the folder, says which still do.
 	ParkedFolder = "_parked/"
 	// RejectedFolder holds batches that could not be counted, each beside its reason.
@@ -44,7 +46,9 @@ type Manifest struct {
 
 	// Producers holds the marks of running producers, by identity in hexadecimal.
 	Producers map[string]*Mark `json:"producers"`
-	Parked    []Parked         `json:"parked,omitempty"`
+	// Packs hold those of idle producers, oldest first.
+	Packs  []Pack   `json:"packs,omitempty"`
+	Parked []Parked `json:"parked,omitempty"`
 	// Hours holds, for each hour since 1970 that lately gained samples, the commit that last added some.
 	Hours map[int64]uint64 `json:"hours"`
 	// Notices are the latest things that an operator should know, oldest first.

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// forgetAfter is how long a silent producer stays in the manifest. Producers give up on a batch well before.
+	// forgetAfter is how long a silent producer is remembered. Producers give up on a batch well before.
 	forgetAfter = 7 * 24 * time.Hour
-	// fileIdleAfter is when the mark of a file that was not sent to its end moves out of the manifest.
-	fileIdleAfter = time.Hour
+	// idleAfter is when the mark of a running producer, or of a file that was not sent to its end, moves out of the manifest.
+	idleAfter = time.Hour
 	// maxHoles bounds a mark. The oldest holes close first.
 	maxHoles = 256
 )
@@ -37,6 +37,8 @@ type Mark struct {
 	Date string `json:"date,omitempty"`
 	// Stored is the number under which the mark of a file was last stored in [SeenFolder].
 	Stored uint64 `json:"stored,omitempty"`
+	// Running says that the producer has sent new samples in more than one commit, as an agent does and an idempotency key does not.
+	Running bool `json:"running,omitempty"`
 	// Ended says that the producer has sent its last batch.
 	Ended bool `json:"-"`
 }
@@ -141,6 +143,14 @@ func (e *DamagedMarkError) Error() string { return e.cause.Error() }
 // Any error but a [DamagedMarkError] is transient.
 func (c *Commit) Mark(ctx context.Context, producer string, fromFile bool) (*Mark, error) {
 	if mark := c.Producers[producer]; mark != nil {
+		c.noteStart(producer, mark)
+		return mark, nil
+	}
+	if mark, err := c.unpack(ctx, producer); err != nil {
+		return nil, err
+	} else if mark != nil {
+		c.Producers[producer] = mark
+		c.noteStart(producer, mark)
 		return mark, nil
 	}
 	var record seenRecord
@@ -161,19 +171,26 @@ func (c *Commit) Mark(ctx context.Context, producer string, fromFile bool) (*Mar
 		record.Stored = seenNumber(key)
 	}
 	c.Producers[producer] = &record.Mark
+	c.noteStart(producer, &record.Mark)
 	return &record.Mark, nil
+}
+
+func (c *Commit) noteStart(producer string, mark *Mark) {
+	if _, noted := c.startedAt[producer]; !noted {
+		c.startedAt[producer] = mark.Next
+	}
 }
 
 // retireMarks keeps the manifest small. Idleness is measured in the stream's time, so a backlog expires no producer's mark.
 func (c *Commit) retireMarks(ctx context.Context) error {
-	var now int64
-	for _, mark := range c.Producers {
-		now = max(now, mark.Seen)
-	}
+	now := c.streamTime()
 	for producer, mark := range c.Producers {
+		if start := c.startedAt[producer]; start > 0 && mark.Next > start && mark.Date == "" {
+			mark.Running = true
+		}
 		idle := time.Duration(now-mark.Seen) * time.Second
 		switch {
-		case mark.Date != "" && (mark.Ended || idle > fileIdleAfter):
+		case mark.Date != "" && (mark.Ended || idle > idleAfter):
 			// The numbers of commits start over if the manifests are lost, but a mark's must rise.
 			key := fmt.Sprintf("%s%s/%012d-%s", SeenFolder, producer, max(c.Number, mark.Stored+1), mark.Date)
 			if err := c.Put(ctx, key, encodeRecord(seenRecord{formatVersion, *mark})); err != nil {
@@ -184,5 +201,5 @@ func (c *Commit) retireMarks(ctx context.Context) error {
 			delete(c.Producers, producer)
 		}
 	}
-	return nil
+	return c.packIdleMarks(ctx, now)
 }

@@ -135,6 +135,13 @@ func (l *Ledger) reshard(ctx context.Context, shards int) error {
 	if shards == l.claim.Shards {
 		return nil
 	}
+	packs := make([][]string, len(manifests))
+	for index, m := range manifests {
+		var err error
+		if packs[index], err = (shard{l, index}).unpackAll(ctx, m); err != nil {
+			return err
+		}
+	}
 	// Only the shard that a producer belongs to has its latest mark.
 	for index, m := range manifests[:l.claim.Shards] {
 		for producer, mark := range m.Producers {
@@ -146,7 +153,7 @@ func (l *Ledger) reshard(ctx context.Context, shards int) error {
 	for index, m := range manifests[:shards] {
 		// Numbers rise over all shards, since the latest number decides among the marks of a file.
 		m.Number, m.Attempt, m.Time = highest+1, "moved", time.Now().UTC()
-		m.Files, m.Deletes, m.Producers = nil, nil, marks
+		m.Files, m.Deletes, m.Producers = nil, packs[index], marks
 		s := shard{l, index}
 		if err := store.Put(ctx, l.bucket, s.stagedKey(m.Number, m.Attempt, donePart), encodeRecord(m)); err != nil {
 			return err

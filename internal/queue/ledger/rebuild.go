@@ -66,6 +66,9 @@ func (s shard) rebuild(ctx context.Context, at *position, stream jetstream.Strea
 		if err := s.dropRetiredMarks(ctx, m); err != nil {
 			return err
 		}
+		if err := s.relistPacks(ctx, m); err != nil {
+			return err
+		}
 		if err := s.relistParked(ctx, m); err != nil {
 			return err
 		}

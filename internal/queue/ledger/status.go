@@ -103,7 +103,7 @@ func (s shard) status(ctx context.Context) (ShardStatus, error) {
 	info, m := stream.CachedInfo(), at.manifest
 	end := max(info.State.LastSeq, m.Origin-1)
 	status := ShardStatus{
-		Shard: s.index, Commits: m.Number, LastCommit: m.Time, Visible: at.done, Producers: len(m.Producers),
+		Shard: s.index, Commits: m.Number, LastCommit: m.Time, Visible: at.done, Producers: m.producerCount(),
 		Audit: Audit{
 			Acknowledged: int64(end-m.Base) - m.Totals.Resent, Totals: m.Totals, Parked: int64(len(m.Parked)),
 			Queued: max(0, int64(end-m.Last)), QueuedBytes: int64(info.State.Bytes), CapacityBytes: info.Config.MaxBytes,

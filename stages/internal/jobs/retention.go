@@ -55,7 +55,7 @@ func (r *Runner) retain(ctx context.Context, done *progress) (bool, error) {
 // sweep removes what killed writers and retention left in a local store.
 func (r *Runner) sweep(context.Context, *progress) (bool, error) {
 	if local, ok := r.Bucket.(store.Folder); ok {
-		for _, folder := range append([]string{ledger.StagingFolder, ledger.SeenFolder, "symbols/", incident.Folder, jobsFolder}, maintain.DatedFolders...) {
+		for _, folder := range append([]string{ledger.StagingFolder, ledger.SeenFolder, ledger.MarksFolder, "symbols/", incident.Folder, jobsFolder}, maintain.DatedFolders...) {
 			local.Sweep(folder, time.Now().Add(-time.Hour))
 		}
 	}

@@ -83,14 +83,15 @@ type Builder struct {
 	producer []byte
 	ordinal  uint64
 
-	batch     *Batch
-	bytes     int
-	expanded  int64
-	day       time.Time
-	micros    int64
-	series    map[*Series]uint32
-	binaries  map[*Binary]uint32
-	locations map[*Frame]uint32
+	batch    *Batch
+	bytes    int
+	expanded int64
+	day      time.Time
+	micros   int64
+	series   map[*Series]uint32
+	binaries map[*Binary]uint32
+	// frames is nil until the batch has an entry.
+	frames *frameTable
 }
 
 // NewBuilder returns a Builder that hands each full batch to emit, which may keep it.
@@ -105,7 +106,7 @@ func NewBuilder(emit func(*Batch) error) *Builder {
 func (b *Builder) reset() {
 	b.batch = &Batch{Version: Version, Producer: slices.Clone(b.producer), FirstOrdinal: b.ordinal, Samples: new(Samples)}
 	b.bytes, b.expanded, b.micros = 0, 0, 0
-	b.series, b.binaries, b.locations = map[*Series]uint32{}, map[*Binary]uint32{}, map[*Frame]uint32{}
+	b.series, b.binaries, b.frames = map[*Series]uint32{}, map[*Binary]uint32{}, nil
 }
 
 // Add adds an entry, after emitting the batch so far if there is no room in it.
@@ -122,12 +123,13 @@ func (b *Builder) Add(e Entry) error {
 	case slices.Contains(e.Stack, nil):
 		return errors.New("a stack has a nil frame")
 	}
-	day, cost, expanded := e.Time.Truncate(24*time.Hour), b.cost(&e), expandedBytes(&e)
+	day := e.Time.Truncate(24 * time.Hour)
+	cost, expanded := b.measure(&e)
 	if n := b.batch.Len(); n > 0 && (n == MaxSamples || b.bytes+cost > builderBytes || b.expanded+expanded > builderExpandedBytes || !day.Equal(b.day)) {
 		if err := b.Flush(); err != nil {
 			return err
 		}
-		cost = b.cost(&e)
+		cost, _ = b.measure(&e)
 	}
 	b.day, b.bytes, b.expanded = day, b.bytes+cost, b.expanded+expanded
 
@@ -139,43 +141,37 @@ func (b *Builder) Add(e Entry) error {
 	s.TimeDeltas, b.micros = append(s.TimeDeltas, micros-b.micros), micros
 	s.Values, s.Counts, s.Snapshots = append(s.Values, e.Value), append(s.Counts, e.Count), append(s.Snapshots, snapshots)
 	s.LocationDepths = append(s.LocationDepths, uint32(len(e.Stack)))
-	for _, frame := range e.Stack {
-		s.Locations = append(s.Locations, place(b.locations, &b.batch.Locations, frame, b.location))
+	for i, frame := range e.Stack {
+		b.frames.add(frame, i, b.binaryIndex)
 	}
 	return nil
 }
 
-// cost returns an upper bound on the bytes that an entry adds to the batch.
-func (b *Builder) cost(e *Entry) int {
-	n := rowBytes + indexBytes*len(e.Stack)
-	if _, ok := b.series[e.Series]; !ok {
-		n += entryOverhead + proto.Size(e.Series) + 2*(len(e.Series.Comments)+len(e.Series.NumericLabels))
+// measure returns an upper bound on the bytes that an entry adds to the batch, and an estimate of the size of its row.
+func (b *Builder) measure(e *Entry) (cost int, expanded int64) {
+	if b.frames == nil {
+		b.frames = idleFrameTables.Get().(*frameTable)
 	}
+	cost = rowBytes + indexBytes*len(e.Stack)
+	if _, ok := b.series[e.Series]; !ok {
+		cost += entryOverhead + proto.Size(e.Series) + 2*(len(e.Series.Comments)+len(e.Series.NumericLabels))
+	}
+	var stack expansion.Stack
+	b.frames.inHand = b.frames.inHand[:0]
 	for _, frame := range e.Stack {
-		if _, ok := b.locations[frame]; ok {
+		known := b.frames.meet(frame)
+		if stack.Add(known.size); known.index >= 0 {
 			continue
 		}
-		n += entryOverhead
+		cost += entryOverhead
 		for _, line := range frame.Lines {
-			n += entryOverhead + len(line.GetFunction()) + len(line.GetSystemName()) + len(line.GetFile())
+			cost += entryOverhead + len(line.GetFunction()) + len(line.GetSystemName()) + len(line.GetFile())
 		}
 		if _, ok := b.binaries[frame.Binary]; !ok && frame.Binary != nil {
-			n += entryOverhead + proto.Size(frame.Binary)
+			cost += entryOverhead + proto.Size(frame.Binary)
 		}
 	}
-	return n
-}
-
-// expandedBytes estimates the size of an entry's row.
-func expandedBytes(e *Entry) int64 {
-	var stack expansion.Stack
-	for _, frame := range e.Stack {
-		stack.Frames += max(int64(len(frame.Lines)), 1)
-		for _, line := range frame.Lines {
-			stack.TextBytes += int64(max(len(line.GetFunction()), len(line.GetSystemName())))
-		}
-	}
-	return stack.RowBytes(listEntries(e.Series))
+	return cost, stack.RowBytes(listEntries(e.Series))
 }
 
 // place returns the index of key in a table, to which it adds a copy the first time.
@@ -188,17 +184,8 @@ func place[K comparable, V any](indexes map[K]uint32, table *[]V, key K, copyOf 
 	return index
 }
 
-func (b *Builder) location(frame *Frame) *Location {
-	location := &Location{Address: frame.Address, ElfAddress: frame.ELFAddress}
-	if frame.Binary != nil {
-		location.Binary = new(place(b.binaries, &b.batch.Binaries, frame.Binary, proto.CloneOf))
-	}
-	for _, l := range frame.Lines {
-		location.Lines = append(location.Lines, &Line{
-			Function: l.GetFunction(), SystemName: l.GetSystemName(), File: l.GetFile(), Line: l.GetLine(), StartLine: l.GetStartLine(),
-		})
-	}
-	return location
+func (b *Builder) binaryIndex(binary *Binary) uint32 {
+	return place(b.binaries, &b.batch.Binaries, binary, proto.CloneOf)
 }
 
 // Flush emits the entries so far, if there are any. It fails if they make no valid batch.
@@ -208,6 +195,7 @@ func (b *Builder) Flush() error {
 		return nil
 	}
 	b.ordinal += uint64(full.Len())
+	full.Locations, full.Samples.Locations = b.frames.finish()
 	b.reset()
 	if !slices.Contains(full.Samples.Snapshots, 1) {
 		full.Samples.Snapshots = nil

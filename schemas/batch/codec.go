@@ -3,6 +3,7 @@ package batch
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -23,6 +24,8 @@ var (
 		// One small encoder keeps an agent's memory low on a host with many cores.
 		return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
 	})
+	// fastCompressors are for batches of named locations. Those are large, and mostly made by a server for the NATS beside it.
+	fastCompressors sync.Pool
 	// This one is not made by an initializer, so that a program that only encodes links no decoder.
 	decoding struct {
 		sync.Once
@@ -47,28 +50,56 @@ func Encode(b *Batch) ([]byte, error) {
 	}
 	room := plainBuffers.Get().(*[]byte)
 	defer plainBuffers.Put(room)
-	plain, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend((*room)[:0], b)
+	plain, entries, err := marshal(*room, b)
 	if *room = plain; err != nil {
 		return nil, fmt.Errorf("invalid batch: %w", err)
 	}
 	if len(plain) > MaxDecodedBytes {
 		return nil, fmt.Errorf("%w: %d bytes before compression, limit %d", ErrTooLarge, len(plain), MaxDecodedBytes)
 	}
-	if err := checkEntries(plain); err != nil {
+	if err := checkEntries(entries); err != nil {
 		return nil, err
 	}
-	encoder, err := compressor()
+	data, err := compress(plain, len(b.Locations) > 0)
 	if err != nil {
 		return nil, err
 	}
-	data := encoder.EncodeAll(plain, nil)
 	if len(data) > MaxEncodedBytes {
 		return nil, fmt.Errorf("%w: %d bytes, limit %d", ErrTooLarge, len(data), MaxEncodedBytes)
 	}
 	return data, nil
 }
 
+func compress(plain []byte, fast bool) (data []byte, err error) {
+	if fast {
+		if data, err = compressFast(plain); err != nil || len(data) <= MaxEncodedBytes {
+			return data, err
+		}
+	}
+	encoder, err := compressor()
+	if err != nil {
+		return nil, err
+	}
+	return encoder.EncodeAll(plain, nil), nil
+}
+
+func compressFast(plain []byte) (_ []byte, err error) {
+	encoder, ok := fastCompressors.Get().(*zstd.Encoder)
+	if !ok {
+		encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
+		if err != nil {
+			return nil, err
+		}
+	}
+	defer fastCompressors.Put(encoder)
+	room := plainBuffers.Get().(*[]byte)
+	defer plainBuffers.Put(room)
+	*room = encoder.EncodeAll(plain, (*room)[:0])
+	return slices.Clone(*room), nil
+}
+
 // Decode reads and validates a batch. The result does not refer to data.
+// The texts of its lines share their memory, so clone one that is to outlive the batch.
 func Decode(data []byte) (*Batch, error) {
 	if len(data) > MaxEncodedBytes {
 		return nil, fmt.Errorf("%w: %d bytes, limit %d", ErrTooLarge, len(data), MaxEncodedBytes)
@@ -86,12 +117,9 @@ func Decode(data []byte) (*Batch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("not a batch: zstd: %w", err)
 	}
-	if err := checkEntries(plain); err != nil {
+	b, err := unmarshal(plain)
+	if err != nil {
 		return nil, err
-	}
-	b := new(Batch)
-	if err := proto.Unmarshal(plain, b); err != nil {
-		return nil, fmt.Errorf("not a batch: %w", err)
 	}
 	if err := b.Validate(); err != nil {
 		return nil, err
@@ -99,8 +127,26 @@ func Decode(data []byte) (*Batch, error) {
 	return b, nil
 }
 
-func checkEntries(plain []byte) error {
-	if n := protoscan.Entries(plain, (*Batch)(nil).ProtoReflect().Descriptor()); n > MaxEntries {
+func unmarshal(plain []byte) (*Batch, error) {
+	if b := unmarshalUsual(plain); b != nil {
+		return b, nil
+	}
+	if err := checkEntries(countEntries(plain)); err != nil {
+		return nil, err
+	}
+	b := new(Batch)
+	if err := proto.Unmarshal(plain, b); err != nil {
+		return nil, fmt.Errorf("not a batch: %w", err)
+	}
+	return b, nil
+}
+
+func countEntries(plain []byte) int {
+	return protoscan.Entries(plain, (*Batch)(nil).ProtoReflect().Descriptor())
+}
+
+func checkEntries(n int) error {
+	if n > MaxEntries {
 		return fmt.Errorf("%w: %d table entries, limit %d", ErrTooLarge, n, MaxEntries)
 	}
 	return nil

@@ -19,6 +19,9 @@ func (b *Batch) Validate() error {
 			return fmt.Errorf("invalid batch: %w", err)
 		}
 	}
+	if b.isFarFromExpansionLimits() {
+		return nil
+	}
 	_, err := b.ExpandedBytes()
 	return err
 }

@@ -21,23 +21,11 @@ type Field struct {
 
 // Each visits the fields of a message. It returns what is left from the first damaged or cut field on.
 func Each(message []byte, visit func(Field)) (rest []byte) {
-	for len(message) > 0 {
-		number, wireType, size := protowire.ConsumeField(message)
-		if size < 0 {
-			break
-		}
-		_, _, tagSize := protowire.ConsumeTag(message)
-		field := Field{Number: number, Type: wireType}
-		switch value := message[tagSize:size]; wireType {
-		case protowire.VarintType:
-			field.Varint, _ = protowire.ConsumeVarint(value)
-		case protowire.BytesType:
-			field.Bytes, _ = protowire.ConsumeBytes(value)
-		}
-		visit(field)
-		message = message[size:]
+	var fields Scanner
+	for fields.Reset(message); fields.Next(); fields.Field = (Field{}) {
+		visit(fields.Field)
 	}
-	return message
+	return message[fields.Offset():]
 }
 
 // Entries counts the messages and list items that unmarshalling would allocate.

@@ -22,7 +22,11 @@ type Processor struct {
 	// NoInline and NoDemangle leave out inlined frames and keep linkage names. Set them before the first batch.
 	NoInline, NoDemangle bool
 
+	// noLeaves leaves Stats.Leaves empty, where no one reads it.
+	noLeaves bool
+
 	builds buildCache
+	named  namedCache
 	// idle holds the workspaces that are not in use. A sync.Pool would drop their warm caches.
 	idle chan *workspace
 }
@@ -46,6 +50,9 @@ func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into 
 		}
 		if err == nil {
 			into.Add(rows, ws.branchRows())
+		}
+		if err == nil && !p.noLeaves {
+			stats.observeLeaves(rows)
 		}
 		return err
 	})
@@ -79,7 +86,9 @@ func (p *Processor) withWorkspace(ctx context.Context, b *batch.Batch, work func
 		ws = &workspace{walker: unwind.NewWalker()}
 	}
 	ws.start(b, binaries, naming.Style{NoInline: p.NoInline, NoDemangle: p.NoDemangle})
+	p.named.recall(ws.given)
 	err = work(ws)
+	p.named.remember(ws.given)
 	ws.finish()
 	select {
 	case p.idle <- ws:

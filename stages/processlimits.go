@@ -54,11 +54,16 @@ func (ws *workspace) checkCounted(ctx context.Context) error {
 }
 
 func (ws *workspace) noteNamed(location *aggregate.Location) *aggregate.Location {
-	ws.namedBytes += int64(len(location.Binary))
-	for _, frame := range location.Frames {
-		ws.namedBytes += int64(len(frame.Function) + len(frame.SystemName) + len(frame.File))
-	}
+	ws.namedBytes += nameBytes(location)
 	return location
+}
+
+func nameBytes(location *aggregate.Location) int64 {
+	bytes := len(location.Binary)
+	for _, frame := range location.Frames {
+		bytes += len(frame.Function) + len(frame.SystemName) + len(frame.File)
+	}
+	return int64(bytes)
 }
 
 // checkNamed enforces the limit on the size of names. It is called after each new location.

@@ -3,6 +3,7 @@ package stages
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive/naming"
@@ -54,6 +55,12 @@ func (ws *workspace) name(ctx context.Context, raw *rawStack, total *expansion.T
 	start, series := len(ws.namedStacks), ws.series[raw.series]
 	var size expansion.Stack
 	for _, frame := range ws.frames[raw.start:raw.end] {
+		if frame.Mapping == producerLocation && ws.given[frame.Address].used { // As most frames of an upload are.
+			given := &ws.given[frame.Address]
+			size.Add(given.size)
+			ws.namedStacks = append(ws.namedStacks, given.location)
+			continue
+		}
 		before := ws.namedBytes
 		location := ws.location(raw.space, frame)
 		if ws.namedBytes != before {
@@ -61,13 +68,17 @@ func (ws *workspace) name(ctx context.Context, raw *rawStack, total *expansion.T
 				return nil, err
 			}
 		}
-		size.Add(expansion.Stack{Frames: int64(len(location.Frames)), TextBytes: location.FoldedBytes()})
+		size.Add(sizeOf(location))
 		ws.namedStacks = append(ws.namedStacks, location)
 	}
 	if raw.start == raw.end {
 		ws.namedStacks = append(ws.namedStacks, unmapped)
 	}
 	return ws.namedStacks[start:], total.AddRow(size, len(series.Labels)+len(series.NumericLabels)+len(series.Comments))
+}
+
+func sizeOf(location *aggregate.Location) expansion.Stack {
+	return expansion.Stack{Frames: int64(len(location.Frames)), TextBytes: location.FoldedBytes()}
 }
 
 // pruners returns the pruner of each series, or nil for one that drops no frames.
@@ -89,10 +100,15 @@ func (ws *workspace) pruners(ctx context.Context) (_ []*naming.Pruner, err error
 func (ws *workspace) location(space uint32, frame unwind.Frame) *aggregate.Location {
 	switch {
 	case frame.Mapping == producerLocation:
-		if ws.given[frame.Address] == nil {
-			ws.given[frame.Address] = ws.noteNamed(ws.fromProducer(ws.batch.Locations[frame.Address]))
+		given := &ws.given[frame.Address]
+		if !given.used {
+			if given.location == nil {
+				location := ws.fromProducer(ws.batch.Locations[frame.Address])
+				given.namedLocation, given.size, given.made = namedLocation{location, nameBytes(location)}, sizeOf(location), true
+			}
+			given.used, ws.namedBytes = true, ws.namedBytes+given.nameBytes
 		}
-		return ws.given[frame.Address]
+		return given.location
 	case frame.Mapping < 0:
 		return unmapped
 	}
@@ -116,9 +132,12 @@ func (ws *workspace) fromProducer(given *batch.Location) *aggregate.Location {
 		}
 		location = binary.blankLocation(at)
 	}
+	location.Frames = make([]aggregate.Frame, 0, len(given.Lines))
 	for _, line := range given.Lines {
+		// Without the copies, one name would keep all the text of its batch in memory.
 		location.Frames = append(location.Frames, aggregate.Frame{
-			Function: line.GetFunction(), SystemName: line.GetSystemName(), File: line.GetFile(), Line: line.GetLine(), StartLine: line.GetStartLine(),
+			Function: strings.Clone(line.GetFunction()), SystemName: strings.Clone(line.GetSystemName()), File: strings.Clone(line.GetFile()),
+			Line: line.GetLine(), StartLine: line.GetStartLine(),
 		})
 	}
 	return ws.style.Finish(location)

@@ -79,6 +79,12 @@ func addCounts[K comparable](into, from map[K]int64) {
 	}
 }
 
+func (s *Stats) observeLeaves(rows []aggregate.Row) {
+	for i := range rows {
+		addTo(s.Leaves, Leaf{rows[i].Series.Event, rows[i].Stack.Locations[0].Frames[0].Function}, rows[i].Samples)
+	}
+}
+
 func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 	s.init()
 	// countedIn holds, for each binary, 1 + the last row that had a nameless frame in it.
@@ -92,20 +98,21 @@ func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 		}
 		add(&s.Samples, row.Samples)
 		addTo(s.Stops, stop, row.Samples)
-		addTo(s.Leaves, Leaf{row.Series.Event, locations[0].Frames[0].Function}, row.Samples)
 		add(&s.Frames, saturate.Multiply(row.Samples, int64(len(locations))))
 
 		var last *aggregate.Location
+		var named int64
 		for _, location := range locations {
 			switch {
 			case location.Named():
-				add(&s.NamedFrames, row.Samples)
+				named++
 			case last != nil && last.Binary == location.Binary:
 			case countedIn[binaryOf(location)] != i+1:
 				last, countedIn[binaryOf(location)] = location, i+1
 				addTo(s.Unnamed, binaryOf(location), row.Samples)
 			}
 		}
+		add(&s.NamedFrames, saturate.Multiply(row.Samples, named))
 	}
 	for _, opened := range binaries {
 		binary := Binary{Path: opened.Path, BuildID: opened.BuildId}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -41,7 +42,7 @@ type workspace struct {
 
 	// recent outlives the batch: the next one mostly runs the same code.
 	recent        [1 << recentLocationBits]recentLocation
-	given         []*aggregate.Location
+	given         []givenLocation
 	namedStacks   []*aggregate.Location
 	aggregateRows []aggregate.Row
 	codeRows      []aggregate.CodeRow
@@ -68,7 +69,8 @@ func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.S
 			ws.spaces[i].Mappings[j] = unwind.Mapping{Start: m.Start, Limit: m.Limit, Offset: m.Offset, Origin: mapped.Origin, Table: mapped.unwindTable()}
 		}
 	}
-	ws.given = make([]*aggregate.Location, len(b.Locations))
+	ws.given = slices.Grow(ws.given, len(b.Locations))[:len(b.Locations)]
+	ws.keyLocations()
 	ws.series = make([]*aggregate.Series, len(b.Series))
 	for i, series := range b.Series {
 		ws.series[i] = aggregate.NewSeries(series)
@@ -82,8 +84,9 @@ func (ws *workspace) finish() {
 	clear(ws.namedStacks)
 	clear(ws.aggregateRows)
 	clear(ws.codeRows)
+	clear(ws.given)
 	ws.frames, ws.namedStacks, ws.aggregateRows = ws.frames[:0], ws.namedStacks[:0], ws.aggregateRows[:0]
-	ws.batch, ws.binaries, ws.spaces, ws.series, ws.given = nil, nil, nil, nil, nil
+	ws.batch, ws.binaries, ws.spaces, ws.series, ws.given = nil, nil, nil, nil, ws.given[:0]
 }
 
 func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {

@@ -111,10 +111,12 @@ func newWorker(ctx context.Context, bucket store.Bucket, options WorkerOptions) 
 	if err != nil {
 		return nil, err
 	}
+	processor := NewProcessor(options.Symbolizer)
+	processor.noLeaves = options.OnCommit == nil
 	w := &Worker{
 		options: options, bucket: bucket, ledger: queueLedger,
 		log:     cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		process: NewProcessor(options.Symbolizer).Process,
+		process: processor.Process,
 		// One more than the cores keeps them busy while a batch waits for the one before it.
 		coreCount: int64(runtime.GOMAXPROCS(0)) + 1,
 	}

@@ -56,7 +56,7 @@ func (t *Target) hold(b *batch.Batch) error {
 	if err != nil {
 		return err
 	}
-	if err := t.expand(rows + batchByteWeight*int64(proto.Size(b))); err != nil {
+	if err := t.expand(rows + batchByteWeight*wireBytes(b)); err != nil {
 		return err
 	}
 	if err := t.tryPatterns(b); errors.Is(err, pattern.ErrTooCostly) {
@@ -74,6 +74,19 @@ func (t *Target) hold(b *batch.Batch) error {
 	}
 	t.bounds.last = b
 	return nil
+}
+
+// wireBytes returns about the size of a batch before compression, without the cost of sizing each location.
+func wireBytes(b *batch.Batch) int64 {
+	const locationBytes, lineBytes = 10, 12
+	size := proto.Size(&batch.Batch{Series: b.Series, Binaries: b.Binaries, Samples: b.Samples})
+	for _, location := range b.Locations {
+		size += locationBytes
+		for _, line := range location.Lines {
+			size += lineBytes + len(line.Function) + len(line.SystemName) + len(line.File)
+		}
+	}
+	return int64(size)
 }
 
 // settle emits the batches that were held, unless err says that their profile has failed.

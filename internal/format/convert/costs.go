@@ -30,6 +30,30 @@ const (
 	maxBuilderMemory = 16 << 20
 )
 
+// The same for the tables of a [Profile].
+const (
+	// rowMemory is for a row of a table, with the message that it is read from and its ID.
+	rowMemory       = 72
+	sparseIDMemory  = 64
+	labelSetMemory  = 1024
+	frameMemory     = 72
+	frameLineMemory = 120
+)
+
+// tableMemory bounds what the reader allocates, apart from label sets.
+func (s *pprofSize) tableMemory() int64 {
+	// Each byte of a sample may be a location's index or a value, or lie in the labels in hand as they grow.
+	const perSampleByte, perCommentByte, perLine = 10, 8, 9
+	rows := int64(s.entries) * rowMemory
+	tables := int64(s.counts[fieldFunction]+s.counts[fieldLocation])*sparseIDMemory + int64(s.counts[fieldFunction])*rowMemory + int64(s.counts[fieldMapping]+s.counts[fieldSampleType])*entryMemory
+	return rows + tables + perSampleByte*int64(s.bytes[fieldSample]) + perLine*int64(s.maxLines()) + int64(s.bytes[fieldStringTable]) + perCommentByte*int64(s.bytes[fieldComment])
+}
+
+// conversionMemory is what a profile's frames take, and its values once a type is added.
+func (p *Profile) conversionMemory() int64 {
+	return frameMemory*int64(len(p.locations)) + frameLineMemory*int64(len(p.lines)) + 8*int64(len(p.values)+len(p.samples))
+}
+
 func buildingMemory(data []byte) int64 { return min(builderMemory*int64(len(data)), maxBuilderMemory) }
 
 // chargeText is called before folded text is read. Decoding it makes up to two copies.
@@ -38,7 +62,7 @@ func (t *Target) chargeText(data []byte) error {
 	return t.charge(2*int64(len(data)) + names*lineMemory + buildingMemory(data))
 }
 
-// chargePprof is called before a pprof is parsed.
+// chargePprof is called before package profile parses a pprof.
 func (t *Target) chargePprof(data []byte) error {
 	const sample, location, stringTable, comment, label, line = 2, 4, 6, 13, 3, 4
 	var memory int64
@@ -80,13 +104,17 @@ type textCost struct{ work, memory int64 }
 
 // name counts a text that is cleaned for a line. Only one that had to be mended is copied.
 func (c *textCost) name(texts ...string) {
-	const beyondAnyName = 33 << 10
 	for _, text := range texts {
-		c.work += int64(min(len(text), beyondAnyName))
+		c.work += nameWork(text)
 		if cleaned := safetext.Name(text); len(cleaned) > len(text) || cleaned != text[:len(cleaned)] {
 			c.memory += int64(len(cleaned))
 		}
 	}
+}
+
+func nameWork(text string) int64 {
+	const beyondAnyName = 33 << 10
+	return int64(min(len(text), beyondAnyName))
 }
 
 func (t *Target) pay(c *textCost) error {
@@ -102,23 +130,24 @@ func (t *Target) pay(c *textCost) error {
 const formatWeight = 8
 
 // chargePprofTexts is called before a parsed pprof is converted.
-func (t *Target) chargePprofTexts(p *profile.Profile) error {
+func (t *Target) chargePprofTexts(flat *Profile) error {
+	const unpaidMemory = 1 << 20
 	var cost textCost
-	for _, location := range p.Location {
-		for _, line := range location.Line {
-			if f := line.Function; f != nil {
-				cost.name(f.Name, f.SystemName, f.Filename)
-			}
-			if cost.work > leastMaxBytes {
+	for _, location := range flat.locations {
+		for _, line := range flat.lines[location.lineStart:location.lineEnd] {
+			f := &flat.functions[line.function]
+			cost.memory += f.clean()
+			if cost.work += int64(f.nameBytes); cost.work > leastMaxBytes || cost.memory > unpaidMemory {
 				if err := t.pay(&cost); err != nil {
 					return err
 				}
 			}
 		}
-		if m := location.Mapping; m != nil {
+		if m := location.mapping; m != nil {
 			cost.work += int64(len(m.File) + len(m.BuildID))
 		}
 	}
+	p := flat.Header
 	var shared textCost // What each series repeats.
 	shared.name(p.DropFrames, p.KeepFrames, p.DefaultSampleType)
 	shared.name(p.Comments[:min(len(p.Comments), maxComments)]...)
@@ -126,8 +155,8 @@ func (t *Target) chargePprofTexts(p *profile.Profile) error {
 		shared.work += int64(len(p.Mapping[0].File))
 	}
 	seed, seen, types := maphash.MakeSeed(), map[uint64]bool{}, int64(len(p.SampleType))
-	for _, sample := range p.Sample {
-		set, entries, size := labelSet(seed, sample)
+	for _, sample := range flat.samples {
+		set, entries, size := labelSet(seed, flat.labelSets[sample.labelSet])
 		if cost.work += formatWeight * size; !seen[set] {
 			seen[set] = true
 			cost.work += types * (shared.work + size)
@@ -173,6 +202,9 @@ func labelSet(seed maphash.Seed, sample *profile.Sample) (hash uint64, entries, 
 		if size < expandedPerByte*leastMaxBytes {
 			hash += maphash.Comparable(seed, l)
 		}
+	}
+	if len(sample.Label)+len(sample.NumLabel) == 0 {
+		return 0, 0, 0
 	}
 	for key, texts := range sample.Label {
 		for i, text := range texts {

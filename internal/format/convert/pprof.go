@@ -24,7 +24,26 @@ const (
 	maxComments = 64
 )
 
-// ParsePprof reads a pprof profile that is not compressed, in the protobuf or a legacy form.
+// ReadPprof reads a pprof profile that is not compressed, in the protobuf or a legacy form.
+func (t *Target) ReadPprof(data []byte) (*Profile, error) {
+	if Sniff(data, true) != FormatPprof {
+		return nil, unrecognized(data)
+	}
+	if !isText(data) {
+		if p, err := t.readProtobuf(data); err != nil {
+			return nil, err
+		} else if p != nil {
+			return p, t.chargePprofTexts(p)
+		}
+	}
+	parsed, err := t.ParsePprof(data)
+	if err != nil {
+		return nil, err
+	}
+	return Flatten(parsed), nil
+}
+
+// ParsePprof is [Target.ReadPprof] by package profile, at several times the cost. Its result can be merged.
 func (t *Target) ParsePprof(data []byte) (p *profile.Profile, err error) {
 	if Sniff(data, true) != FormatPprof {
 		return nil, unrecognized(data)
@@ -61,7 +80,9 @@ func (t *Target) ParsePprof(data []byte) (p *profile.Profile, err error) {
 	if len(p.SampleType) > maxSampleTypes {
 		return nil, fmt.Errorf("%w: it has %d sample types, and the limit is %d", ErrTooLarge, len(p.SampleType), maxSampleTypes)
 	}
-	return p, t.chargePprofTexts(p)
+	flat := Flatten(p)
+	defer flat.release()
+	return p, t.chargePprofTexts(flat)
 }
 
 // column is a sample type that becomes an event.
@@ -74,37 +95,46 @@ type column struct {
 	runningTotal bool
 }
 
-// Pprof converts a profile. stated may be nil.
-func (t *Target) Pprof(p *profile.Profile, stated *Stated) error {
+// Pprof converts a profile, which cannot be used afterwards. stated may be nil.
+func (t *Target) Pprof(p *Profile, stated *Stated) error {
+	defer p.release()
 	stated = cmp.Or(stated, new(Stated))
-	how := sampling{period: p.Period}
-	if p.PeriodType != nil {
-		how.valueType = valueType{p.PeriodType.Type, p.PeriodType.Unit}
+	header := p.Header
+	how := sampling{period: header.Period}
+	if header.PeriodType != nil {
+		how.valueType = valueType{header.PeriodType.Type, header.PeriodType.Unit}
 	}
-	when, columns, frames := t.timeOf(p.TimeNanos, t.Time), pprofColumns(p, how, stated.Gauges), t.pprofFrames(p)
+	when, columns := t.timeOf(header.TimeNanos, t.Time), pprofColumns(header, how, stated.Gauges)
+	t.makeFrames(p)
 	t.classify(p, columns, stated)
-	if len(p.Sample) == 0 {
-		return t.pprofWithoutSamples(p, how, columns, when)
+	if len(p.samples) == 0 {
+		return t.pprofWithoutSamples(header, how, columns, when)
 	}
-	known, marks := map[string][]*batch.Series{}, snapshots{}
+	// Several label sets may be equal, and then share their series.
+	seriesOf, known, marks := make([][]*batch.Series, len(p.labelSets)), map[string][]*batch.Series{}, snapshots{}
 	var stack []*batch.Frame
-	for _, sample := range p.Sample {
-		all := pprofLabelKey(sample)
-		if known[all] == nil {
-			known[all] = t.pprofSeries(p, sample, how, columns)
+	for index, sample := range p.samples {
+		if labels := p.labelSets[sample.labelSet]; seriesOf[sample.labelSet] == nil {
+			key := pprofLabelKey(labels)
+			if known[key] == nil {
+				known[key] = t.pprofSeries(header, labels, how, columns)
+			}
+			seriesOf[sample.labelSet] = known[key]
 		}
 		stack = stack[:0]
-		for _, location := range sample.Location {
-			stack = append(stack, frames[location])
+		// One frame too many is enough for the warning.
+		for _, location := range p.stacks[sample.stackStart:min(sample.stackEnd, sample.stackStart+batch.MaxDepth+1)] {
+			stack = append(stack, &p.frames[location])
 		}
+		values := p.valuesOf(index)
 		for i, c := range columns {
-			number, series := sample.Value[c.values], known[all][i]
+			number, series := values[c.values], seriesOf[sample.labelSet][i]
 			e := batch.Entry{
 				Series: series, Time: when, Stack: stack, Value: Scaled(number, c.Scale),
 				Count: how.count(c.valueType, number), Snapshot: (c.Kind == batch.Kind_KIND_GAUGE || c.runningTotal) && marks.first(series),
 			}
 			if c.counts >= 0 {
-				e.Count = max(sample.Value[c.counts], 0)
+				e.Count = max(values[c.counts], 0)
 			}
 			if e.Value == 0 && e.Count == 0 && !e.Snapshot {
 				continue
@@ -200,32 +230,70 @@ func comments(texts []string) (cleaned []string) {
 	return cleaned
 }
 
-// pprofFrames converts the locations. Their addresses are ready to look up: pprof
+// makeFrames converts the locations. Their addresses are ready to look up: pprof
 // wants a caller's to point into the call, and its legacy parsers see to that too.
-func (t *Target) pprofFrames(p *profile.Profile) map[*profile.Location]*batch.Frame {
+func (t *Target) makeFrames(p *Profile) {
 	type file struct{ path, buildID string }
-	binaries, frames, list := map[file]*batch.Binary{}, make(map[*profile.Location]*batch.Frame, len(p.Location)), make([]*batch.Frame, 0, len(p.Location))
-	for _, location := range p.Location {
-		frame := &batch.Frame{Address: location.Address}
-		if m := location.Mapping; m != nil && (m.File != "" || m.BuildID != "") {
-			key := file{m.File, m.BuildID}
-			if binaries[key] == nil {
-				binaries[key] = newBinary(m.File, m.BuildID)
+	binaries := map[file]*batch.Binary{}
+	reserve(&p.frames, len(p.locations))
+	reserve(&p.frameLines, len(p.lines))
+	reserve(&p.linePointers, len(p.lines))
+	var unnamed []*batch.Frame
+	var mapping *profile.Mapping
+	var binary *batch.Binary
+	for i, location := range p.locations {
+		frame := batch.Frame{Address: location.address, Lines: p.makeLines(location)}
+		if m := location.mapping; m != nil && (m.File != "" || m.BuildID != "") {
+			if key := (file{m.File, m.BuildID}); m != mapping {
+				if binaries[key] == nil {
+					binaries[key] = newBinary(m.File, m.BuildID)
+				}
+				mapping, binary = m, binaries[key]
 			}
-			frame.Binary = binaries[key]
+			frame.Binary = binary
 			// A mapping without bounds says that addresses are as in the file.
-			if frame.ELFAddress = m.Start == 0 && m.Offset == 0 && (m.Limit == 0 || m.Limit == math.MaxUint64); location.Address >= m.Start {
+			if frame.ELFAddress = m.Start == 0 && m.Offset == 0 && (m.Limit == 0 || m.Limit == math.MaxUint64); location.address >= m.Start {
 				frame.Address -= m.Start
-				if frame.Binary.Origin != batch.Origin_ORIGIN_KERNEL {
+				if binary.Origin != batch.Origin_ORIGIN_KERNEL {
 					frame.Address += m.Offset
 				}
 			}
 		}
-		for _, line := range location.Line {
-			addLine(frame, line.Function.Name, line.Function.SystemName, line.Function.Filename, line.Line, line.Function.StartLine)
+		if p.frames = append(p.frames, frame); len(frame.Lines) == 0 {
+			unnamed = append(unnamed, &p.frames[i])
 		}
-		frames[location], list = frame, append(list, frame)
 	}
-	t.identify(list)
-	return frames
+	t.identify(unnamed)
+}
+
+// makeLines names a location, as [addLine] does.
+func (p *Profile) makeLines(location locationRow) []*batch.Line {
+	start := len(p.frameLines)
+	for _, from := range p.lines[location.lineStart:location.lineEnd] {
+		f, n := &p.functions[from.function], len(p.frameLines)
+		if f.clean(); f.name == "" || n-start == batch.MaxInlineDepth {
+			continue
+		}
+		p.frameLines = p.frameLines[:n+1]
+		line := &p.frameLines[n]
+		line.Function, line.SystemName, line.File, line.Line, line.StartLine = f.name, f.systemName, f.file, from.number, f.startLine
+		p.linePointers = append(p.linePointers, line)
+	}
+	return p.linePointers[start:]
+}
+
+// clean makes a function's texts fit for a batch, once. It returns the bytes that it had to copy.
+func (f *functionRow) clean() (copied int64) {
+	if f.cleaned {
+		return 0
+	}
+	before := [...]string{f.name, f.systemName, f.file}
+	f.name, f.systemName, f.file = lineTexts(f.name, f.systemName, f.file)
+	f.cleaned, f.nameBytes = true, int32(nameWork(before[0])+nameWork(before[1])+nameWork(before[2]))
+	for i, text := range [...]string{f.name, f.systemName, f.file} {
+		if !strings.HasPrefix(before[i], text) {
+			copied += int64(len(text))
+		}
+	}
+	return copied
 }

@@ -86,7 +86,7 @@ func TestLabelsOfSamplesMakeOneSnapshot(t *testing.T) {
 	p.Sample = append(p.Sample, &profile.Sample{Location: p.Location, Value: []int64{2}, Label: map[string][]string{"request": {"2"}}})
 	r := newResult(t)
 	r.Labels = map[string]string{"zone": "a"}
-	same(t, r.Pprof(p, nil), nil)
+	same(t, r.Pprof(Flatten(p), nil), nil)
 	same(t, r.kinds(), []string{"goroutine GAUGE 1 1", "goroutine GAUGE 2 0"})
 	marks := r.rows[0].series.NumericLabels
 	if len(marks) != 1 || !proto.Equal(marks[0], &batch.NumericLabel{Key: "request", Unit: batch.SampleLabelUnit}) {

@@ -36,10 +36,10 @@ type Stated struct {
 }
 
 // classify finds the gauges that are only differences, and the amounts that are running totals.
-func (t *Target) classify(p *profile.Profile, columns []column, stated *Stated) {
+func (t *Target) classify(p *Profile, columns []column, stated *Stated) {
 	deltas := stated.Deltas || holdsMoreThanAllocated(p)
 	difference := !deltas && isGoDifference(p) || slices.ContainsFunc(columns, func(c column) bool {
-		return c.Kind == batch.Kind_KIND_GAUGE && slices.ContainsFunc(p.Sample, func(s *profile.Sample) bool { return s.Value[c.values] < 0 })
+		return c.Kind == batch.Kind_KIND_GAUGE && p.anySample(func(values []int64) bool { return values[c.values] < 0 })
 	})
 	var running []string
 	for i := range columns {
@@ -47,7 +47,7 @@ func (t *Target) classify(p *profile.Profile, columns []column, stated *Stated) 
 		case c.Kind == batch.Kind_KIND_GAUGE && difference:
 			t.asDifference(&c.Measure)
 		case c.Kind != batch.Kind_KIND_TOTAL:
-		case slices.Contains(stated.RunningTotals, c.name), !deltas && !difference && p.DurationNanos == 0 && countsFromStart(c.name, p.PeriodType):
+		case slices.Contains(stated.RunningTotals, c.name), !deltas && !difference && p.Header.DurationNanos == 0 && countsFromStart(c.name, p.Header.PeriodType):
 			c.runningTotal, running = true, append(running, c.Event)
 		}
 	}
@@ -67,27 +67,27 @@ func countsFromStart(name string, period *profile.ValueType) bool {
 	return name == "alloc_objects" || name == "alloc_space" || (name == "contentions" || name == "delay") && period != nil && period.Type == "contentions"
 }
 
-func typeIndex(p *profile.Profile, name string) int {
-	return slices.IndexFunc(p.SampleType, func(v *profile.ValueType) bool { return v.Type == name })
+func typeIndex(p *Profile, name string) int {
+	return slices.IndexFunc(p.Header.SampleType, func(v *profile.ValueType) bool { return v.Type == name })
 }
 
 // holdsMoreThanAllocated reports whether a stack has more in use than it allocated. That
 // can only be where the allocations are those of an interval and the use is a level.
-func holdsMoreThanAllocated(p *profile.Profile) bool {
+func holdsMoreThanAllocated(p *Profile) bool {
 	const rounding = 16
 	allocated, inUse := typeIndex(p, "alloc_space"), typeIndex(p, "inuse_space")
-	return allocated >= 0 && inUse >= 0 && slices.ContainsFunc(p.Sample, func(s *profile.Sample) bool { return s.Value[inUse]-rounding > s.Value[allocated] })
+	return allocated >= 0 && inUse >= 0 && p.anySample(func(values []int64) bool { return values[inUse]-rounding > values[allocated] })
 }
 
 // isGoDifference reports whether a profile is what net/http/pprof gives for ?seconds=N. Go's snapshots have no duration.
-func isGoDifference(p *profile.Profile) bool {
-	if p.DurationNanos <= 0 {
+func isGoDifference(p *Profile) bool {
+	if p.Header.DurationNanos <= 0 {
 		return false
 	}
-	if len(p.SampleType) == 1 {
+	if len(p.Header.SampleType) == 1 {
 		// A merged profile of ours has a duration too: whole minutes.
-		ours := p.DurationNanos%int64(time.Minute) == 0 && (len(p.Sample) == 0 || len(p.Sample[0].Label["service"]) > 0)
-		return !ours && slices.Contains([]string{"goroutine", "goroutineleak", "threadcreate"}, p.SampleType[0].Type)
+		ours := p.Header.DurationNanos%int64(time.Minute) == 0 && (len(p.samples) == 0 || len(p.labelSets[p.samples[0].labelSet].Label["service"]) > 0)
+		return !ours && slices.Contains([]string{"goroutine", "goroutineleak", "threadcreate"}, p.Header.SampleType[0].Type)
 	}
 	return typeIndex(p, "alloc_space") >= 0 && typeIndex(p, "inuse_space") >= 0
 }

@@ -66,7 +66,7 @@ func (t *Target) Any(data []byte) (Format, error) {
 		if jemallocStart.MatchString(lines(data[:min(len(data), headBytes)])) {
 			format = FormatJemalloc
 		}
-		p, err := t.ParsePprof(data)
+		p, err := t.ReadPprof(data)
 		if err != nil {
 			return format, err
 		}
@@ -182,14 +182,19 @@ func (t *Target) identify(frames []*batch.Frame) {
 
 // addLine names a frame further. A line without a function's name says nothing.
 func addLine(frame *batch.Frame, name, systemName, file string, line, startLine int64) {
-	if name = cmp.Or(name, systemName); name == "" || len(frame.Lines) == batch.MaxInlineDepth {
+	if cmp.Or(name, systemName) == "" || len(frame.Lines) == batch.MaxInlineDepth {
 		return
 	}
-	if systemName == name {
+	name, systemName, file = lineTexts(name, systemName, file)
+	frame.Lines = append(frame.Lines, &batch.Line{Function: name, SystemName: systemName, File: file, Line: lineNumber(line), StartLine: lineNumber(startLine)})
+}
+
+// lineTexts returns a function's texts as a batch has them.
+func lineTexts(name, systemName, file string) (_, _, _ string) {
+	if name = cmp.Or(name, systemName); systemName == name {
 		systemName = ""
 	}
-	narrow := func(n int64) uint32 { return uint32(min(max(n, 0), math.MaxUint32)) }
-	frame.Lines = append(frame.Lines, &batch.Line{
-		Function: safetext.Name(name), SystemName: safetext.Name(systemName), File: safetext.Text(file), Line: narrow(line), StartLine: narrow(startLine),
-	})
+	return safetext.Name(name), safetext.Name(systemName), safetext.Text(file)
 }
+
+func lineNumber(n int64) uint32 { return uint32(min(max(n, 0), math.MaxUint32)) }

@@ -34,12 +34,20 @@ func Escape(name string) string {
 func EscapedLen(name string) int {
 	n := len(name)
 	for i := range len(name) {
-		if special(name[i]) {
-			n += escapeBytes - 1
-		}
+		n += int(addedBytes[name[i]])
 	}
 	return n
 }
+
+// addedBytes holds what escaping adds for each byte. Every name of every upload is measured, and a table needs no branch.
+var addedBytes = func() (added [256]uint8) {
+	for c := range added {
+		if special(byte(c)) {
+			added[c] = uint8(escapeBytes - 1)
+		}
+	}
+	return added
+}()
 
 // Unescape undoes [Escape]. It leaves every other backslash as it is.
 func Unescape(frame string) string {

@@ -20,6 +20,9 @@ func Text(s string) string { return cut(s, batch.MaxLabelBytes) }
 func Name(s string) string { return cut(s, maxNameBytes) }
 
 func cut(s string, limit int) string {
+	if len(s) <= limit && utf8.ValidString(s) {
+		return s
+	}
 	s = strings.ToValidUTF8(s[:min(len(s), limit+4)], "\uFFFD")
 	if len(s) > limit {
 		s = strings.ToValidUTF8(s[:limit], "")

@@ -150,23 +150,31 @@ func (a *account) lowerTo(held int64) {
 	a.held = held
 }
 
+// piece is the unit in which ReadAll reads. Pieces are used again, so that only the result is garbage.
+type piece [32 << 10]byte
+
+var idlePieces = sync.Pool{New: func() any { return new(piece) }}
+
 // ReadAll is [io.ReadAll] that charges for its result as that grows. The caller bounds r.
 func ReadAll(ctx context.Context, r io.Reader) ([]byte, error) {
-	const firstPiece, largestPiece = 16 << 10, 1 << 20
+	const size, maxIdlePieces = len(piece{}), 64
 	var pieces [][]byte
-	var charged int64
-	defer func() { Refund(ctx, charged) }()
-	for size, total := firstPiece, 0; ; size = min(2*size, largestPiece) {
+	defer func() {
+		for _, used := range pieces[:min(len(pieces), maxIdlePieces)] {
+			idlePieces.Put((*piece)(used[:size]))
+		}
+		Refund(ctx, int64(size)*int64(len(pieces)))
+	}()
+	for total := 0; ; {
 		if err := Charge(ctx, int64(size)); err != nil {
 			return nil, err
 		}
-		charged += int64(size)
-		piece, filled := make([]byte, size), 0
+		next, filled := idlePieces.Get().(*piece), 0
 		var err error
 		for n := 0; filled < size && err == nil; filled += n { // io.ReadFull would hide a stream that is cut short.
-			n, err = r.Read(piece[filled:])
+			n, err = r.Read(next[filled:])
 		}
-		pieces, total = append(pieces, piece[:filled]), total+filled
+		pieces, total = append(pieces, next[:filled]), total+filled
 		if err == io.EOF {
 			if err := Charge(ctx, int64(total)); err != nil {
 				return nil, err

@@ -171,7 +171,7 @@ func (p *pusher) convert(data []byte, pairs map[string]string) error {
 		return err
 	}
 	p.room -= len(data)
-	profile, err := p.target.ParsePprof(data)
+	profile, err := p.target.ReadPprof(data)
 	if err != nil {
 		return err
 	}

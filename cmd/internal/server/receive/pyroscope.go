@@ -115,23 +115,18 @@ func parseForm(ctx context.Context, body []byte, boundary string) (f form, err e
 }
 
 func (f *form) convert(t *convert.Target, data []byte, q pyroscopeQuery) error {
-	p, err := t.ParsePprof(data)
+	p, err := f.read(t, data)
 	if err != nil {
 		return err
 	}
-	if len(f.previous) > 0 {
-		if p, err = f.sincePrevious(t, p); err != nil {
-			return fmt.Errorf("prev_profile: %w", err)
-		}
-	}
 	if q.time.Equal(t.Time) {
-		p.TimeNanos = 0
+		p.Header.TimeNanos = 0
 	}
 	if q.units == "samples" {
 		weighSamples(p, cmp.Or(q.kind, "cpu"), q.period)
 	}
 	stated := &convert.Stated{Deltas: f.types != nil || len(f.previous) > 0}
-	for _, v := range p.SampleType {
+	for _, v := range p.Header.SampleType {
 		config := f.types[v.Type]
 		// The query has one aggregation, also for a heap profile that holds both amounts and levels.
 		if isAverage(config.Aggregation) || config.Aggregation == "" && q.average && !strings.HasPrefix(v.Type, "alloc") {
@@ -144,6 +139,21 @@ func (f *form) convert(t *convert.Target, data []byte, q pyroscopeQuery) error {
 		labelContention(t.Labels, kind)
 	}
 	return t.Pprof(p, stated)
+}
+
+// read returns the form's profile, less any previous one.
+func (f *form) read(t *convert.Target, data []byte) (*convert.Profile, error) {
+	if len(f.previous) == 0 {
+		return t.ReadPprof(data)
+	}
+	p, err := t.ParsePprof(data)
+	if err != nil {
+		return nil, err
+	}
+	if p, err = f.sincePrevious(t, p); err != nil {
+		return nil, fmt.Errorf("prev_profile: %w", err)
+	}
+	return convert.Flatten(p), nil
 }
 
 // labelContention keeps Go's mutex and block profiles apart, whose sample types have the same names.

@@ -61,7 +61,8 @@ func (q *pyroscopeQuery) textMeasure() (convert.Measure, error) {
 
 // weighSamples adds the time to a pprof that only counts samples, as older SDKs send it.
 // kind is Pyroscope's type, and period comes from the upload's rate, or is 0.
-func weighSamples(p *profile.Profile, kind string, period int64) {
+func weighSamples(samples *convert.Profile, kind string, period int64) {
+	p := samples.Header
 	if timedEvents[kind] == "" || len(p.SampleType) != 1 || !convert.CountsSamples(p.SampleType[0].Type, p.SampleType[0].Unit) {
 		return
 	}
@@ -77,8 +78,5 @@ func weighSamples(p *profile.Profile, kind string, period int64) {
 		return
 	}
 	p.PeriodType, p.Period = &profile.ValueType{Type: timedEvents[kind], Unit: "nanoseconds"}, period
-	p.SampleType = append(p.SampleType, p.PeriodType)
-	for _, sample := range p.Sample {
-		sample.Value = []int64{sample.Value[0], convert.Scaled(sample.Value[0], period)}
-	}
+	samples.AddScaledType(p.PeriodType, period)
 }

@@ -89,12 +89,12 @@ func buildFirstRelease(ctx context.Context, dir string) (string, error) {
 	return program, err
 }
 
-// recordGoCompiler returns a pprof of the compiler at work on part of the standard library.
+// recordGoCompiler returns a pprof of the compiler at work on part of the standard library, with about 30,000 stacks.
 func recordGoCompiler(ctx context.Context, program, dir string) (string, error) {
 	log.Println("recording the Go compiler")
 	capture, store, pprof := filepath.Join(dir, "compile.data"), filepath.Join(dir, "compile-store"), filepath.Join(dir, "compile.pb.gz")
 	for _, command := range [][]string{
-		{"env", "GOCACHE=" + filepath.Join(dir, "go-cache"), "perf", "record", "-e", "cpu-clock", "-F", "3000", "-g", "-N", "-o", capture, "go", "build", "go/types"},
+		{"env", "GOCACHE=" + filepath.Join(dir, "go-cache"), "perf", "record", "-e", "cpu-clock", "-F", "1400", "-g", "-N", "-o", capture, "go", "build", "go/types"},
 		{program, "run", capture, "--store", store, "--cache", filepath.Join(dir, "cache")},
 		{program, "query", "--store", store, "--select", "service=compile", "--format", "pprof", "-o", pprof},
 	} {

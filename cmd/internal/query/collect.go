@@ -18,7 +18,7 @@ type collector struct {
 	// stacks is nil for those who want only the groups' totals.
 	stacks *stackReader
 	groups grouper
-	places map[groupedStack]int32
+	places placeIndex
 	sums   []collectedSum
 	// tree holds the stacks of the sums, once [collector.buildTree] has run.
 	tree *tree
@@ -28,6 +28,36 @@ type collector struct {
 type groupedStack struct{ group, stack int32 }
 
 type groupedNode struct{ group, node int32 }
+
+// placeIndex numbers keys in the order in which they come.
+type placeIndex struct {
+	// firstGroup spares most queries the hashing. It holds each stack's place plus 1.
+	firstGroup []int32
+	others     map[groupedStack]int32
+	count      int32
+}
+
+func (x *placeIndex) of(key groupedStack) int {
+	if key.group == 0 {
+		if missing := int(key.stack) + 1 - len(x.firstGroup); missing > 0 {
+			x.firstGroup = append(x.firstGroup, make([]int32, missing)...)
+		}
+		if x.firstGroup[key.stack] == 0 {
+			x.count++
+			x.firstGroup[key.stack] = x.count
+		}
+		return int(x.firstGroup[key.stack] - 1)
+	}
+	place, found := x.others[key]
+	if !found {
+		if x.others == nil {
+			x.others = map[groupedStack]int32{}
+		}
+		place, x.others[key] = x.count, x.count
+		x.count++
+	}
+	return int(place)
+}
 
 type collectedSum struct {
 	groupedStack
@@ -63,7 +93,7 @@ func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (c *coll
 	}
 	s, err := e.withEvent(ctx, q, func(s *scope) error {
 		return s.averagingIfNeeded(func(averaged bool) error {
-			c = &collector{stacks: stacks, groups: grouper{labels: q.GroupBy}, places: map[groupedStack]int32{}}
+			c = &collector{stacks: stacks, groups: grouper{labels: q.GroupBy}}
 			for side, selection := range q.sides() {
 				if err := c.readSide(ctx, e, s, side, selection, averaged); err != nil || !s.found[0] {
 					return err
@@ -131,11 +161,11 @@ type summer struct {
 	of      Selection
 	stacks  *stackReader
 	grouper grouper
-	places  map[groupedStack]int32
+	places  placeIndex
 }
 
 func (c *collector) newSummer(of Selection, averaged bool) *summer {
-	s := &summer{of: of, stacks: c.stacks, grouper: grouper{labels: c.groups.labels}, places: map[groupedStack]int32{}}
+	s := &summer{of: of, stacks: c.stacks, grouper: grouper{labels: c.groups.labels}}
 	s.averaged = averaged
 	return s
 }
@@ -180,10 +210,9 @@ func (s *summer) add(rows archive.Rows) error {
 			key.stack = stacks[row]
 		}
 		if into == nil || into.groupedStack != key {
-			place, found := s.places[key]
-			if !found {
-				place = int32(len(s.sums))
-				s.places[key], s.sums = place, append(s.sums, stackSum{groupedStack: key})
+			place := s.places.of(key)
+			if place == len(s.sums) {
+				s.sums = append(s.sums, stackSum{groupedStack: key})
 			}
 			into = &s.sums[place]
 		}
@@ -209,12 +238,12 @@ func (c *collector) add(side int, partial *stackSums) {
 		}
 		groups[id] = c.groups.id(g)
 	}
+	c.sums = slices.Grow(c.sums, max(len(partial.sums)-len(c.sums), 0))
 	for _, sum := range partial.sums {
 		key := groupedStack{groups[sum.group], sum.stack}
-		place, found := c.places[key]
-		if !found {
-			place = int32(len(c.sums))
-			c.places[key], c.sums = place, append(c.sums, collectedSum{groupedStack: key})
+		place := c.places.of(key)
+		if place == len(c.sums) {
+			c.sums = append(c.sums, collectedSum{groupedStack: key})
 		}
 		c.sums[place].weight[side].Add(aggregate.Counts{Samples: sum.samples, Value: sum.value})
 	}

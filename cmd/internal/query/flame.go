@@ -2,12 +2,12 @@ package query
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 )
 
 // Totals heads each answer for the page. Values of the base are not normalized.
@@ -161,7 +161,18 @@ func (m *merged) heaviest(limit int) []int32 {
 		}
 		path = append(path[:n.depth], ranks[i])
 	}
-	slices.SortFunc(places, func(a, b int32) int { return cmp.Or(cmp.Compare(ranks[b], ranks[a]), int(a-b)) })
-	slices.Sort(places[:limit])
-	return places[:limit]
+	highest := slices.Clone(ranks)
+	slices.Sort(highest)
+	highest = highest[len(highest)-limit:]
+	ties := sort.Search(limit, func(i int) bool { return highest[i] > highest[0] })
+	places = places[:0]
+	for i, rank := range ranks {
+		if rank == highest[0] {
+			ties--
+		}
+		if rank > highest[0] || rank == highest[0] && ties >= 0 {
+			places = append(places, int32(i))
+		}
+	}
+	return places
 }

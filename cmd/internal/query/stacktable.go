@@ -2,6 +2,7 @@ package query
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -153,12 +154,14 @@ type treeCopier struct {
 }
 
 func newTreeCopier(from *tree) *treeCopier {
-	return &treeCopier{from: from, into: newTree(), nodes: make([]int32, len(from.nodes)), names: make([]int32, len(from.names))}
+	into := newTree()
+	into.nodes = slices.Grow(into.nodes, len(from.nodes))
+	return &treeCopier{from: from, into: into, nodes: make([]int32, len(from.nodes)), names: make([]int32, len(from.names))}
 }
 
 // add returns the stack's innermost node in the copy.
 func (c *treeCopier) add(stack numberedStack) int32 {
-	var missing []int32
+	missing := make([]int32, 0, 128)
 	for id := stack.node; id != 0 && c.nodes[id] == 0; id = c.from.nodes[id].parent {
 		missing = append(missing, id)
 	}

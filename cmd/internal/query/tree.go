@@ -136,14 +136,13 @@ type placedNode struct {
 // layOut lists the nodes that have any weight at or below them, in preorder with children by name.
 func (t *tree) layOut(self []weight) []placedNode {
 	used := make([]bool, len(t.nodes))
-	var order []int32
+	order := make([]int32, 0, len(self))
 	for id := len(self) - 1; id > 0; id-- {
 		if used[id] || !self[id].isZero() {
 			used[t.nodes[id].parent], order = true, append(order, int32(id))
 		}
 	}
-	ranks := t.nameRanks()
-	slices.SortFunc(order, func(a, b int32) int { return int(ranks[t.nodes[a].name] - ranks[t.nodes[b].name]) })
+	order = t.sortedByName(order)
 	firstChild, nextSibling := make([]int32, len(t.nodes)), make([]int32, len(t.nodes))
 	for _, id := range slices.Backward(order) {
 		parent := t.nodes[id].parent
@@ -170,14 +169,25 @@ func (t *tree) layOut(self []weight) []placedNode {
 	return placed
 }
 
-func (t *tree) nameRanks() []int32 {
-	order, ranks := make([]int32, len(t.names)), make([]int32, len(t.names))
+// sortedByName is a counting sort, since many nodes share each name.
+func (t *tree) sortedByName(nodes []int32) []int32 {
+	order, ends := make([]int32, len(t.names)), make([]int32, len(t.names))
 	for id := range order {
 		order[id] = int32(id)
 	}
 	slices.SortFunc(order, func(a, b int32) int { return strings.Compare(t.names[a], t.names[b]) })
-	for rank, id := range order {
-		ranks[id] = int32(rank)
+	for _, id := range nodes {
+		ends[t.nodes[id].name]++
 	}
-	return ranks
+	var end int32
+	for _, name := range order {
+		end += ends[name]
+		ends[name] = end
+	}
+	sorted := make([]int32, len(nodes))
+	for _, id := range nodes {
+		ends[t.nodes[id].name]--
+		sorted[ends[t.nodes[id].name]] = id
+	}
+	return sorted
 }

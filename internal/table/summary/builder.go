@@ -6,6 +6,7 @@ package summary
 
 import (
 	"encoding/binary"
+	"slices"
 	"strings"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -24,25 +25,32 @@ const (
 const minShrinkage = 4
 
 var (
-	keyColumns   = []string{"time", "service", "host", "process", "arch", "labels", "event", "unit", "kind", "numeric_labels"}
-	countColumns = []string{"samples", "value", "snapshots"}
+	// seriesColumns ends in the one that only gauges keep, since it says what their source is.
+	seriesColumns = []string{"service", "host", "process", "arch", "labels", "event", "unit", "kind", "numeric_labels"}
+	countColumns  = []string{"samples", "value", "snapshots"}
 )
 
-// Columns names what a summary has. Only gauges keep their numeric_labels, which say what their source is.
-func Columns() []string { return append(keyColumns[:len(keyColumns):len(keyColumns)], countColumns...) }
+// Columns names what a summary has.
+func Columns() []string { return slices.Concat([]string{"time"}, seriesColumns, countColumns) }
 
 // Builder adds up the records of one file. The zero value is ready to use.
 type Builder struct {
-	// places is keyed by a row's values in the key columns.
-	places map[string]int32
-	keys   map[string]*keyColumn
-	counts [3][]int64
+	// series is keyed by a series' values, and gives its row in the key columns.
+	series map[string]int32
+	keys   []*keyColumn
+	key    []byte
+
+	places map[cell]int32
+	cells  []cell
+	counts [][3]int64
 	// added counts the file's rows.
 	added, bytes int64
 	gaveUp       bool
 }
 
-// keyColumn is a column of the summary, and the same column of the record in hand.
+type cell struct{ time, series int64 }
+
+// keyColumn is a column of the distinct series, and the same column of the record in hand.
 type keyColumn struct {
 	built columns.Column
 	texts []columns.Interner
@@ -56,69 +64,91 @@ func (b *Builder) Add(record arrow.Record) {
 	if b.gaveUp {
 		return
 	}
-	keys := b.start(record)
-	var counts [3][]int64
-	for i, name := range countColumns {
-		counts[i] = columns.Named(record, name).Leaves[0].Int64s
-	}
-	var key []byte
-	kinds := &b.keys["kind"].from
-	for row := range int(record.NumRows()) {
-		used := len(keys)
-		if kinds.Text(row) != "gauge" {
-			used--
-		}
-		key = key[:0]
-		for _, column := range keys[:used] {
-			key = column.appendKey(key, row, &b.bytes)
-		}
-		place, found := b.places[string(key)]
+	numbers := func(name string) []int64 { return columns.Named(record, name).Leaves[0].Int64s }
+	times, samples, values, snapshots := numbers("time"), numbers("samples"), numbers("value"), numbers("snapshots")
+	series := b.seriesOf(record)
+	for row := 0; row < len(series) && len(b.cells) <= maxRows; row++ {
+		at := cell{times[row], int64(series[row])}
+		place, found := b.places[at]
 		if !found {
-			if b.bytes += 2 * int64(len(key)); len(b.places) == maxRows || b.bytes > maxBytes {
-				*b = Builder{gaveUp: true}
-				return
-			}
-			place = int32(len(b.places))
-			b.places[string(key)] = place
-			for i, column := range keys {
-				column.appendRow(row, i >= used)
-			}
-			for i := range b.counts {
-				b.counts[i] = append(b.counts[i], 0)
-			}
+			place = int32(len(b.cells))
+			b.places[at], b.cells, b.counts = place, append(b.cells, at), append(b.counts, [3]int64{})
 		}
-		for i := range counts {
-			b.counts[i][place] = saturate.Add(b.counts[i][place], counts[i][row])
-		}
+		sum := &b.counts[place]
+		*sum = [3]int64{saturate.Add(sum[0], samples[row]), saturate.Add(sum[1], values[row]), saturate.Add(sum[2], snapshots[row])}
 	}
-	b.added += record.NumRows()
-	for _, column := range keys {
-		column.from, column.codes = columns.Column{}, nil
+	if b.added += record.NumRows(); series == nil || len(b.cells) > maxRows {
+		*b = Builder{gaveUp: true}
 	}
 }
 
-// start returns the key columns, set to read from a record.
-func (b *Builder) start(record arrow.Record) (keys []*keyColumn) {
-	if b.places == nil {
-		b.places, b.keys = map[string]int32{}, map[string]*keyColumn{}
+// seriesOf returns the number of each row's series, or nil if there are too many.
+func (b *Builder) seriesOf(record arrow.Record) []int32 {
+	if b.series == nil {
+		b.series, b.places, b.keys = map[string]int32{}, map[cell]int32{}, make([]*keyColumn, len(seriesColumns))
 	}
-	for _, name := range keyColumns {
-		from, column := columns.Named(record, name), b.keys[name]
-		if column == nil {
-			column = &keyColumn{built: columns.Column{Leaves: make([]columns.Leaf, len(from.Leaves))}, texts: make([]columns.Interner, len(from.Leaves))}
-			if b.keys[name] = column; from.Offsets != nil {
-				column.built.Offsets = []int32{0}
-			}
+	// Our own records hold each series once, with the same runs in all its columns.
+	runs := columns.CompactNamed(record, seriesColumns[0]).Runs
+	for _, name := range seriesColumns {
+		if other := columns.CompactNamed(record, name).Runs; len(runs) == 0 || len(other) != len(runs) || &other[0] != &runs[0] {
+			runs = nil
 		}
-		column.from, column.codes = from, make([][]int32, len(from.Leaves))
-		for i, leaf := range from.Leaves {
-			if leaf.Dictionary != nil {
-				column.built.Leaves[i].Dictionary, column.codes[i] = &column.texts[i].Dictionary, make([]int32, leaf.Dictionary.Len())
-			}
-		}
-		keys = append(keys, column)
 	}
-	return keys
+	for i, name := range seriesColumns {
+		from := columns.CompactNamed(record, name).Entries
+		if runs == nil {
+			from = columns.Named(record, name)
+		}
+		if b.keys[i] == nil {
+			b.keys[i] = newKeyColumn(from)
+		}
+		b.keys[i].readFrom(from)
+		defer b.keys[i].readFrom(columns.Column{})
+	}
+	numbers := make([]int32, b.keys[0].from.Leaves[0].Len())
+	for entry := range numbers {
+		if numbers[entry] = b.number(entry); len(b.series) > maxRows || b.bytes > maxBytes {
+			return nil
+		}
+	}
+	return columns.Compact{Entries: columns.Scalar(columns.Leaf{Int32s: numbers}), Runs: runs}.Expand().Leaves[0].Int32s
+}
+
+func (b *Builder) number(entry int) int32 {
+	used := len(b.keys)
+	if kinds := &b.keys[used-2].from; kinds.Text(entry) != "gauge" {
+		used--
+	}
+	b.key = b.key[:0]
+	for _, column := range b.keys[:used] {
+		b.key = column.appendKey(b.key, entry, &b.bytes)
+	}
+	number, found := b.series[string(b.key)]
+	if !found {
+		number, b.bytes = int32(len(b.series)), b.bytes+2*int64(len(b.key))
+		b.series[string(b.key)] = number
+		for i, column := range b.keys {
+			column.appendRow(entry, i >= used)
+		}
+	}
+	return number
+}
+
+func newKeyColumn(like columns.Column) *keyColumn {
+	c := &keyColumn{built: columns.Column{Leaves: make([]columns.Leaf, len(like.Leaves))}, texts: make([]columns.Interner, len(like.Leaves))}
+	if like.Offsets != nil {
+		c.built.Offsets = []int32{0}
+	}
+	return c
+}
+
+func (c *keyColumn) readFrom(from columns.Column) {
+	c.from, c.codes = from, make([][]int32, len(from.Leaves))
+	for i, leaf := range from.Leaves {
+		if leaf.Dictionary != nil {
+			c.built.Leaves[i].Dictionary, c.codes[i] = &c.texts[i].Dictionary, make([]int32, leaf.Dictionary.Len())
+		}
+	}
 }
 
 func (c *keyColumn) span(row int) (start, end int) {
@@ -177,12 +207,20 @@ func (b *Builder) Record(schema *arrow.Schema, rows int64) arrow.Record {
 	if b.added == 0 || b.added != rows || minShrinkage*int64(len(b.places)) > rows {
 		return nil
 	}
-	built := map[string]columns.Column{}
-	for name, column := range b.keys {
-		built[name] = column.built
+	times, series := make([]int64, len(b.cells)), make([]int32, len(b.cells))
+	for place, at := range b.cells {
+		times[place], series[place] = at.time, int32(at.series)
+	}
+	built := map[string]columns.Column{"time": columns.Scalar(columns.Leaf{Int64s: times})}
+	for i, name := range seriesColumns {
+		built[name] = b.keys[i].built.Take(series)
 	}
 	for i, name := range countColumns {
-		built[name] = columns.Scalar(columns.Leaf{Int64s: b.counts[i]})
+		sums := make([]int64, len(b.counts))
+		for place := range sums {
+			sums[place] = b.counts[place][i]
+		}
+		built[name] = columns.Scalar(columns.Leaf{Int64s: sums})
 	}
 	return columns.Record(columns.Project(schema, Columns()...), len(b.places), func(field arrow.Field) columns.Column { return built[field.Name] })
 }

@@ -52,10 +52,28 @@ func Recovering(ctx context.Context, bucket store.Bucket, work func() error) err
 		if !moved {
 			starts++
 		}
-		if overtaken := errors.Is(err, store.ErrChanged) || errors.Is(err, fs.ErrNotExist); !damaged && !overtaken || starts > maxFreshStarts {
+		if !damaged && !overtaken(err) || starts > maxFreshStarts {
 			return err
 		}
 	}
+}
+
+// Restarting is [Recovering] for those who may only read: a damaged file stays where it is, and is an error.
+func Restarting[T any](work func() (T, error)) (T, error) {
+	for starts := 1; ; starts++ {
+		result, err := work()
+		if !overtaken(err) {
+			return result, err
+		}
+		if starts == maxFreshStarts {
+			return result, fmt.Errorf("%w; files were replaced or deleted during each of %d tries, so try again later or choose a shorter time", err, starts)
+		}
+	}
+}
+
+// overtaken reports whether an error may come of a job that replaced or deleted a file.
+func overtaken(err error) bool {
+	return errors.Is(err, store.ErrChanged) || errors.Is(err, fs.ErrNotExist)
 }
 
 // setAsideWithNeighbours also looks at the footers in the same folder, since one accident tends to cut many files short.

@@ -29,7 +29,7 @@ func (f *File) Describe(ctx context.Context, date time.Time) (Description, error
 	listed, known := f.Lookup(unnamedKey)
 	known = known && json.Unmarshal([]byte(listed), &d.Unnamed) == nil
 	table := TableOf(f.key).Base()
-	err := f.Scan(ctx, &Request{Table: table}, func(group *Group) error {
+	err := f.Scan(ctx, &Request{Table: table, only: []string{"build_ids"}}, func(group *Group) error {
 		read, err := group.Columns("time", "service")
 		if err != nil {
 			return err

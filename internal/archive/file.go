@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/parquet-go/parquet-go"
@@ -16,11 +15,9 @@ import (
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 
-// remoteReadBytes is how much one request to a bucket fetches.
-const remoteReadBytes = 1 << 20
-
 // File is an open Parquet file of one of the tables.
 type File struct {
+	// File gives the footer alone. Pages are read from object.
 	*parquet.File
 	object        *watchedObject
 	key, location string
@@ -30,49 +27,87 @@ type File struct {
 	rollUpOf time.Time
 	// regions, unless nil, are all that a scan visits.
 	regions []Region
+	// remote says that reads are worth sending ahead.
+	remote bool
+	cancel context.CancelFunc
 }
 
-// watchedObject remembers a failure of the store, which the Parquet reader would pass on like damage.
-type watchedObject struct {
-	store.Object
-	failure atomic.Pointer[error]
+// footer is what opening a file learns.
+type footer struct {
+	file   *parquet.File
+	leaves map[string][]int
 }
 
-func (o *watchedObject) ReadAt(into []byte, offset int64) (int, error) {
-	n, err := o.Object.ReadAt(into, offset)
-	if err != nil && !errors.Is(err, io.EOF) && offset >= 0 {
-		o.failure.Store(&err)
-	}
-	return n, err
-}
-
-// OpenFile opens a file and checks its footer.
+// OpenFile opens a file and checks its footer, whatever is cached.
 func OpenFile(ctx context.Context, bucket store.Bucket, key string) (*File, error) {
-	object, err := bucket.Open(ctx, key)
+	return openFile(ctx, bucket, store.Info{Key: key}, readFooter)
+}
+
+func openFile(ctx context.Context, bucket store.Bucket, listed store.Info, read func(store.Object, store.Bucket, string) (*File, error)) (*File, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	object, err := store.OpenListed(ctx, bucket, listed)
 	if err != nil {
+		cancel()
 		return nil, err
 	}
-	f, err := readFooter(object, bucket, key)
-	if err != nil {
-		return nil, errors.Join(err, object.Close())
+	f, err := read(object, bucket, listed.Key)
+	if f.cancel = cancel; err != nil {
+		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
 }
 
-func readFooter(object store.Object, bucket store.Bucket, key string) (*File, error) {
-	f := &File{object: &watchedObject{Object: object}, key: key, location: bucket.Location(key), leaves: map[string][]int{}}
-	options := []parquet.FileOption{parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)}
-	if !bucket.Local() {
-		options = append(options, parquet.ReadBufferSize(remoteReadBytes), parquet.OptimisticRead(true))
+func newFile(object store.Object, bucket store.Bucket, key string) *File {
+	return &File{object: &watchedObject{Object: object}, key: key, location: bucket.Location(key), remote: !bucket.Local()}
+}
+
+// recallFooter is [readFooter], unless the process has already read this version of the file.
+func recallFooter(object store.Object, bucket store.Bucket, key string) (*File, error) {
+	tag := store.TagOf(object)
+	if known, found := parsedFooters().GetIfPresent(bucket.Location(key)); found && known.tag == tag {
+		f := newFile(object, bucket, key)
+		f.File, f.leaves = known.value.file, known.value.leaves
+		return f, nil
 	}
+	f, err := readFooter(object, bucket, key)
+	if err == nil && tag != "" {
+		parsedFooters().Set(f.location, parsed[footer]{tag, footer{f.File, f.leaves}, f.footerBytes()})
+	}
+	return f, err
+}
+
+// footerBytes estimates the memory of the parsed footer.
+func (f *File) footerBytes() int64 {
+	const bytesPerFile, bytesPerChunk = 32 << 10, 900
+	size := bytesPerFile
+	for _, group := range f.Metadata().RowGroups {
+		size += bytesPerChunk * len(group.Columns)
+	}
+	for _, entry := range f.Metadata().KeyValueMetadata {
+		size += len(entry.Value)
+	}
+	return int64(size)
+}
+
+// noSchema spares each file the making of a schema, which nothing here reads.
+var noSchema = parquet.FileSchema(parquet.NewSchema("", parquet.Group{}))
+
+func readFooter(object store.Object, bucket store.Bucket, key string) (*File, error) {
+	f := newFile(object, bucket, key)
+	if f.remote {
+		f.object.fetchTail()
+	}
+	// The parsed footer may outlive the object, and must not keep what was fetched of it.
+	lent := &struct{ io.ReaderAt }{f.object}
+	defer func() { lent.ReaderAt = nil }()
 	var version int
 	err := f.guard(func() (err error) {
-		if f.File, err = parquet.OpenFile(f.object, object.Size(), options...); err != nil {
+		startIsFar := f.remote && f.object.holding(0, 1) == nil
+		f.File, err = parquet.OpenFile(lent, object.Size(), noSchema, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true), parquet.SkipMagicBytes(startIsFar))
+		if err != nil {
 			return err
 		}
-		for i, path := range f.Schema().Columns() {
-			f.leaves[path[0]] = append(f.leaves[path[0]], i)
-		}
+		f.leaves = leavesOf(f.File)
 		text, _ := f.Lookup(tables.VersionKey)
 		if version, err = strconv.Atoi(text); err != nil {
 			return errors.New("it was not written by fleetprof")
@@ -85,8 +120,31 @@ func readFooter(object store.Object, bucket store.Bucket, key string) (*File, er
 	return f, err
 }
 
-// Close releases the file.
-func (f *File) Close() error { return f.object.Close() }
+func leavesOf(file *parquet.File) map[string][]int {
+	leaves := map[string][]int{}
+	for _, column := range file.Root().Columns() {
+		leaves[column.Name()] = appendLeaves(nil, column)
+	}
+	return leaves
+}
+
+func appendLeaves(places []int, column *parquet.Column) []int {
+	if column.Leaf() {
+		return append(places, column.Index())
+	}
+	for _, child := range column.Columns() {
+		places = appendLeaves(places, child)
+	}
+	return places
+}
+
+// Close releases the file, and ends the requests for it.
+func (f *File) Close() error {
+	if f.cancel != nil {
+		f.cancel()
+	}
+	return f.object.Close()
+}
 
 // Version is for replacing the file only if nobody else has. It may read the whole file.
 func (f *File) Version() store.Version { return store.VersionOf(f.object.Object) }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
@@ -17,8 +18,11 @@ import (
 type Group struct {
 	file   *File
 	group  parquet.RowGroup
+	chunks []format.ColumnChunk
 	schema *arrow.Schema
 	read   map[string]columns.Column
+	// asked holds the columns that the visitor has asked for. It is nil until the rows are selected.
+	asked map[string]bool
 	// rows is nil while every row is selected.
 	rows []int32
 }
@@ -86,6 +90,9 @@ func (g *Group) Splits(times ...time.Time) bool {
 }
 
 func (g *Group) whole(name string) (column columns.Column, err error) {
+	if g.asked != nil {
+		g.asked[name] = true
+	}
 	column, found := g.read[name]
 	if !found {
 		fields, _ := g.schema.FieldsByName(name)
@@ -106,21 +113,29 @@ func (g *Group) bounds(name string) (least, greatest parquet.Value, known bool) 
 	return least, greatest, false
 }
 
-// filter narrows the group to the rows that a request selects. Statistics
-// settle what they can first, so that most groups are taken or left unread.
-func (g *Group) filter(request *Request) error {
-	from, to := int64(math.MinInt64), int64(math.MaxInt64)
-	if !request.From.IsZero() {
-		from = request.From.UnixMicro()
+// micros returns the request's times as the time column has them.
+func (r *Request) micros() (from, to int64) {
+	from, to = math.MinInt64, math.MaxInt64
+	if !r.From.IsZero() {
+		from = r.From.UnixMicro()
 	}
-	if !request.To.IsZero() {
-		to = request.To.UnixMicro()
+	if !r.To.IsZero() {
+		to = r.To.UnixMicro()
 	}
+	return from, to
+}
+
+// ruledOut reports whether the statistics show that a request selects no row.
+func (g *Group) ruledOut(request *Request) bool {
+	from, to := request.micros()
 	first, last, known := g.bounds("time")
-	if known && (last.Int64() < from || first.Int64() >= to) || slices.ContainsFunc(request.Select, g.excludes) {
-		g.rows = []int32{}
-		return nil
-	}
+	return known && (last.Int64() < from || first.Int64() >= to) || slices.ContainsFunc(request.Select, g.excludes)
+}
+
+// filter narrows a group that is not ruled out to the rows that a request selects. Statistics settle what they can.
+func (g *Group) filter(request *Request) error {
+	from, to := request.micros()
+	first, last, known := g.bounds("time")
 	for _, matcher := range request.Select {
 		if err := g.match(matcher); err != nil || g.Len() == 0 {
 			return err

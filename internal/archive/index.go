@@ -150,13 +150,40 @@ var (
 	indexDecoder, _ = zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxIndexBytes))
 )
 
-// ReadIndex returns the index of a table's date. One that is absent or damaged reads as empty.
+// ReadIndex returns the index of a table's date, which the caller must not change. One that is absent or damaged reads as empty.
 func ReadIndex(ctx context.Context, bucket store.Bucket, table Table, date time.Time) (*Index, error) {
-	index, _, err := readIndex(ctx, bucket, indexKey(table, date), false)
-	return index, err
+	key := indexKey(table, date)
+	known, _ := parsedIndexes().GetIfPresent(bucket.Location(key))
+	compressed, tag, err := store.ReadIfChanged(ctx, bucket, key, known.tag, maxIndexBytes)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return newIndex(), nil
+	case err != nil:
+		return nil, err
+	case compressed == nil:
+		return known.value, nil
+	}
+	index, _, size := parseIndex(compressed)
+	if tag != "" {
+		parsedIndexes().Set(bucket.Location(key), parsed[*Index]{tag, index, size})
+	}
+	return index, nil
 }
 
-func readIndex(ctx context.Context, bucket store.Bucket, key string, forUpdate bool) (_ *Index, version store.Version, _ error) {
+// parseIndex returns an index, the version that it was stored in, and about how much memory it takes.
+func parseIndex(compressed []byte) (index *Index, version int, size int64) {
+	index = new(Index)
+	text, err := indexDecoder.DecodeAll(compressed, nil)
+	if err == nil {
+		err = json.Unmarshal(text, index)
+	}
+	if version = index.Version; err != nil || version != indexVersion || !index.valid() {
+		index = newIndex()
+	}
+	return index, version, 1024 + 2*int64(len(text))
+}
+
+func readIndexForUpdate(ctx context.Context, bucket store.Bucket, key string) (*Index, store.Version, error) {
 	object, err := bucket.Open(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return newIndex(), "", nil
@@ -165,24 +192,14 @@ func readIndex(ctx context.Context, bucket store.Bucket, key string, forUpdate b
 	}
 	defer object.Close()
 	compressed := make([]byte, min(object.Size(), maxIndexBytes))
-	if _, err := io.ReadFull(io.NewSectionReader(object, 0, object.Size()), compressed); err != nil {
+	if err := store.ReadRange(object, compressed, 0); err != nil {
 		return nil, "", err
 	}
-	if forUpdate {
-		version = store.VersionOf(object)
+	index, version, _ := parseIndex(compressed)
+	if version > indexVersion {
+		return nil, "", fmt.Errorf("%s has version %d, and this release reads up to %d; upgrade fleetprof", bucket.Location(key), version, indexVersion)
 	}
-	index := new(Index)
-	text, err := indexDecoder.DecodeAll(compressed, nil)
-	if err == nil {
-		err = json.Unmarshal(text, index)
-	}
-	switch {
-	case index.Version > indexVersion && forUpdate:
-		return nil, "", fmt.Errorf("%s has version %d, and this release reads up to %d; upgrade fleetprof", bucket.Location(key), index.Version, indexVersion)
-	case err != nil || index.Version != indexVersion || !index.valid():
-		index = newIndex()
-	}
-	return index, version, nil
+	return index, store.VersionOf(object), nil
 }
 
 // UpdateIndex lets change alter the index, and stores it if change reports that it did and no other process came first.
@@ -191,7 +208,9 @@ func UpdateIndex(ctx context.Context, bucket store.Bucket, table Table, date tim
 	key := indexKey(table, date)
 	for range maxIndexRaces {
 		var version store.Version
-		if index, version, err = readIndex(ctx, bucket, key, true); err != nil || !change(index) {
+		if index, version, err = readIndexForUpdate(ctx, bucket, key); errors.Is(err, store.ErrChanged) {
+			continue
+		} else if err != nil || !change(index) {
 			return index, err
 		}
 		err = store.Replace(ctx, bucket, key, version, func(w io.Writer) error {

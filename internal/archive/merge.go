@@ -82,11 +82,8 @@ func (m Merge) RunOn(ctx context.Context, bucket store.Bucket, sources []Source,
 		}
 		return ctx.Err()
 	}
-	scan := func(request Request, visit func(*Group) error) (err error) {
-		for i := 0; i < len(sources) && err == nil; i++ {
-			err = sources[i].Scan(ctx, bucket, &request, visit)
-		}
-		return err
+	scan := func(request Request, visit func(*Group) error) error {
+		return ScanSources(ctx, bucket, sources, &request, visit)
 	}
 	err := scan(m.Request, func(group *Group) error {
 		if err := levels.divert(group); err != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/apache/arrow/go/v17/arrow"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/store"
@@ -39,7 +40,7 @@ type MissingReport struct {
 // FindMissing looks for nameless frames in the selected samples.
 func FindMissing(ctx context.Context, bucket store.Bucket, request Request) (MissingReport, error) {
 	report, found := MissingReport{Binaries: []Missing{}}, map[[2]string]*Missing{}
-	request.Table = Samples
+	request.Table, request.only = Samples, []string{"samples", "frame_kinds", "binaries", "build_ids"}
 	err := ScanGroups(ctx, bucket, request, func(group *Group) error {
 		record, err := group.Record("samples", "frame_kinds")
 		if err != nil {
@@ -59,10 +60,19 @@ func FindMissing(ctx context.Context, bucket store.Bucket, request Request) (Mis
 	if err != nil {
 		return report, err
 	}
+	const lookUpsAtOnce = 16
+	lookUps, ctx := errgroup.WithContext(ctx)
+	lookUps.SetLimit(lookUpsAtOnce)
 	for _, binary := range found {
-		if binary.Stored, err = stored(ctx, bucket, binary.BuildID); err != nil {
-			return report, err
-		}
+		lookUps.Go(func() (err error) {
+			binary.Stored, err = stored(ctx, bucket, binary.BuildID)
+			return err
+		})
+	}
+	if err := lookUps.Wait(); err != nil {
+		return report, err
+	}
+	for _, binary := range found {
 		binary.NextStep = binary.nextStep()
 		report.Binaries = append(report.Binaries, *binary)
 	}

@@ -35,25 +35,11 @@ func (g *Group) keepRegions(regions []Region) error {
 	if regions == nil || g.Len() == 0 {
 		return nil
 	}
-	// Statistics settle most groups unread.
-	hours := AllHours
-	if first, last, known := g.bounds("time"); known {
-		from := time.UnixMicro(first.Int64()).UTC()
-		if to := time.UnixMicro(last.Int64() + 1); !to.After(from.Truncate(day).Add(day)) {
-			hours = HoursBetween(from.Truncate(day), from, to)
-		}
-	}
-	least, greatest, known := g.textBounds("service")
-	regions = slices.DeleteFunc(slices.Clone(regions), func(r Region) bool {
-		return r.Hours&hours == 0 || known && (greatest < r.From || r.To != "" && least >= r.To)
-	})
+	regions, holdAll := g.regionsNear(regions)
 	if len(regions) == 0 {
 		g.rows = []int32{}
-		return nil
 	}
-	if slices.ContainsFunc(regions, func(r Region) bool {
-		return r.Hours&hours == hours && (r.Services == Services{} || known && r.Has(least) && r.Has(greatest))
-	}) {
+	if len(regions) == 0 || holdAll {
 		return nil
 	}
 
@@ -76,4 +62,22 @@ func (g *Group) keepRegions(regions []Region) error {
 	}
 	g.keep(func(row int) bool { return kept[services.Int32(row)]&hourAt(times.Int64(row)) != 0 })
 	return nil
+}
+
+// regionsNear returns the regions in which, by its statistics, a group may have rows, and whether one of them has all its rows.
+func (g *Group) regionsNear(regions []Region) (near []Region, holdAll bool) {
+	hours := AllHours
+	if first, last, known := g.bounds("time"); known {
+		from := time.UnixMicro(first.Int64()).UTC()
+		if to := time.UnixMicro(last.Int64() + 1); !to.After(from.Truncate(day).Add(day)) {
+			hours = HoursBetween(from.Truncate(day), from, to)
+		}
+	}
+	least, greatest, known := g.textBounds("service")
+	near = slices.DeleteFunc(slices.Clone(regions), func(r Region) bool {
+		return r.Hours&hours == 0 || known && (greatest < r.From || r.To != "" && least >= r.To)
+	})
+	return near, slices.ContainsFunc(near, func(r Region) bool {
+		return r.Hours&hours == hours && (r.Services == Services{} || known && r.Has(least) && r.Has(greatest))
+	})
 }

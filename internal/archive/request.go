@@ -33,13 +33,16 @@ type Request struct {
 	ByMinute bool
 	// Detail is what the reader needs of the samples table. Sources go by [Request.Needs].
 	Detail Detail
+
+	// only, unless empty, names all the columns that the reader will ask for.
+	only []string
 }
 
 // Sources returns the files that together hold each requested row once, by date.
 // A job may replace or delete one before it is read; [Recovering] then starts again.
 func Sources(ctx context.Context, bucket store.Bucket, request Request) ([]Source, error) {
 	uncommitted := request.takePending(ctx)
-	dates, err := Dates(ctx, bucket, request.Table.WithRollUps()...)
+	dates, err := request.dates(ctx, bucket)
 	if err != nil {
 		return nil, err
 	}
@@ -55,6 +58,17 @@ func Sources(ctx context.Context, bucket store.Bucket, request Request) ([]Sourc
 	}
 	err = listers.Wait()
 	return slices.Concat(byDate...), err
+}
+
+// dates returns at least the dates in which the request may find rows. Those of a short range need no listing.
+func (r *Request) dates(ctx context.Context, bucket store.Bucket) (dates []time.Time, _ error) {
+	if r.From.IsZero() || r.To.IsZero() || r.To.Sub(r.From) > (datesAtOnce-1)*day {
+		return Dates(ctx, bucket, r.Table.WithRollUps()...)
+	}
+	for date := r.From.UTC().Truncate(day); date.Before(r.To); date = date.Add(day) {
+		dates = append(dates, date)
+	}
+	return dates, nil
 }
 
 func (r *Request) sourcesOf(ctx context.Context, bucket store.Bucket, date time.Time, uncommitted pending) (sources []Source, _ error) {

@@ -6,12 +6,12 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 
 // Scan hands the selected rows to visit, one record at a time. A file that
 // cannot be read ends the scan with an error that names it.
 func Scan(ctx context.Context, bucket store.Bucket, request Request, visit func(arrow.Record) error) error {
+	request.only = request.Columns
 	return ScanGroups(ctx, bucket, request, func(group *Group) error {
 		record, err := group.Record(request.Columns...)
 		if err != nil {
@@ -24,10 +24,42 @@ func Scan(ctx context.Context, bucket store.Bucket, request Request, visit func(
 // ScanGroups is [Scan] for callers that choose columns as they go. It visits no empty group.
 func ScanGroups(ctx context.Context, bucket store.Bucket, request Request, visit func(*Group) error) error {
 	sources, err := Sources(ctx, bucket, request)
-	for i := 0; i < len(sources) && err == nil; i++ {
-		err = sources[i].Scan(ctx, bucket, &request, visit)
+	if err != nil {
+		return err
 	}
-	return err
+	return ScanSources(ctx, bucket, sources, &request, visit)
+}
+
+// ScanSources visits the row groups of some sources in order, while it opens the next ones.
+func ScanSources(ctx context.Context, bucket store.Bucket, sources []Source, request *Request, visit func(*Group) error) error {
+	files, scans, columns := make([]*File, len(sources)), make([]*fileScan, len(sources)), new(forecast)
+	finish := func(i int) {
+		if files[i] != nil {
+			_ = files[i].Close()
+		}
+		files[i], scans[i] = nil, nil
+	}
+	defer func() {
+		for i := range files {
+			finish(i)
+		}
+	}()
+	ahead := remoteFilesAhead
+	if bucket.Local() {
+		ahead = decodersAhead()
+	}
+	return inOrder(len(sources), ahead, func(i int) (err error) {
+		if files[i], err = sources[i].Open(ctx, bucket); err != nil {
+			return err
+		}
+		if scans[i], err = files[i].startScan(request, columns); err != nil || !bucket.Local() || len(scans[i].groups) == 0 {
+			return err
+		}
+		return scans[i].prepare(0)
+	}, func(i int) error {
+		defer finish(i)
+		return scans[i].run(ctx, visit)
+	})
 }
 
 // Scan visits the row groups in which a request selects rows of the source.
@@ -57,27 +89,9 @@ func WithFile(ctx context.Context, bucket store.Bucket, key string, use func(*Fi
 
 // Scan visits the row groups in which a request selects rows.
 func (f *File) Scan(ctx context.Context, request *Request, visit func(*Group) error) error {
-	f, err := f.forDetail(request)
+	scan, err := f.startScan(request, new(forecast))
 	if err != nil {
 		return err
 	}
-	schema := request.Table.Schema()
-	for _, rowGroup := range f.RowGroups() {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		group := &Group{file: f, group: rowGroup, schema: schema, read: map[string]columns.Column{}}
-		if err := group.filter(request); err != nil {
-			return err
-		}
-		if err := group.keepRegions(f.regions); err != nil {
-			return err
-		}
-		if group.Len() > 0 {
-			if err := visit(group); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return scan.run(ctx, visit)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/bits-and-blooms/bitset"
@@ -44,14 +45,19 @@ func List(ctx context.Context, bucket store.Bucket, table Table, date time.Time)
 			listing.described[object.Key] = object
 		}
 	}
-	for _, rollUp := range table.RollUps() {
+	readIndex := sync.OnceValues(func() (*Index, error) { return ReadIndex(ctx, bucket, table, date) })
+	for i, rollUp := range table.RollUps() {
+		// The index must know the plans for all rows that were deleted before they could be listed. None leave the coarsest table.
+		if i == len(table.RollUps())-1 && !bucket.Local() {
+			go readIndex() //nolint:errcheck // The call below gets the error.
+		}
 		parts, err := Files(ctx, bucket, rollUp, date)
 		if err != nil {
 			return nil, err
 		}
 		listing.Parts = append(listing.Parts, parts...)
 	}
-	listing.Index, err = ReadIndex(ctx, bucket, table, date)
+	listing.Index, err = readIndex()
 	return listing, err
 }
 
@@ -73,6 +79,12 @@ type Source struct {
 	inMemory []byte
 }
 
+// Object describes the source's file as it was listed.
+func (s Source) Object() store.Info {
+	s.object.Key = s.Key
+	return s.object
+}
+
 // Identity differs whenever the rows that the source gives could, in whichever store. It is empty if unknown.
 func (s Source) Identity() string {
 	if s.object.Tag == "" {
@@ -86,7 +98,7 @@ func (s Source) Open(ctx context.Context, bucket store.Bucket) (*File, error) {
 	if s.inMemory != nil {
 		return s.openInMemory(bucket)
 	}
-	f, err := OpenFile(ctx, bucket, s.Key)
+	f, err := openFile(ctx, bucket, s.Object(), recallFooter)
 	if err != nil {
 		return nil, err
 	}
@@ -179,13 +191,16 @@ func (l *Listing) candidates(ctx context.Context, bucket store.Bucket, want Want
 }
 
 func (p *part) readCoverage(ctx context.Context, bucket store.Bucket) error {
-	return WithFile(ctx, bucket, p.key, func(f *File) (err error) {
-		p.coverage, err = f.Coverage()
-		if p.stamp = f.Stamp(); p.stamp != p.entryStamp {
-			p.entry = nil
-		}
+	f, err := openFile(ctx, bucket, p.object, recallFooter)
+	if err != nil {
 		return err
-	})
+	}
+	defer f.Close()
+	p.coverage, err = f.Coverage()
+	if p.stamp = f.Stamp(); p.stamp != p.entryStamp {
+		p.entry = nil
+	}
+	return err
 }
 
 // chooser goes through the cells of one listing.

@@ -21,13 +21,11 @@ func (f *File) forDetail(request *Request) (*File, error) {
 			return err
 		}
 		object := &watchedObject{Object: memoryObject{bytes.NewReader(encoded)}}
-		chosen = &File{object: object, key: f.key, location: f.location, leaves: map[string][]int{}, rollUpOf: f.rollUpOf, regions: f.regions}
-		if chosen.File, err = parquet.OpenFile(object, object.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)); err != nil {
+		chosen = &File{object: object, key: f.key, location: f.location, rollUpOf: f.rollUpOf, regions: f.regions}
+		if chosen.File, err = parquet.OpenFile(object, object.Size(), noSchema, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)); err != nil {
 			return err
 		}
-		for i, path := range chosen.Schema().Columns() {
-			chosen.leaves[path[0]] = append(chosen.leaves[path[0]], i)
-		}
+		chosen.leaves = leavesOf(chosen.File)
 		return nil
 	})
 	return chosen, err

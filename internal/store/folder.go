@@ -38,10 +38,12 @@ func (f Folder) path(key string) (string, error) {
 
 type localObject struct {
 	*os.File
-	size int64
+	info fs.FileInfo
 }
 
-func (o localObject) Size() int64 { return o.size }
+func (o localObject) Size() int64 { return o.info.Size() }
+
+func (o localObject) Tag() string { return describe("", o.info).Tag }
 
 // Open implements [Bucket].
 func (f Folder) Open(_ context.Context, key string) (Object, error) {
@@ -57,7 +59,7 @@ func (f Folder) Open(_ context.Context, key string) (Object, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return localObject{file, info.Size()}, nil
+	return localObject{file, info}, nil
 }
 
 // Stat implements [Bucket].

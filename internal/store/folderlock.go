@@ -55,7 +55,7 @@ func (f Folder) ifUnchanged(ctx context.Context, key string, unchanged Version, 
 	if err != nil {
 		return err
 	}
-	if !VersionOf(localObject{file, compared.Size()}).Matches(unchanged) {
+	if !VersionOf(localObject{file, compared}).Matches(unchanged) {
 		return Changed(f, key)
 	}
 	return whileLocked(ctx, path, syscall.LOCK_EX, func() error {

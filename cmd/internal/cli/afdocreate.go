@@ -175,9 +175,12 @@ func (f *afdoCreateFlags) countStore(cmd *cobra.Command, counts *derive.Counts, 
 	if err != nil {
 		return nil, err
 	}
-	return in, archive.Scan(cmd.Context(), bucket, request, func(record arrow.Record) error {
-		counts.AddWanted(record, wanted)
-		return nil
+	return archive.Restarting(func() (*inputs, error) {
+		*counts = derive.Counts{}
+		return in, archive.Scan(cmd.Context(), bucket, request, func(record arrow.Record) error {
+			counts.AddWanted(record, wanted)
+			return nil
+		})
 	})
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
 	"github.com/fleetprof/fleetprof/cmd/internal/server/queryapi"
 	"github.com/fleetprof/fleetprof/cmd/internal/target"
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/publish/httpclient"
 	"github.com/fleetprof/fleetprof/internal/store"
@@ -90,7 +91,7 @@ func (f *queryFlags) run(cmd *cobra.Command, _ []string) error {
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), cmp.Or(int64(f.memory), query.DefaultMaxBytes)+scanBytes))
 	engine := query.Engine{Store: bucket, MaxBytes: int64(f.memory)}
-	answer, err := engine.Run(cmd.Context(), q)
+	answer, err := archive.Restarting(func() (*query.Answer, error) { return engine.Run(cmd.Context(), q) })
 	if err != nil {
 		return blameFlag(err)
 	}

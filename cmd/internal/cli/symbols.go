@@ -45,7 +45,7 @@ func (b bucketSymbols) list(ctx context.Context) ([]symbolize.Stored, error) {
 }
 
 func (b bucketSymbols) missing(ctx context.Context) (archive.MissingReport, error) {
-	return archive.FindMissing(ctx, b.Bucket, archive.Request{})
+	return archive.Restarting(func() (archive.MissingReport, error) { return archive.FindMissing(ctx, b.Bucket, archive.Request{}) })
 }
 
 // symbolStoreFlags say where the symbol store is.

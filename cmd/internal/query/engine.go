@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
@@ -113,6 +114,10 @@ func usedTexts(leaf columns.Leaf) (texts []string) {
 
 // withEvent is [Engine.readEvent], with a note if uncommitted rows or damaged files are missing from what was read.
 func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) error) (*scope, error) {
+	setAside := sync.OnceValues(func() (int, error) { return e.countSetAside(ctx, q) })
+	if !e.Store.Local() {
+		go setAside() //nolint:errcheck // The call below gets the error.
+	}
 	s, err := e.readEvent(ctx, q, read)
 	empty, isEmpty := errors.AsType[*EmptyError](err)
 	if err != nil && !isEmpty {
@@ -123,20 +128,24 @@ func (e *Engine) withEvent(ctx context.Context, q *Query, read func(*scope) erro
 			empty.Reason += ". " + note
 		}
 	}
-	for _, selection := range q.sides() {
-		count, err := archive.CountSetAside(ctx, e.Store, e.request(selection, archive.TotalsOnly))
-		if err != nil {
-			return s, err
-		}
-		if count > 0 {
-			note := fmt.Sprintf("Warning: samples may be missing, since damaged files of these dates (%d) were moved to %s; see 'fleetprof status'.", count, archive.DamagedFolder)
-			if s.remarks = append(s.remarks, note); isEmpty {
-				empty.Reason += ". " + note
-			}
-			break
+	count, failure := setAside()
+	if count > 0 {
+		note := fmt.Sprintf("Warning: samples may be missing, since damaged files of these dates (%d) were moved to %s; see 'fleetprof status'.", count, archive.DamagedFolder)
+		if s.remarks = append(s.remarks, note); isEmpty {
+			empty.Reason += ". " + note
 		}
 	}
-	return s, err
+	return s, cmp.Or(failure, err)
+}
+
+// countSetAside counts the damaged files of the first side that has any.
+func (e *Engine) countSetAside(ctx context.Context, q *Query) (int, error) {
+	for _, selection := range q.sides() {
+		if count, err := archive.CountSetAside(ctx, e.Store, e.request(selection, archive.TotalsOnly)); count > 0 || err != nil {
+			return count, err
+		}
+	}
+	return 0, nil
 }
 
 // readEvent runs read for the query's event. Finding out which events and units exist costs a scan, so the

@@ -182,7 +182,9 @@ func (b *Backend) listSymbolFiles(r *http.Request) (any, error) {
 }
 
 func (b *Backend) rankUnnamed(r *http.Request) (any, error) {
-	return archive.FindMissing(r.Context(), b.Store, archive.Request{})
+	return archive.Restarting(func() (archive.MissingReport, error) {
+		return archive.FindMissing(r.Context(), b.Store, archive.Request{})
+	})
 }
 
 func (b *Backend) sayStatus(r *http.Request) (any, error) {

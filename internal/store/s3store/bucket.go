@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"gocloud.dev/blob"
 	"gocloud.dev/gcerrors"
 
@@ -71,9 +73,46 @@ func (b *bucket) Open(ctx context.Context, key string) (store.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &object{size: attributes.Size, tag: attributes.ETag, fetch: func(into []byte, offset int64) error {
-		return b.explain("read", key, b.readRange(ctx, key, attributes.ETag, into, offset))
-	}}, nil
+	return b.OpenListed(ctx, store.Info{Key: key, Size: attributes.Size, Tag: attributes.ETag}), nil
+}
+
+func (b *bucket) OpenListed(ctx context.Context, listed store.Info) store.Object {
+	return &object{size: listed.Size, tag: listed.Tag, fetch: func(into []byte, offset int64) error {
+		err := b.readRange(ctx, listed.Key, listed.Tag, into, offset)
+		// Some servers look at the range first, which may lie beyond the end of a newer object.
+		if hasStatus(err, http.StatusPreconditionFailed) || hasStatus(err, http.StatusRequestedRangeNotSatisfiable) {
+			return store.Changed(b, listed.Key)
+		}
+		return b.explain("read", listed.Key, err)
+	}}
+}
+
+func hasStatus(err error, status int) bool {
+	answer, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	return ok && answer.HTTPStatusCode() == status
+}
+
+func (b *bucket) ReadIfChanged(ctx context.Context, key, knownTag string, maxBytes int64) (data []byte, tag string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	reader, err := b.blobs.NewReader(ctx, key, &blob.ReaderOptions{
+		BeforeRead: func(as func(any) bool) error {
+			if request := new(*s3.GetObjectInput); as(request) && knownTag != "" {
+				(*request).IfNoneMatch = &knownTag
+			}
+			return nil
+		},
+	})
+	if hasStatus(err, http.StatusNotModified) {
+		return nil, knownTag, nil
+	} else if err != nil {
+		return nil, "", b.explain("read", key, err)
+	}
+	defer reader.Close()
+	var answer s3.GetObjectOutput
+	reader.As(&answer)
+	data, err = io.ReadAll(io.LimitReader(reader, maxBytes))
+	return data, aws.ToString(answer.ETag), b.explain("read", key, err)
 }
 
 // readRange fails if the object is no longer the one with the given entity tag.

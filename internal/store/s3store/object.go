@@ -33,6 +33,10 @@ func (o *object) Size() int64 { return o.size }
 
 func (o *object) Version() store.Version { return tagVersion(o.tag) }
 
+func (o *object) Tag() string { return o.tag }
+
+func (o *object) ReadRange(into []byte, offset int64) error { return o.fetch(into, offset) }
+
 func (*object) Close() error { return nil }
 
 func (o *object) ReadAt(into []byte, offset int64) (n int, err error) {

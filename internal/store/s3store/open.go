@@ -12,12 +12,16 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/s3blob"
 
 	"github.com/fleetprof/fleetprof/internal/store"
 )
+
+// idleConnections is about how many requests a query has under way. A new connection costs two round trips more.
+const idleConnections = 128
 
 // Open takes s3://BUCKET/PREFIX with the query parameters of gocloud.dev/blob/s3blob.
 func Open(ctx context.Context, location string) (store.Bucket, error) {
@@ -47,6 +51,11 @@ func Open(ctx context.Context, location string) (store.Bucket, error) {
 	settings.AuthSchemes = nil // They hold the signer, and are made again.
 	// Amazon answers 409 while another conditional write is under way. A retry learns who won.
 	settings.Retryer = retry.AddWithErrorCodes(settings.Retryer, "ConditionalRequestConflict")
+	if buildable, ok := settings.HTTPClient.(*awshttp.BuildableClient); ok {
+		settings.HTTPClient = buildable.WithTransportOptions(func(transport *http.Transport) {
+			transport.MaxIdleConns, transport.MaxIdleConnsPerHost = idleConnections, idleConnections
+		})
+	}
 	client := s3.New(settings)
 	blobs, err := s3blob.OpenBucket(ctx, client, address.Host, options)
 	if err != nil {

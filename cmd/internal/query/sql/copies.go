@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
@@ -23,34 +24,52 @@ func (f *viewFiles) copies() store.Folder {
 	return store.Folder(filepath.Join(cmp.Or(f.Cache, f.scratch), "sql"))
 }
 
-// localPath returns the absolute path of a file, or of a copy of it.
-func (f *viewFiles) localPath(ctx context.Context, key string) (string, error) {
+// localPath returns the absolute path of a source's file, or of a copy of it, once that is found to hold the rows it was chosen for.
+func (f *viewFiles) localPath(ctx context.Context, source archive.Source) (string, error) {
 	if f.Store.Local() {
-		return filepath.Abs(f.Store.Location(key))
-	}
-	info, err := f.Store.Stat(ctx, key)
-	if err != nil {
-		return "", err
+		if err := check(ctx, f.Store, source); err != nil {
+			return "", err
+		}
+		return filepath.Abs(f.Store.Location(source.Key))
 	}
 	// Repairs and roll-ups replace a file under its key, so the name holds its version.
-	name := fmt.Sprintf("%x.parquet", sha256.Sum256(fmt.Append(nil, f.Store.Location(key), " ", info.Size, info.Modified.UnixNano())))
+	listed, location := source.Object(), f.Store.Location(source.Key)
+	name := fmt.Sprintf("%x.parquet", sha256.Sum256(fmt.Append(nil, location, " ", listed.Size, listed.Modified.UnixNano(), listed.Tag)))
 	path := f.copies().Location(name)
 	if os.Chtimes(path, time.Now(), time.Now()) != nil {
-		if err := f.fetch(ctx, key, name); err != nil {
-			return "", fmt.Errorf("copying %s: %w; --from and --to need fewer files, and --cache chooses where they go", f.Store.Location(key), err)
+		if err := f.fetch(ctx, listed, name); err != nil {
+			return "", fmt.Errorf("copying %s: %w; --from and --to need fewer files, and --cache chooses where they go", location, err)
 		}
+	}
+	if err := check(ctx, copyOf{f.copies(), name, location}, source); err != nil {
+		_ = os.Remove(path) // It may be only the copy that is damaged.
+		return "", err
 	}
 	return filepath.Abs(path)
 }
 
-func (f *viewFiles) fetch(ctx context.Context, key, name string) error {
-	object, err := f.Store.Open(ctx, key)
+// copyOf opens a copy in place of the remote file, whose location it gives.
+type copyOf struct {
+	store.Folder
+	name, location string
+}
+
+func (c copyOf) Location(string) string { return c.location }
+
+func (c copyOf) Open(ctx context.Context, _ string) (store.Object, error) {
+	return c.Folder.Open(ctx, c.name)
+}
+
+func (f *viewFiles) fetch(ctx context.Context, listed store.Info, name string) error {
+	object, err := store.OpenListed(ctx, f.Store, listed)
 	if err != nil {
 		return err
 	}
 	defer object.Close()
 	return f.copies().Write(ctx, name, func(w io.Writer) error {
-		_, err := io.Copy(w, io.NewSectionReader(object, 0, object.Size()))
+		const requestBytes = 8 << 20
+		// Without its ReadFrom, w leaves the size of each read to the buffer.
+		_, err := io.CopyBuffer(struct{ io.Writer }{w}, io.NewSectionReader(object, 0, object.Size()), make([]byte, min(object.Size()+1, requestBytes)))
 		return err
 	})
 }

@@ -41,7 +41,7 @@ func execute(ctx context.Context, settings map[string]string, setup, query strin
 	}
 	defer conn.Close()
 	if _, err := conn.ExecContext(ctx, setup); err != nil {
-		return nil, err
+		return nil, classify(err)
 	}
 	rows, err := conn.QueryContext(ctx, query)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
@@ -48,7 +49,7 @@ type errFiles struct{ error }
 
 func (e errFiles) Unwrap() error { return e.error }
 
-// Run runs one or more statements.
+// Run runs one or more statements. It runs them all again if a job replaces or deletes a file under them.
 func Run(ctx context.Context, options Options, query string) (*Result, error) {
 	if !Available {
 		return nil, errUnavailable
@@ -58,6 +59,10 @@ func Run(ctx context.Context, options Options, query string) (*Result, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(scratch)
+	return archive.Restarting(func() (*Result, error) { return runOnce(ctx, options, scratch, query) })
+}
+
+func runOnce(ctx context.Context, options Options, scratch, query string) (*Result, error) {
 	files := &viewFiles{Options: options, scratch: scratch}
 	views, err := files.define(ctx, query)
 	if err != nil {
@@ -65,7 +70,7 @@ func Run(ctx context.Context, options Options, query string) (*Result, error) {
 	}
 	result, err := execute(ctx, settings(options, scratch), views+macros, query)
 	if errors.As(err, new(errFiles)) {
-		err = errors.Join(err, files.findDamage(ctx))
+		err = errors.Join(err, files.explainFailure(ctx))
 	}
 	if err != nil {
 		return nil, err

@@ -87,9 +87,7 @@ func (f *viewFiles) paths(ctx context.Context, v view) (map[string][]string, err
 	fetching.SetLimit(fetchesAtOnce)
 	for i, source := range sources {
 		fetching.Go(func() (err error) {
-			if err = check(ctx, f.Store, source); err == nil {
-				paths[i], err = f.localPath(ctx, source.Key)
-			}
+			paths[i], err = f.localPath(ctx, source)
 			return err
 		})
 	}
@@ -155,8 +153,15 @@ func (f *viewFiles) condition() string {
 	return condition
 }
 
-// findDamage returns the error of the first file that cannot be read, since DuckDB's own may not name it.
-func (f *viewFiles) findDamage(ctx context.Context) error {
+// explainFailure returns the error of the first file that was replaced or cannot be read, since DuckDB's own may not name it.
+func (f *viewFiles) explainFailure(ctx context.Context) error {
+	for i := 0; i < len(f.sources) && f.Store.Local(); i++ {
+		if now, err := f.Store.Stat(ctx, f.sources[i].Key); err != nil {
+			return err
+		} else if now.Tag != f.sources[i].Object().Tag {
+			return store.Changed(f.Store, now.Key)
+		}
+	}
 	for _, source := range f.sources {
 		if err := archive.Verify(ctx, f.Store, source.Key); err != nil {
 			return err
@@ -168,12 +173,10 @@ func (f *viewFiles) findDamage(ctx context.Context) error {
 // checkUnchanged fails if a roll-up was replaced meanwhile. The new one may hold rows that were read from other files too.
 func (f *viewFiles) checkUnchanged(ctx context.Context) error {
 	for _, source := range f.sources {
-		if source.Table == source.Table.Base() {
+		if source.Table == source.Table.Base() || !f.Store.Local() { // A copy stays as it is.
 			continue
 		}
-		if err := check(ctx, f.Store, source); errors.Is(err, store.ErrChanged) {
-			return fmt.Errorf("%s was replaced while the query ran, so rows may have counted twice; run it again", f.Store.Location(source.Key))
-		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := check(ctx, f.Store, source); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}

@@ -159,6 +159,11 @@ tasks:
     cmds:
       - go run ./bench/afdo {{.CLI_ARGS}}
 
+  bench:history:
+    desc: Measure an hour's query as files pile up, and a day's and a month's on S3, beside the first release (needs duckdb and weed)
+    cmds:
+      - go test ./bench/history -run '^$' -bench . -benchtime 1x -timeout 1h {{.CLI_ARGS}}
+
   bench:query:
     desc: Compare a flame graph of 10 million rows with DuckDB (needs perf, python3.11-dbg, duckdb and GNU time)
     cmds:

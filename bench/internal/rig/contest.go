@@ -64,7 +64,7 @@ func (c *Contest) prepare(ctx context.Context, source string) (err error) {
 	}
 	if c.First == "" {
 		log.Println("building the first release")
-		if c.First, err = buildFirstRelease(ctx, c.Scratch); err != nil {
+		if c.First, err = BuildFirstRelease(ctx, c.Scratch); err != nil {
 			return fmt.Errorf("building the first release, which needs the whole git history, or else -first: %w", err)
 		}
 	}
@@ -77,7 +77,8 @@ func (c *Contest) prepare(ctx context.Context, source string) (err error) {
 	return err
 }
 
-func buildFirstRelease(ctx context.Context, dir string) (string, error) {
+// BuildFirstRelease builds the first release from git into a folder, and returns its path.
+func BuildFirstRelease(ctx context.Context, dir string) (string, error) {
 	tree, program := filepath.Join(dir, "first-release"), filepath.Join(dir, "fleetprof-first")
 	if _, err := Output(ctx, testenv.Root(), "git", "archive", "--prefix", "first-release/", "-o", tree+".tar", firstReleaseCommit); err != nil {
 		return "", err

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,8 +21,8 @@ const (
 	heartbeatEvery = time.Second
 	// silenceLimit is how long a worker may miss its heartbeats before its task goes to another.
 	silenceLimit = 10 * time.Second
-	// offerAgainAfter is how often a task is offered while every worker is busy.
-	offerAgainAfter = 100 * time.Millisecond
+	// While every worker is busy a task is offered again and again: at first soon, since most tasks are short, and then at this pace.
+	slowestOffers = 200 * time.Millisecond
 	// maxDeaths is how many workers may fall silent over one task before it counts as failed.
 	maxDeaths = 3
 )
@@ -91,24 +92,39 @@ func (d *dispatcher) offer(ctx context.Context, t task) (*nats.Subscription, err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	for {
-		replies, err := d.conn.SubscribeSync(d.conn.NewInbox())
-		if err != nil {
-			return nil, err
-		}
-		if err = d.conn.PublishRequest(bus.Tasks+t.queue(), replies.Subject, request); err == nil {
-			if _, err = nextReport(ctx, replies, 2*heartbeatEvery); err == nil {
-				return replies, nil
+	for pause := time.Millisecond; ; pause = min(2*pause, slowestOffers) {
+		// A worker may have it in hand from the last leader.
+		for _, subject := range []string{runningSubject(request), bus.Tasks + t.queue()} {
+			replies, err := d.request(ctx, subject, request)
+			if unanswered := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, errWorkerGone); !unanswered {
+				return replies, err
 			}
 		}
-		_ = replies.Unsubscribe() // A closed connection has no subscriptions.
-		if unanswered := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, errWorkerGone); !unanswered {
-			return nil, err
-		}
-		if !sleep(ctx, offerAgainAfter) {
+		if !sleep(ctx, pause) {
 			return nil, context.Cause(ctx)
 		}
 	}
+}
+
+// runningSubject is where the worker that is doing a task listens for others who want its result.
+func runningSubject(request []byte) string {
+	return fmt.Sprintf("%srunning.%x", bus.Tasks, sha256.Sum256(request))
+}
+
+// request returns the stream of a worker's reports, after the first.
+func (d *dispatcher) request(ctx context.Context, subject string, request []byte) (*nats.Subscription, error) {
+	replies, err := d.conn.SubscribeSync(d.conn.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	if err = d.conn.PublishRequest(subject, replies.Subject, request); err == nil {
+		_, err = nextReport(ctx, replies, 2*heartbeatEvery)
+	}
+	if err != nil {
+		_ = replies.Unsubscribe() // A closed connection has no subscriptions.
+		return nil, err
+	}
+	return replies, nil
 }
 
 // await returns the result of a task that a worker has taken.
@@ -138,83 +154,4 @@ func nextReport(ctx context.Context, replies *nats.Subscription, within time.Dur
 		return latest, err
 	}
 	return latest, json.Unmarshal(message.Data, &latest)
-}
-
-// Serve does the tasks that the fleet's leader hands out, until ctx ends. Every worker does so.
-func (r *Runner) Serve(ctx context.Context) {
-	var queues sync.WaitGroup
-	for _, queue := range []string{upkeepQueue, profileQueue} {
-		queues.Go(func() { r.serveQueue(ctx, queue) })
-	}
-	queues.Wait()
-}
-
-// serveQueue subscribes for one task at a time, so that NATS offers a busy worker none.
-func (r *Runner) serveQueue(ctx context.Context, queue string) {
-	conn, finish := r.Ledger.JetStream().Conn(), func() {}
-	for {
-		offers, err := conn.QueueSubscribeSync(bus.Tasks+queue, "workers")
-		if err == nil {
-			err = offers.AutoUnsubscribe(1)
-		}
-		// The last task is reported only now, so that the leader's next offer finds this worker.
-		finish()
-		finish = func() {}
-		var request *nats.Msg
-		if err == nil {
-			request, err = offers.NextMsgWithContext(ctx)
-			_ = offers.Unsubscribe() // It has ended by itself if a task came.
-		}
-		if err != nil {
-			if !sleep(ctx, heartbeatEvery) {
-				return
-			}
-			continue
-		}
-		outcome := r.serveTask(ctx, request)
-		finish = func() { respond(request, outcome) }
-		// A worker that has lost the store would fail every task faster than the others can take them.
-		for outcome.Error != "" && r.Ledger.CheckStore(ctx) != nil || ctx.Err() != nil {
-			finish()
-			if finish = func() {}; !sleep(ctx, silenceLimit/2) {
-				return
-			}
-		}
-	}
-}
-
-func (r *Runner) serveTask(ctx context.Context, request *nats.Msg) report {
-	respond(request, report{})
-	working, done := context.WithCancel(ctx)
-	defer done()
-	go func() {
-		for sleep(working, heartbeatEvery) {
-			respond(request, report{})
-		}
-	}()
-	var t task
-	err := json.Unmarshal(request.Data, &t)
-	if err == nil {
-		err = r.do(ctx, t)
-	}
-	if err != nil {
-		return report{Stopped: ctx.Err() != nil, Error: fmt.Sprintf("%.4000s", err)}
-	}
-	return report{Done: true}
-}
-
-func respond(request *nats.Msg, with report) {
-	if data, err := json.Marshal(with); err == nil {
-		_ = request.Respond(data) // A leader that hears nothing offers the task again.
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -120,3 +120,19 @@ func TestTheTaskOfAWorkerThatGoesIsGivenToAnother(t *testing.T) {
 		})
 	}
 }
+
+func TestANewLeaderWaitsForATaskThatIsUnderWay(t *testing.T) {
+	f := newTestFleet(t)
+	f.serve()
+	f.serve()
+	pprof := task{Pprof: &pprofTask{Hour: hourAt(0)}}
+	f.dispatch(pprof)
+	<-f.began
+	replies, err := newDispatcher(testfleet.Connect(t, f.url)).offer(t.Context(), pprof)
+	testfleet.Must(t, err)
+	close(f.proceed)
+	testfleet.Must(t, await(t.Context(), replies))
+	if f.wantPprof(0); len(f.began) > 0 {
+		t.Error("the task was done twice")
+	}
+}

@@ -188,3 +188,13 @@ func (r *Runner) recordOutcome(ctx context.Context, name string, state *health, 
 		Kind: failingJobIncident, Subject: name, Cause: failure.Error(), Remedy: "The job is tried again by itself, and the other jobs go on.",
 	})
 }
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -14,6 +14,8 @@ import (
 type pprofTask struct {
 	Hour   time.Time `json:"hour"`
 	Latest bool      `json:"latest,omitempty"`
+	// Commits tells the task from one that began before the last commit, and is still under way.
+	Commits map[int]uint64 `json:"commits,omitempty"`
 }
 
 // publishHours has the pprof of each hour that changed written again.
@@ -24,13 +26,13 @@ func (l *leader) publishHours(ctx context.Context, done *progress) (bool, error)
 	}
 	var tasks []task
 	for _, hour := range slices.Backward(hours) {
-		tasks = append(tasks, task{Pprof: &pprofTask{Hour: hour}})
+		tasks = append(tasks, task{Pprof: &pprofTask{Hour: hour, Commits: done.Commits}})
 		if hour.After(done.Time) && hour.Before(l.Now().Add(time.Minute)) { // One fast clock must not hide the fleet.
 			done.Time = hour
 		}
 	}
 	if !hours[len(hours)-1].Before(done.Time.Add(-time.Hour)) {
-		tasks = slices.Insert(tasks, 0, task{Pprof: &pprofTask{Hour: done.Time, Latest: true}})
+		tasks = slices.Insert(tasks, 0, task{Pprof: &pprofTask{Hour: done.Time, Latest: true, Commits: done.Commits}})
 	}
 	results := l.execute(ctx, tasks)
 	for i, err := range results {

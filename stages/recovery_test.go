@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
+	"github.com/fleetprof/fleetprof/internal/queue/live"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
@@ -129,6 +130,8 @@ func runStepped(f *fleet, chosen func(number int64, name string) bool, at func(c
 	defer die()
 	own.SetClosedHandler(func(*nats.Conn) { die() })
 	s := &shardWorker{Worker: w, log: w.log}
+	s.servers, err = live.Respond(w.ledger, 0, w.log)
+	testfleet.Must(f.t, err)
 	_, _ = s.commitOnce(ctx, ended())
 	return hit.Load().(string)
 }

@@ -35,11 +35,13 @@ func BenchmarkHour(b *testing.B) {
 	first, ours := programs(b)
 	whole := span{"a whole hour", rows.Start.Add(12 * time.Hour), rows.Start.Add(13 * time.Hour)}
 	split := span{"50 minutes of it", whole.from.Add(7 * time.Minute), whole.to.Add(-3 * time.Minute)}
-	folders := fillDays(b, whole)
+	var folders [stores]store.Folder
 	var servers [stores]*server
-	for i, folder := range folders {
-		servers[i] = startServer(b, ours, folder)
+	for i := range folders {
+		folders[i] = store.Folder(b.TempDir())
+		servers[i] = startServer(b, ours, folders[i])
 	}
+	fillDays(b, folders, whole)
 	for _, s := range []span{whole, split} {
 		rig.Heading(s.name + ": CPU in ms")
 		folded := s.query(b, ours, string(folders[ownHour]), "folded").output
@@ -77,10 +79,7 @@ func compareStores(way string, first [stores]float64, measure func(store, round 
 	rig.AtMost(way+": ten days / the day", median(seconds[tenDays])/median(seconds[wholeDay]), 1.2)
 }
 
-func fillDays(b *testing.B, hour span) (folders [stores]store.Folder) {
-	for i := range folders {
-		folders[i] = store.Folder(b.TempDir())
-	}
+func fillDays(b *testing.B, folders [stores]store.Folder, hour span) {
 	f := newFleet(b, 4, 2)
 	for at := rows.Start; at.Before(rows.Start.Add(day)); at = at.Add(30 * time.Second) {
 		key, content := f.commit(b, at, *hourSamples)
@@ -97,13 +96,15 @@ func fillDays(b *testing.B, hour span) (folders [stores]store.Folder) {
 	objects, err := store.All(b.Context(), folders[wholeDay], "")
 	testfleet.Must(b, err)
 	for _, object := range objects {
+		if !strings.Contains(object.Key, "/date=") {
+			continue
+		}
 		for age := range 10 {
 			link := folders[tenDays].Location(strings.Replace(object.Key, rows.Start.Format(time.DateOnly), rows.Start.AddDate(0, 0, -age).Format(time.DateOnly), 1))
 			testfleet.Must(b, os.MkdirAll(filepath.Dir(link), 0o777))
 			testfleet.Must(b, os.Link(folders[wholeDay].Location(object.Key), link))
 		}
 	}
-	return folders
 }
 
 // server has no worker, so all its CPU goes to queries.
@@ -116,6 +117,13 @@ func startServer(b *testing.B, program string, folder store.Folder) *server {
 	queue, err := rig.NewFleet(program, b.TempDir())
 	testfleet.Must(b, err)
 	b.Cleanup(queue.Close)
+	// A server joins only a store that a worker has set up.
+	worker, err := rig.StartDaemon(b.Context(), b.TempDir(), program, "worker", "--store", string(folder), "--nats", queue.NATS)
+	testfleet.Must(b, err)
+	b.Cleanup(worker.Kill)
+	_, err = worker.Await(b.Context(), "took shard")
+	testfleet.Must(b, err)
+	testfleet.Must(b, worker.Stop())
 	daemon, err := rig.StartDaemon(b.Context(), b.TempDir(), program, "serve", "--listen", "127.0.0.1:0", "--store", string(folder), "--nats", queue.NATS)
 	testfleet.Must(b, err)
 	b.Cleanup(daemon.Kill)

@@ -82,17 +82,14 @@ func (m Merge) RunOn(ctx context.Context, bucket store.Bucket, sources []Source,
 		}
 		return ctx.Err()
 	}
-	scan := func(request Request, visit func(*Group) error) error {
-		return ScanSources(ctx, bucket, sources, &request, visit)
-	}
-	err := scan(m.Request, func(group *Group) error {
+	err := ScanSources(ctx, bucket, sources, &m.Request, func(group *Group) error {
 		if err := levels.divert(group); err != nil {
 			return err
 		}
 		return visitWithin(group)
 	})
 	if counted := m.ForSnapshots(); err == nil && len(levels.rows) > 0 && len(counted.Select) < len(m.Select) {
-		err = scan(counted, levels.recounter())
+		err = ScanSources(ctx, bucket, sources, &counted, levels.recounter())
 	}
 	if err != nil {
 		return err

@@ -28,6 +28,7 @@ type Backend struct {
 	Symbolizer *symbolize.Symbolizer
 
 	ledger    *ledger.Ledger
+	tallies   *live.Client
 	publisher *ingest.Publisher
 	room      func() error
 	sizer     batchSizer
@@ -39,7 +40,7 @@ func NewBackend(bucket store.Bucket, symbolizer *symbolize.Symbolizer, batchLedg
 	if room == nil {
 		room = func() error { return nil }
 	}
-	return &Backend{Store: bucket, Symbolizer: symbolizer, ledger: batchLedger, publisher: publisher, room: room}, err
+	return &Backend{Store: bucket, Symbolizer: symbolizer, ledger: batchLedger, tallies: live.NewClient(batchLedger), publisher: publisher, room: room}, err
 }
 
 // Publish returns nil once NATS has the batch. An error matches [ErrUnavailable], or else is the batch's fault.
@@ -64,10 +65,9 @@ func (b *Backend) publishEncoded(ctx context.Context, producer, data []byte) err
 
 // WithUncommitted returns handle for routes whose reads of the archive also see what the workers have not yet committed.
 func (b *Backend) WithUncommitted(handle func(string, http.Handler)) func(string, http.Handler) {
-	tallies := live.NewClient(b.ledger)
 	return func(pattern string, route http.Handler) {
 		handle(pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			route.ServeHTTP(w, r.WithContext(tallies.Watch(r.Context())))
+			route.ServeHTTP(w, r.WithContext(b.tallies.Watch(r.Context())))
 		}))
 	}
 }

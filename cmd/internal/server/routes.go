@@ -183,7 +183,7 @@ func (b *Backend) listSymbolFiles(r *http.Request) (any, error) {
 
 func (b *Backend) rankUnnamed(r *http.Request) (any, error) {
 	return archive.Restarting(func() (archive.MissingReport, error) {
-		return archive.FindMissing(r.Context(), b.Store, archive.Request{})
+		return archive.FindMissing(b.tallies.Watch(r.Context()), b.Store, archive.Request{})
 	})
 }
 

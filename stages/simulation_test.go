@@ -52,7 +52,7 @@ func TestSimulation(t *testing.T) {
 		})
 	}
 	t.Logf("%d faults in %d simulated weeks: %v", total, 3*runs, fired)
-	for _, kind := range []string{"fail", "kill", "stall", "damage", "commit in a live query", "kill in a live query", "stall in a live query"} {
+	for _, kind := range []string{"fail", "kill", "stall", "damage", "commit" + inLiveQuery, "kill" + inLiveQuery, "stall" + inLiveQuery} {
 		if fired[kind] == 0 {
 			t.Errorf("no fault was a %q", kind)
 		}

@@ -3,6 +3,7 @@ package stages
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 	"github.com/fleetprof/fleetprof/internal/queue/live"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 )
+
+// inLiveQuery ends the names under which these events are counted.
+const inLiveQuery = " in a live query"
 
 // liveQuery reads as a server does while a worker holds a tally. In the middle of the read that worker
 // commits, is killed, or is overtaken by others. The answer must have all that was sent before it, once.
@@ -28,11 +32,11 @@ func (s *simulation) liveQuery() {
 		return s.violation != nil || s.checkServed(s.soundTotalsUnder(server.Watch(s.t.Context()), request), sent) == nil
 	})
 
-	event := []string{"commit", "kill", "stall"}[s.random.IntN(3)]
+	event := slices.MinFunc([]string{"commit", "kill", "stall"}, func(a, b string) int { return s.fired[a+inLiveQuery] - s.fired[b+inLiveQuery] })
 	s.act("live query", func(p *simulatedProcess) error {
 		defer func() { p.callsBeforeEvent = 0 }()
 		p.fault, p.callsBeforeEvent, p.event = "", 1+s.random.IntN(30), func(call storeCall) {
-			s.fired[event+" in a live query"]++
+			s.fired[event+inLiveQuery]++
 			s.note("  %s of the tallies' worker at %+v", event, call)
 			switch event {
 			case "commit":

@@ -21,9 +21,10 @@ const (
 	keptBytes, keptSnapshots = 64 << 20, 1024
 	// keptFor is how long kept rows stand in for those of a worker that has gone, while the next one counts them again.
 	keptFor = time.Minute
-	// A snapshot serves for a time that follows its size, so that polling takes a small share of a worker, however
-	// much it holds: 20 ms for a small upload, and the most from 4 MB on.
-	reusePerByte, reuseAtMost = 2 * time.Microsecond, 8 * time.Second
+	// A snapshot of more than cheapBytes serves for a time that follows its size, even if the
+	// tally changes. Polling then takes a small share of a worker, however much that holds.
+	cheapBytes                = 32 << 10
+	reusePerByte, reuseAtMost = 8 * time.Microsecond, 8 * time.Second
 	// maxSnapshotBytes bounds the rows that one read takes from all shards together.
 	maxSnapshotBytes = 256 << 20
 )
@@ -126,7 +127,7 @@ func (s *snapshot) standsFor(now state) bool {
 	case s.Attempt != now.Attempt: // The same batches are being counted again.
 		return s.Generation > now.Generation
 	default:
-		return s.Generation >= now.Generation || time.Since(s.at) < min(time.Duration(s.bytes)*reusePerByte, reuseAtMost)
+		return s.Generation >= now.Generation || time.Since(s.at) < min(time.Duration(s.bytes-cheapBytes)*reusePerByte, reuseAtMost)
 	}
 }
 

@@ -86,7 +86,7 @@ services:
   worker:
     <<: *fleetprof
     build: {context: ../.., dockerfile: deploy/Containerfile, target: worker}
-    command: [worker, --flush, 1m]
+    command: [worker]
     deploy: {replicas: 3}
   serve:
     <<: *fleetprof

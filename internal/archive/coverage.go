@@ -45,7 +45,10 @@ func HoursBetween(date, from, to time.Time) (hours Hours) {
 // Each yields the hours one by one, in order.
 func (h Hours) Each() iter.Seq[Hours] {
 	return func(yield func(Hours) bool) {
-		for rest := h; rest != 0 && yield(rest&-rest); rest &= rest - 1 {
+		for rest := h; rest != 0; rest &= rest - 1 {
+			if !yield(rest & -rest) {
+				return
+			}
 		}
 	}
 }

@@ -43,7 +43,7 @@ func (ws *workspace) rows(ctx context.Context, stats *Stats) ([]aggregate.Row, e
 			return nil, asPoison(ctx, err)
 		}
 		ws.aggregateRows = append(ws.aggregateRows, aggregate.Row{
-			Time: raw.time, Series: ws.series[raw.series], Unwind: raw.reason, Counts: raw.Counts, Stack: aggregate.NewStack(stack),
+			Time: raw.time, Series: ws.rowSeries(raw), Unwind: raw.reason, Counts: raw.Counts, Stack: aggregate.NewStack(stack),
 		})
 	}
 	stats.observe(ws.aggregateRows, ws.binaries)

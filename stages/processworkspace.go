@@ -27,6 +27,8 @@ const producerLocation = -2
 type workspace struct {
 	walker *unwind.Walker
 	state  batch.State
+	// joined says how the last walk went on beyond its copy.
+	joined join
 
 	batch    *batch.Batch
 	binaries []openBinary
@@ -47,6 +49,7 @@ type workspace struct {
 	aggregateRows []aggregate.Row
 	codeRows      []aggregate.CodeRow
 	series        []*aggregate.Series
+	joinedSeries  map[joinedSeriesKey]*aggregate.Series
 	// namedBytes is the size of the locations that were looked up for the batch.
 	namedBytes int64
 }
@@ -57,6 +60,7 @@ type rawStack struct {
 	series, space uint32
 	start, end    int
 	reason        string
+	joined        join
 }
 
 func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.Style) {
@@ -71,7 +75,7 @@ func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.S
 	}
 	ws.given = slices.Grow(ws.given, len(b.Locations))[:len(b.Locations)]
 	ws.keyLocations()
-	ws.series = make([]*aggregate.Series, len(b.Series))
+	ws.series, ws.joinedSeries = make([]*aggregate.Series, len(b.Series)), map[joinedSeriesKey]*aggregate.Series{}
 	for i, series := range b.Series {
 		ws.series[i] = aggregate.NewSeries(series)
 	}
@@ -81,6 +85,7 @@ func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.S
 func (ws *workspace) finish() {
 	ws.stacks.Reset()
 	ws.branches.Reset()
+	clear(ws.joinedSeries)
 	clear(ws.namedStacks)
 	clear(ws.aggregateRows)
 	clear(ws.codeRows)
@@ -104,7 +109,7 @@ func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
 		place, isNew := ws.stacks.Place(id, id)
 		stack := &ws.stacks.Values[place]
 		if isNew {
-			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, start: start, end: len(ws.frames), reason: reason}
+			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, start: start, end: len(ws.frames), reason: reason, joined: ws.joined}
 		} else {
 			ws.frames = ws.frames[:start]
 		}
@@ -117,6 +122,7 @@ func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
 
 // walk appends a sample's frames, leaf first, and returns why they end.
 func (ws *workspace) walk(sample *batch.Sample) (reason string) {
+	ws.joined = notJoined
 	if len(sample.Locations) > 0 {
 		for _, location := range sample.Locations {
 			ws.frames = append(ws.frames, unwind.Frame{Address: uint64(location), Mapping: producerLocation})
@@ -172,6 +178,6 @@ func (ws *workspace) identify(sample *batch.Sample, reason string, frames []unwi
 	for _, frame := range frames {
 		key = binary.LittleEndian.AppendUint64(key, frame.Address)
 	}
-	ws.key = append(append(key, reason...), byte(min(len(sample.Locations), 1)))
+	ws.key = append(append(key, reason...), byte(min(len(sample.Locations), 1)), byte(ws.joined))
 	return xxh3.Hash(ws.key)
 }

@@ -1,0 +1,46 @@
+package stages
+
+import (
+	"maps"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+)
+
+// joinedLabel says how a stack was continued beyond its copy. It is no column, since
+// DuckDB's SELECT * fails on a glob whose first file has a column that a later one lacks.
+const joinedLabel = "joined"
+
+// A join is how a stack was continued beyond its copy.
+type join uint8
+
+const (
+	notJoined join = iota
+	joinedByFramePointers
+	joinedByEarlierSamples
+)
+
+// String returns the value of the label.
+func (j join) String() string { return [...]string{"", "frame pointers", "earlier samples"}[j] }
+
+type joinedSeriesKey struct {
+	series uint32
+	joined join
+}
+
+// rowSeries returns the series of a stack's row: that of its samples, with a label if the stack was joined.
+func (ws *workspace) rowSeries(raw *rawStack) *aggregate.Series {
+	if raw.joined == notJoined {
+		return ws.series[raw.series]
+	}
+	key := joinedSeriesKey{raw.series, raw.joined}
+	if ws.joinedSeries[key] == nil {
+		series := proto.CloneOf(ws.batch.Series[raw.series])
+		labels := map[string]string{}
+		maps.Copy(labels, series.Labels)
+		labels[joinedLabel], series.Labels = raw.joined.String(), labels
+		ws.joinedSeries[key] = aggregate.NewSeries(series)
+	}
+	return ws.joinedSeries[key]
+}

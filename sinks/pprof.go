@@ -55,6 +55,8 @@ type labelSet struct {
 type mergedStack struct {
 	aggregate.Stack
 	aggregate.Counts
+	// cut says that the stack ends in the frame [trimmed].
+	cut bool
 }
 
 // Err says why a record could not be read, or is nil. The profiles then lack its rows.

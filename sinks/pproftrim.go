@@ -1,7 +1,6 @@
 package sinks
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -24,7 +23,7 @@ func (p *Pprof) Trim(maxBytes int64) {
 		for _, event := range p.events {
 			changed = event.trim() || changed
 		}
-		var kept []aggregate.Stack
+		kept := make([]aggregate.Stack, 0, p.samples/2)
 		for _, event := range p.events {
 			for _, set := range event.labelSets {
 				for stack := range maps.Values(set.stacks) {
@@ -40,36 +39,77 @@ func (p *Pprof) Trim(maxBytes int64) {
 	}
 }
 
+// rank orders samples by weight, and then by stack. It is one number, since sorting is most of trimming.
+func (s *mergedStack) rank() uint64 {
+	return uint64(math.Float32bits(float32(math.Abs(float64(s.Value)))))<<32 | s.ID>>32
+}
+
+// detail is how much of a sample is left to lose.
+type detail int
+
+const (
+	nothingLeft detail = iota
+	onlyLeaf
+	wholeStack
+)
+
+func (s *mergedStack) detail() detail {
+	switch depth := len(s.Locations); {
+	case !s.cut:
+		return wholeStack
+	case depth > 1:
+		return onlyLeaf
+	default:
+		return nothingLeft
+	}
+}
+
 // trim cuts the lighter half of an event's samples, and reports whether any had detail to lose.
 func (e *mergedEvent) trim() bool {
-	type sample struct {
-		set *labelSet
-		*mergedStack
-	}
-	var whole, leaves []sample
+	var ranks [wholeStack + 1][]uint64
 	for _, set := range e.labelSets {
-		for _, stack := range set.stacks {
-			switch depth := len(stack.Locations); {
-			case depth == 0 || stack.Locations[depth-1] != trimmed:
-				whole = append(whole, sample{set, stack})
-			case depth > 1:
-				leaves = append(leaves, sample{set, stack})
-			}
+		for _, sample := range set.stacks {
+			ranks[sample.detail()] = append(ranks[sample.detail()], sample.rank())
 		}
 	}
-	samples, keptFrames := whole, 1
-	if len(leaves) > 2*len(whole) {
-		samples, keptFrames = leaves, 0
+	losing := wholeStack
+	if len(ranks[onlyLeaf]) > 2*len(ranks[wholeStack]) {
+		losing = onlyLeaf
 	}
-	slices.SortFunc(samples, func(a, b sample) int {
-		return cmp.Or(cmp.Compare(math.Abs(float64(a.Value)), math.Abs(float64(b.Value))), cmp.Compare(a.ID, b.ID))
-	})
+	if len(ranks[losing]) == 0 {
+		return false
+	}
+	slices.Sort(ranks[losing])
+	median := ranks[losing][(len(ranks[losing])-1)/2]
+
+	// Samples that lose their leaf too are added up under nil.
+	byLeaf := map[*aggregate.Location]aggregate.Counts{}
+	for _, set := range e.labelSets {
+		maps.DeleteFunc(set.stacks, func(_ uint64, sample *mergedStack) bool {
+			if sample.detail() != losing || sample.rank() > median {
+				return false
+			}
+			var leaf *aggregate.Location
+			if losing == wholeStack && len(sample.Locations) > 0 {
+				leaf = sample.Locations[0]
+			}
+			sum := byLeaf[leaf]
+			sum.Add(sample.Counts)
+			byLeaf[leaf] = sum
+			return true
+		})
+	}
 	unlabelled := e.labelSet(sampleLabels(new(batch.Series)))
-	for _, s := range samples[:(len(samples)+1)/2] {
-		delete(s.set.stacks, s.ID)
-		unlabelled.sample(aggregate.NewStack(append(slices.Clone(s.Locations[:min(keptFrames, len(s.Locations))]), trimmed))).Add(s.Counts)
+	for leaf, counts := range byLeaf {
+		locations := []*aggregate.Location{leaf, trimmed}
+		if leaf == nil {
+			locations = locations[1:]
+		}
+		sample := unlabelled.sample(aggregate.NewStack(locations))
+		sample.cut = true
+		sample.Add(counts)
 	}
 	maps.DeleteFunc(e.labelSets, func(_ string, set *labelSet) bool { return len(set.stacks) == 0 })
-	e.trimmed = e.trimmed || len(samples) > 0
-	return len(samples) > 0
+	e.trimmed = true
+	return true
 }

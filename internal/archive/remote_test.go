@@ -112,7 +112,7 @@ func TestReadingFromS3(t *testing.T) {
 		for i := range int64(60) {
 			samples = append(samples, i+1)
 		}
-		writeGroups(t, bucket, key, 64<<10, samples...)
+		writeGroups(t, bucket, key, 80<<10, samples...)
 		info, err := bucket.Stat(t.Context(), key)
 		if testfleet.Must(t, err); info.Size < 17<<20 {
 			t.Fatalf("%d bytes are uploaded in one part and fetched all at once", info.Size)

@@ -131,6 +131,9 @@ func blameFile(err error) error {
 }
 
 func (b *Backend) takeSymbolFile(r *http.Request) (any, error) {
+	// A client that is still sending would see a reset connection in place of the reason for a refusal.
+	const drainBytes = 16 << 20
+	defer io.CopyN(io.Discard, r.Body, drainBytes) //nolint:errcheck // The answer stands either way.
 	sent := &countedReader{Reader: r.Body}
 	var content io.Reader = sent
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {

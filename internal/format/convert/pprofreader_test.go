@@ -224,7 +224,9 @@ func TestTheReaderIsChargedForWhatItAllocates(t *testing.T) {
 		"labels":    func(i int) string { return field(fieldSample, "\x10\x01"+field(3, "\x20\x01\x18"+numbered(i))) },
 		"mappings":  func(i int) string { return field(fieldMapping, "\x08"+numbered(i)) },
 		"locations": func(i int) string { return field(fieldLocation, "\x08"+numbered(i)) },
-		"lines":     func(i int) string { return field(fieldLocation, "\x08"+numbered(i)+strings.Repeat(field(4, "\x08\x01"), 10)) },
+		"lines": func(i int) string {
+			return field(fieldLocation, "\x08"+numbered(i)+strings.Repeat(field(4, "\x08\x01"), 10))
+		},
 		"functions": func(i int) string { return field(fieldFunction, "\x08"+numbered(i)) },
 		"strings":   func(int) string { return field(fieldStringTable, "a") },
 		"comments":  func(int) string { return field(fieldComment, strings.Repeat("\x01", 100)) },

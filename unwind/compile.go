@@ -28,6 +28,9 @@ func (t *Table) compile(offset uint64, exact bool) site {
 	if r := t.code.SignalFrame(at); r != nil {
 		return site{rule: r, trampoline: true}
 	}
+	if starts := !exact && t.code.StartsFiber(at); starts || t.code.EndsFiber(at) {
+		return site{rule: threadStart, trampoline: starts}
+	}
 	if exact {
 		return t.compilePC(at)
 	}
@@ -38,14 +41,18 @@ func (t *Table) compileReturn(at code.Point) site {
 	if t.isGo && t.code.EndsGoroutine(at.Address) {
 		return site{rule: threadStart, trampoline: true}
 	}
-	// Every kind of table is right at a call.
-	found := site{rule: t.fromTables(at.Address-1, true)}
+	// Every kind of table is right at a call, unless an exception is on its way through.
+	found := site{rule: cmp.Or(t.code.RegisterSetFrame(at), t.fromTables(at.Address-1, true))}
+	if t.code.InstallsHandler(at, found.rule) {
+		return site{}
+	}
 	if found.rule != nil && found.rule.Signal {
 		found.trampoline = true
 		return found
 	}
 	// Go preempts a goroutine by faking a call at any instruction.
 	found.noCall = !t.isGo && !t.code.FollowsCall(at)
+	found.callsSwapcontext = t.code.CallsSwapcontext(at, t.isSwapcontextSlot)
 	found.runsThread = t.isLibc && t.code.RunsThread(at)
 	if found.rule == nil && !found.noCall {
 		proven, doubtful := t.code.Rule(at)
@@ -58,6 +65,8 @@ func (t *Table) compilePC(at code.Point) site {
 	r := t.fromTables(at.Address, false)
 	var proven, doubtful *rule.Rule
 	switch {
+	case t.code.InstallsHandler(at, r):
+		return site{}
 	case r != nil && (r.Kind == rule.Root || r.Signal || t.isGo || t.abi == &machine.AMD64):
 		// These tables are right at every instruction.
 	case r != nil && t.abi == &machine.ARM64:

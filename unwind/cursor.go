@@ -104,6 +104,13 @@ func (c *cursor) cfa(r *rule.Rule) (uint64, bool) {
 	return fp - uint64(record.Offset), ok
 }
 
+// untouched reports whether the frame of a [rule.Rule.RegisterSet] still describes its own caller.
+func (c *cursor) untouched(cfa, lr uint64) bool {
+	sp, haveSP := c.Word(cfa - 12)
+	pc, havePC := c.Word(cfa - 4)
+	return haveSP && havePC && sp == cfa && pc == lr
+}
+
 // restore moves the cursor to the caller.
 func (c *cursor) restore(r *rule.Rule, cfa, pc uint64) {
 	sp := c.values[c.abi.SP&63]

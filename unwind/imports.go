@@ -15,8 +15,10 @@ var neverReturns = regexp.MustCompile(`^(abort|_?_?exit|_Exit|quick_exit|pthread
 	`__cxa_(throw|rethrow|end_cleanup|bad_cast|bad_typeid|call_unexpected|throw_bad_array_new_length)|` +
 	`_ZSt9terminatev|_Z(N?St|NSt3__1|NSt6__ndk1)\d+__(throw_|glibcxx_assert_fail).*)$`)
 
-// readNoReturnSlots returns the GOT entries that will point to a function that never returns.
-func readNoReturnSlots(image *elfimage.Image) map[uint64]bool {
+var swapcontextName = regexp.MustCompile(`^swapcontext$`)
+
+// readSlots returns the GOT entries that will point to a function whose name matches.
+func readSlots(image *elfimage.Image, function *regexp.Regexp) map[uint64]bool {
 	slots := map[uint64]bool{}
 	symbols, names := symbolTable(image, elf.SHT_DYNSYM)
 	for _, name := range [...]string{".rel.plt", ".rela.plt"} {
@@ -33,7 +35,7 @@ func readNoReturnSlots(image *elfimage.Image) map[uint64]bool {
 			if image.Class == elf.ELFCLASS64 {
 				slot, symbol = order.Uint64(rest), uint64(elf.R_SYM64(order.Uint64(rest[8:])))*elf.Sym64Size
 			}
-			if symbol+4 <= uint64(len(symbols)) && neverReturns.Match(nameAt(names, order.Uint32(symbols[symbol:]))) {
+			if symbol+4 <= uint64(len(symbols)) && function.Match(nameAt(names, order.Uint32(symbols[symbol:]))) {
 				slots[slot] = true
 			}
 		}

@@ -29,6 +29,10 @@ type sources struct {
 	binary       *elfimage.Image
 	code         *code.Reader
 	isGo, isLibc bool
+
+	// These two are set with code.
+	isSwapcontextSlot func(slot uint64) bool
+	afterGetcontext   func() uint64
 }
 
 // unwindable returns the description of an architecture, or nil if we do not unwind its stack copies.
@@ -80,7 +84,10 @@ func (t *Table) openCode(debug *elfimage.Image) {
 		}
 	}
 	symbols := sync.OnceValue(func() functions { return readFunctions(t.binary, debug) })
-	noReturnSlots := sync.OnceValue(func() map[uint64]bool { return readNoReturnSlots(t.binary) })
+	noReturnSlots := sync.OnceValue(func() map[uint64]bool { return readSlots(t.binary, neverReturns) })
+	swapcontextSlots := sync.OnceValue(func() map[uint64]bool { return readSlots(t.binary, swapcontextName) })
+	t.isSwapcontextSlot = func(slot uint64) bool { return swapcontextSlots()[slot] }
+	t.afterGetcontext = sync.OnceValue(t.findAfterGetcontext)
 	t.code = &code.Reader{
 		ABI:   t.abi,
 		Entry: t.binary.Entry,

@@ -126,6 +126,8 @@ type site struct {
 	returnOnlyInLR bool
 	// The C library has called main, or a thread's function. Only its own start-up code lies beyond.
 	runsThread bool
+	// On 32-bit ARM: the call is one of swapcontext.
+	callsSwapcontext bool
 }
 
 func (t *Table) site(at position) site {

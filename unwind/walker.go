@@ -102,7 +102,7 @@ func (w *Walker) step(space *Space, here, next *locatedFrame) (_ *rule.Rule, _ S
 		return nil, stopWithoutRule(space, here.Mapping), false
 	case r.Kind == rule.Root:
 		return r, Complete, false
-	case w.follow(space, r, here, next):
+	case w.follow(space, r, here, next), w.leaveGetcontext(space, r, here, next):
 		return r, 0, true
 	case here.rule == nil && w.cursor.failure != StackRanOut:
 		return r, stopWithoutRule(space, here.Mapping), false // It was only a guess.
@@ -120,12 +120,16 @@ func (w *Walker) follow(space *Space, r *rule.Rule, here, next *locatedFrame) bo
 		return false
 	}
 	pc, ok := c.value(&r.Return, cfa)
+	if r.RegisterSet && (ok && !c.untouched(cfa, pc) || !ok && c.failure == WordScrubbed) {
+		c.failure = NoRule
+		return false
+	}
 	if !ok {
 		return false
 	}
 	sp := c.values[c.abi.SP&63]
 	// A caller's frame lies above its callee's. Only a leaf that has pushed nothing shares its stack pointer.
-	if !r.Signal && (cfa < sp || cfa == sp && (r.Return.Load || pc == here.pc)) {
+	if !r.Signal && (cfa < sp || cfa == sp && (r.Return.Load && r.Return.Base == rule.CFA || pc == here.pc)) {
 		c.failure = BadFrame
 		return false
 	}
@@ -159,6 +163,9 @@ func (w *Walker) locate(frame *locatedFrame, space *Space, pc uint64, exact bool
 		} else if !exact {
 			frame.site = withoutFile(space.Arch, m, index != callee)
 		}
+	}
+	if exact && frame.rule == nil && space.Arch == batch.Arch_ARCH_ARM {
+		frame.rule = kuserRule(pc)
 	}
 	if !exact && !frame.trampoline {
 		frame.Address--

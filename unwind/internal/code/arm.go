@@ -19,7 +19,12 @@ func (s *search) runARM() {
 		return
 	}
 	if field(word, 27, 24) == 0xa {
-		s.takeJump(branch.A32(word))
+		// Clang calls a function that never returns with mov lr, pc and a branch.
+		if condition == always && s.get(armLR) == number(int32(s.pc)) {
+			s.call()
+		} else {
+			s.takeJump(branch.A32(word))
+		}
 		return
 	}
 	if !s.holds(condition) {
@@ -172,8 +177,9 @@ func (s *search) runMedia(word uint32) {
 	}
 }
 
+const movLRPC = 0x01a0e00f // Under any condition.
+
 func (r *Reader) callEndsAtARM(address uint64) bool {
-	const movLRPC = 0x01a0e00f
 	return isCall(branch.A32(r.word(address-4))) || r.word(address-8)&0x0fffffff == movLRPC
 }
 
@@ -182,7 +188,8 @@ func (r *Reader) callTargetARM(address uint64) (Point, bool) {
 	word := r.word(address - 4)
 	b := branch.A32(word)
 	target := Point{Address: r.address(int64(b.Target(address - 4))), Thumb: b.SwitchesSet()}
-	return target, b.Kind == branch.Call && word>>28 >= always
+	calls := b.Kind == branch.Call || b.Kind == branch.Jump && r.word(address-8) == uint32(always)<<28|movLRPC
+	return target, calls && word>>28 >= always
 }
 
 func (r *Reader) entryAtARM(address uint64) (uint64, bool) {

@@ -59,6 +59,7 @@ func (s *search) write(register uint32, v value, via uint32) {
 	lr := s.get(armLR)
 	throughLR := via == armLR && (v.kind == loaded || v.kind == nested || v.kind == initial || v.kind == unknown)
 	popped := s.wasPopped(v) && (via == armSP || !s.wasPopped(lr))
+	popped = popped || s.thumb && v == initialOf(uint8(via)) && s.followsPopOf(via)
 	switch {
 	case lr.kind == constant && s.address(lr.n)&^1 == s.pc:
 		s.call() // As before ARMv5: mov lr, pc, and then a jump.

@@ -81,6 +81,29 @@ var listings = []listing{
 		049d4004 | popeq {r4}        | cfa=sp+4 pc=lr r4=[cfa-4]
 		012fff1e | bxeq lr
 		eafffffb | b loop            | cfa=sp+4 pc=lr r4=[cfa-4]`},
+	{"a Thumb-1 epilogue, on a path with a call and on one without", &machine.ARM, true, `
+		b40f      | push {r0-r3}
+		b510      | push {r4, lr}
+		2800      | cmp r0, #0
+		d000      | beq out
+		4788      | blx r1
+		bc10      | out: pop {r4}    | cfa=sp+24 pc=[cfa-20] r4=[cfa-24]
+		bc08      | pop {r3}         | cfa=sp+20 pc=[cfa-20]
+		b004      | add sp, #16      | cfa=sp+16 pc=r3
+		4718      | bx r3            | cfa=sp pc=r3`},
+	{"a Thumb-1 switch, whose table looks like a return", &machine.ARM, true, `
+		b510      | push {r4, lr}
+		2801      | cmp r0, #1       | cfa=sp+8 pc=[cfa-4] r4=[cfa-8]
+		f000 f802 | bl case_uqi      | cfa=sp+8 pc=[cfa-4] r4=[cfa-8]
+		bd01      | table
+		bd10      | pop {r4, pc}
+		b402 4671 0849 0049 5c09 0049 448e bc02 4770 | case_uqi`},
+	{"clang's call of a function that never returns", &machine.ARM, false, `
+		e92d4800 | push {fp, lr}
+		e1a0e00f | mov lr, pc        | cfa=sp+8 pc=[cfa-4] r11=[cfa-8]
+		eaffffff | b die
+		e3a00004 | die: mov r0, #4
+		eafffffe | b .`},
 	{"the old procedure call standard", &machine.ARM, false, `
 		e1a0c00d | mov ip, sp              | cfa=sp pc=lr
 		e92dd800 | push {fp, ip, lr, pc}   | cfa=sp pc=lr

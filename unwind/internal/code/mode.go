@@ -12,12 +12,19 @@ func (r *Reader) IsThumb(address uint64) bool {
 	if address%4 != 0 {
 		return true
 	}
+	// The linker's stubs are too short to weigh, and lie among code of either kind.
+	if r.switchesToARM(address) {
+		return true
+	}
+	if r.switchesToARM(address-4) || r.inARMStub(address) {
+		return false
+	}
 	// Words count only as far as ARM code could run on to them, or from them.
 	score := 0
 	weigh := func(at uint64) { score += armLikeness(r.word(at), r.word(at-4)) }
 	within := func(limit int) bool { return -limit < score && score < limit }
 	for at := address; at-address < window && within(decisive); at += 4 {
-		if weigh(at); endsARMCode(r.word(at)) {
+		if weigh(at); endsARMCode(r.word(at)) || score < 0 && popsPC(r.word(at)) {
 			break
 		}
 	}
@@ -34,6 +41,27 @@ func (r *Reader) IsThumb(address uint64) bool {
 		weigh(address + distance)
 	}
 	return score <= 0
+}
+
+// popsPC reports whether either half of a word is Thumb's usual return, after which ARM code may begin.
+func popsPC(word uint32) bool { return word>>24 == 0xbd || word&0xff00 == 0xbd00 }
+
+// switchesToARM reports whether a word is Thumb's bx pc and its padding, with which a stub for Thumb callers begins.
+func (r *Reader) switchesToARM(address uint64) bool {
+	word := r.word(address)
+	return word == 0x46c04778 || word == 0xe7fd4778
+}
+
+// inARMStub reports whether an address lies in an entry of .plt or .iplt: instructions that set ip, and a jump through it.
+func (r *Reader) inARMStub(address uint64) bool {
+	setsIP := func(word uint32) bool {
+		return word&0xfffcf000 == 0xe28cc000 || word == 0xe08cc00f || word == 0xe59fc004 // ADD, or LDR of a distance
+	}
+	const longestSetting = 12
+	for limit := address + longestSetting; address < limit && setsIP(r.word(address)); {
+		address += 4
+	}
+	return r.word(address)&0xffdff000 == 0xe59cf000 && setsIP(r.word(address-4))
 }
 
 // armLikeness is about the logarithm of the odds that a word is an ARM

@@ -23,6 +23,9 @@ func (r *Reader) mayResume(after Point, depth int) bool {
 	if next, ok := r.Function(after.Address); ok != inFunction || next != caller {
 		return false
 	}
+	if _, isTable := r.switchAfter(after); isTable {
+		return false
+	}
 	target, direct := r.instructionSetOf(after.Thumb).callTarget(r, after.Address)
 	if direct && depth < maxCalleeDepth && !r.returns.get(callee{target, depth + 1}, r.mayReturn) {
 		return false

@@ -7,6 +7,7 @@
 package code
 
 import (
+	"bytes"
 	"math"
 
 	"github.com/fleetprof/fleetprof/internal/machine"
@@ -116,6 +117,11 @@ func (r *Reader) word(address uint64) uint32 {
 func (r *Reader) half(address uint64) uint32 {
 	n, _ := r.integer(address, 2)
 	return uint32(n)
+}
+
+// hasCode reports whether some code lies at an address.
+func (r *Reader) hasCode(address uint64, code string) bool {
+	return bytes.HasPrefix(r.ReadOnly(address), []byte(code))
 }
 
 // FollowsCall reports whether a call instruction ends at a point.

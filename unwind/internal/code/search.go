@@ -53,6 +53,8 @@ type search struct {
 	threadEnds, endsAtOnce bool
 	// escapes says that some path leaves the function, or may.
 	escapes bool
+	// slot is the GOT entry through which a path last jumped.
+	slot uint64
 }
 
 var searches = sync.Pool{New: func() any { return new(search) }}
@@ -227,7 +229,9 @@ func (s *search) systemCall(numberIn, resultIn uint32, exit int64) {
 // jump follows a jump to a computed address. throughScratch says that it uses
 // a register which the calling convention sets aside for the linker's stubs.
 func (s *search) jump(target value, throughScratch bool) {
-	s.ended = true
+	if s.ended = true; target.kind == imported {
+		s.slot = s.address(target.n)
+	}
 	switch {
 	case target.kind == imported && s.IsNoReturnSlot(s.address(target.n)):
 	case target.kind == entry && s.jumpTable(target):

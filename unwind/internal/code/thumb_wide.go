@@ -122,7 +122,9 @@ func (r *Reader) callTargetThumb(address uint64) (Point, bool) {
 func (s *search) runWideBranch(word uint32) {
 	switch b := branch.Thumb32(word>>16, word&0xffff); {
 	case b.Kind == branch.Call:
-		s.call()
+		if !s.takesSwitch() {
+			s.call()
+		}
 	case b.Kind == branch.Jump:
 		s.takeJump(b)
 	case isSet(word, 26): // UDF

@@ -1,8 +1,6 @@
 package code
 
 import (
-	"bytes"
-
 	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/internal/machine/branch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
@@ -61,12 +59,11 @@ var trampolines = []struct {
 
 // SignalFrame returns the rule of a point in a signal trampoline, or nil for any other.
 func (r *Reader) SignalFrame(at Point) *rule.Rule {
-	holds := func(address uint64, code string) bool { return bytes.HasPrefix(r.ReadOnly(address), []byte(code)) }
 	for _, t := range trampolines {
 		// A sample taken during the system call has the pc after it.
 		for i, into := range [...]int{0, len(t.set), len(t.set) + len(t.enter)} {
 			start := at.Address - uint64(into)
-			if t.abi != r.ABI || i > 0 && !at.Exact || !holds(start, t.set) || !holds(start+uint64(len(t.set)), t.enter) {
+			if t.abi != r.ABI || i > 0 && !at.Exact || !r.hasCode(start, t.set) || !r.hasCode(start+uint64(len(t.set)), t.enter) {
 				continue
 			}
 			if function, ok := r.Function(at.Address); i == 0 || !ok || function.Address != at.Address {

@@ -70,6 +70,9 @@ type Rule struct {
 	Guessed bool
 	// InexactCFA means that CFA is only a lower bound of the caller's stack pointer.
 	InexactCFA bool
+	// RegisterSet marks a frame that ends in copies of the caller's sp, lr and pc, which a thrown exception
+	// advances from frame to frame. The rule holds only while they are as the caller left them.
+	RegisterSet bool
 
 	// [Rule.Finish] sets these. Plain says that all of Saved are words at offsets
 	// from the CFA, and Context that they are at offsets from the register that a
@@ -102,7 +105,7 @@ func (r *Rule) Finish() *Rule {
 		r.Context = r.Context && place == At(r.CFA.Base, place.Offset)
 	}
 	slices.SortFunc(r.Saved, func(a, b Saved) int { return int(a.Register) - int(b.Register) })
-	r.FastPath = r.Plain && !r.Signal && !r.InexactCFA && r.CFA.Base < Registers && !r.CFA.Load && r.Return == At(CFA, r.Return.Offset)
+	r.FastPath = r.Plain && !r.Signal && !r.InexactCFA && !r.RegisterSet && r.CFA.Base < Registers && !r.CFA.Load && r.Return == At(CFA, r.Return.Offset)
 	return r
 }
 
@@ -124,7 +127,7 @@ func (r *Rule) Find(n uint8) Place {
 // AppendKey appends bytes that are equal only for equal rules.
 func (r *Rule) AppendKey(key []byte) []byte {
 	if r != nil {
-		key = append(key, byte(r.Kind), byte(r.Source), bit(r.Signal), bit(r.Guessed), bit(r.InexactCFA), byte(len(r.Saved)))
+		key = append(key, byte(r.Kind), byte(r.Source), bit(r.Signal), bit(r.Guessed), bit(r.InexactCFA), bit(r.RegisterSet), byte(len(r.Saved)))
 		key = r.Return.appendKey(r.CFA.appendKey(key))
 		for _, saved := range r.Saved {
 			key = saved.appendKey(append(key, saved.Register))

@@ -1,0 +1,15 @@
+# Work for cmake: functions, patterns, JSON, hashes and sorting.
+function(describe n result)
+  math(EXPR square "${n} * ${n}")
+  string(SHA256 hash "${square}")
+  string(REGEX REPLACE "[a-c]+" "-" hash "${hash}")
+  string(JSON text SET "{}" hash "\"${hash}\"")
+  string(JSON absent ERROR_VARIABLE problem GET "${text}" absent)
+  set(${result} "${hash}" PARENT_SCOPE)
+endfunction()
+
+foreach(n RANGE 600)
+  describe(${n} hash)
+  list(APPEND all "${hash}")
+endforeach()
+list(SORT all)

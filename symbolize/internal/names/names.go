@@ -2,6 +2,7 @@
 package names
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/ianlancetaylor/demangle"
@@ -29,14 +30,44 @@ func Demangle(name string) (plain string) {
 		}
 	}()
 	mangled, stub := strings.CutSuffix(name, "@plt")
-	plain, err := demangle.ToString(mangled, demangle.NoParams, demangle.MaxLength(maxLengthBits))
+	plain, err := demangle.ToString(hideUnderscores(mangled), demangle.NoParams, demangle.MaxLength(maxLengthBits))
 	if err != nil || plain == "" {
 		return name
 	}
+	plain = strings.ReplaceAll(plain, hiddenUnderscore, "_")
 	if stub {
 		plain += "@plt"
 	}
 	return strings.ToValidUTF8(plain, "\uFFFD") // A name may have been cut within a character.
+}
+
+// hiddenUnderscore is a byte that no symbol holds.
+const hiddenUnderscore = "\x00"
+
+// legacyRustEnd is the hash that ends a Rust name of the scheme before v0.
+var legacyRustEnd = regexp.MustCompile(`17h[0-9a-f]{16}E(\.|$)`)
+
+// hideUnderscores keeps the demangler from dropping the underscore that begins a part of a legacy Rust name.
+// Only one before an escape, as in "_$LT$", is the compiler's.
+func hideUnderscores(name string) string {
+	if !strings.HasPrefix(name, "_ZN") || !strings.Contains(name, "17h") || !legacyRustEnd.MatchString(name) {
+		return name
+	}
+	hidden := []byte(name)
+	for at := len("_ZN"); at < len(name); {
+		length := 0
+		for ; at < len(name) && name[at]-'0' <= 9 && length < len(name); at++ {
+			length = 10*length + int(name[at]-'0')
+		}
+		if length == 0 || length > len(name)-at {
+			break
+		}
+		if name[at] == '_' && !strings.HasPrefix(name[at:at+length], "_$") {
+			hidden[at] = hiddenUnderscore[0]
+		}
+		at += length
+	}
+	return string(hidden)
 }
 
 // copySuffixes mark a part or a specialized copy of a function. Most are followed by a number.

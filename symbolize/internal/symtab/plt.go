@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"math/bits"
+	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 )
@@ -33,11 +34,12 @@ func (c *Collector) addStubs(image *elfimage.Image, dynamic elfimage.SymbolTable
 		for at := 0; decode != nil && at < len(code); {
 			start := section.Addr + uint64(at)
 			slot, length := decode(code[at:], start)
+			padded := (max(length, 1) + step - 1) / step * step
 			if target := targets[slot]; length > 0 && target != "" {
-				size := min(uint64(max(length, step)), end-start)
+				size := min(uint64(padded), end-start)
 				c.symbols = append(c.symbols, symbol{name: target + "@plt", start: start, size: size, sectionEnd: end})
 			}
-			at += max(length, step)
+			at += padded
 		}
 	}
 }
@@ -86,11 +88,14 @@ func decoderFor(image *elfimage.Image, section *elf.Section) (stubDecoder, int) 
 	}
 }
 
-// x86Stub reads: [endbr] [bnd] jmp *slot.
+// x86Stub reads: [endbr] [mov $n, %r11d] [bnd] jmp *slot. The move is mold's.
 func x86Stub(code []byte, address, got uint64, ripRelative bool) (uint64, int) {
 	at := 0
 	if bytes.HasPrefix(code, []byte{0xf3, 0x0f, 0x1e}) {
 		at = 4
+	}
+	if len(code) >= at+6 && code[at] == 0x41 && code[at+1] == 0xbb {
+		at += 6
 	}
 	if at < len(code) && code[at] == 0xf2 {
 		at++
@@ -146,7 +151,7 @@ func armStub(code []byte, address uint64) (uint64, int) {
 		at = 4
 	}
 	if word(code, at)&^0xfff != addIPPC {
-		return 0, 0
+		return armLiteralStub(code, address)
 	}
 	slot := uint32(address) + uint32(at) + 8
 	for first := at; at == first || word(code, at)&^0xfff == addIPIP; at += 4 {
@@ -157,4 +162,23 @@ func armStub(code []byte, address uint64) (uint64, int) {
 		return 0, 0
 	}
 	return uint64(slot + word(code, at)&0xfff), at + 4
+}
+
+// armLiteralStub reads the form of mold, and of lld for far slots: ldr ip, [pc, #4]; add ip, ip, pc; ldr pc, [ip]; the distance.
+func armLiteralStub(code []byte, address uint64) (uint64, int) {
+	const ldrIP, addIPPC, ldrPC = 0xe59fc004, 0xe08cc00f, 0xe59cf000
+	if word(code, 0) != ldrIP || word(code, 4) != addIPPC || word(code, 8) != ldrPC {
+		return 0, 0
+	}
+	return uint64(uint32(address) + 12 + word(code, 12)), 16
+}
+
+// stubName respells the symbols that mold gives its stubs, which are all that a debug file has of them.
+func stubName(symbol string) string {
+	for _, suffix := range []string{"$plt", "$pltgot"} {
+		if target, found := strings.CutSuffix(symbol, suffix); found {
+			return target + "@plt"
+		}
+	}
+	return symbol
 }

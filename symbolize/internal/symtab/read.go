@@ -26,6 +26,8 @@ const (
 type Collector struct {
 	symbols []symbol
 	isGo    bool
+	// hasStatic says that local functions have symbols too.
+	hasStatic bool
 }
 
 // Read takes all symbols that a file has, and returns an error for each table that is damaged.
@@ -44,12 +46,15 @@ func (c *Collector) Read(image *elfimage.Image) (problems []error) {
 
 func (c *Collector) readStatic(image *elfimage.Image) error {
 	table, err := image.SymbolTable(elf.SHT_SYMTAB)
+	c.hasStatic = c.hasStatic || table.Len() > 0
 	return cmp.Or(err, c.add(image, table))
 }
 
 func (c *Collector) readDynamic(image *elfimage.Image) error {
 	table, err := image.SymbolTable(elf.SHT_DYNSYM)
+	first := len(c.symbols)
 	if err = cmp.Or(err, c.add(image, table)); err == nil {
+		measureSizeless(image, c.symbols[first:])
 		c.addStubs(image, table)
 	}
 	return err
@@ -87,6 +92,7 @@ func (c *Collector) add(image *elfimage.Image, table elfimage.SymbolTable) error
 		if s.Section == elf.SHN_UNDEF || s.Section == elf.SHN_ABS || !isFunction && kind != elf.STT_NOTYPE && kind != elf.STT_OBJECT {
 			continue
 		}
+		thumb := isFunction && s.Value&machine.ThumbBit(image.Machine) != 0
 		if isFunction {
 			s.Value &^= machine.ThumbBit(image.Machine)
 		}
@@ -104,8 +110,8 @@ func (c *Collector) add(image *elfimage.Image, table elfimage.SymbolTable) error
 			continue
 		}
 		c.symbols = append(c.symbols, symbol{
-			name: name, start: s.Value, size: min(s.Size, end-s.Value), sectionEnd: end,
-			local: elf.ST_BIND(s.Info) == elf.STB_LOCAL, untyped: !isFunction,
+			name: stubName(name), start: s.Value, size: min(s.Size, end-s.Value), sectionEnd: end,
+			local: elf.ST_BIND(s.Info) == elf.STB_LOCAL, untyped: !isFunction, thumb: thumb,
 		})
 	}
 	return nil

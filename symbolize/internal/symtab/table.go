@@ -35,6 +35,9 @@ type symbol struct {
 	sectionEnd uint64
 	local      bool
 	untyped    bool
+	thumb      bool
+	// flowEnd is where the code of an exported function without a size ends, or 0.
+	flowEnd uint64
 }
 
 // Table merges what was read.
@@ -46,7 +49,7 @@ func (c *Collector) Table() *Table {
 		return cmp.Or(cmp.Compare(b.size, a.size), preferredFirst(a, b))
 	})
 	t := &Table{preferred: map[string]string{}, isGo: c.isGo}
-	t.flatten(t.chooseAliases(c.symbols))
+	t.flatten(t.chooseAliases(c.symbols), c.hasStatic)
 	return t
 }
 
@@ -88,7 +91,7 @@ func (t *Table) chooseAliases(sorted []symbol) []symbol {
 }
 
 // flatten gives each address to the innermost symbol around it.
-func (t *Table) flatten(sorted []symbol) {
+func (t *Table) flatten(sorted []symbol, hasStatic bool) {
 	var open []symbol
 	var done uint64
 	advance := func(to uint64) {
@@ -113,6 +116,9 @@ func (t *Table) flatten(sorted []symbol) {
 				continue
 			}
 			end := s.sectionEnd
+			if s.flowEnd != 0 && !hasStatic {
+				end = min(end, s.flowEnd)
+			}
 			if i+1 < len(sorted) {
 				end = min(end, sorted[i+1].start)
 			}

@@ -96,7 +96,7 @@ func (ir *inputReader) captureConfig() (perfdata.Config, error) {
 	names, err := newHostNames(ir)
 	return perfdata.Config{
 		Labels: ir.Labels, KeepStackBytes: ir.KeepStackBytes, End: ir.modified, RoughTimes: ir.Anonymous,
-		Describe: names.describe, Member: names.member, Emit: ir.add,
+		Describe: names.describe, Member: names.member, HoldsJIT: names.holdsJIT, Finish: names.finish, Emit: ir.add,
 	}, err
 }
 

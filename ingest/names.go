@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/fleetprof/fleetprof/ingest/internal/livenames"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
@@ -22,18 +23,14 @@ type hostNames struct {
 	*inputReader
 	kallsyms *symtab.Kallsyms
 	searched bool
-	jitMaps  map[string]jitMap
-	members  map[memberKey]member
+	jitFiles map[string]jitFile
+	// histories has an entry for each anonymous binary of the batch in hand, which is nil if one table names it.
+	histories []livenames.History
+	members   map[memberKey]member
 }
 
 // maxRemembered bounds each cache of a hostNames, since a pipe may run for ever.
 const maxRemembered = 1024
-
-// jitMap is a perf-PID.map as it was at some size.
-type jitMap struct {
-	size  int64
-	table *symtab.Table
-}
 
 type memberKey struct {
 	archive string
@@ -46,7 +43,7 @@ type member struct {
 }
 
 func newHostNames(ir *inputReader) (*hostNames, error) {
-	h := &hostNames{inputReader: ir, jitMaps: map[string]jitMap{}, members: map[memberKey]member{}}
+	h := &hostNames{inputReader: ir, jitFiles: map[string]jitFile{}, members: map[memberKey]member{}}
 	if ir.Kallsyms == "" {
 		return h, nil
 	}
@@ -89,9 +86,7 @@ func (h *hostNames) describe(b *track.Binary, arch batch.Arch, kernelID string) 
 			b.Names = h.kernelNames(b, kernelID)
 		}
 	case b.Origin == batch.Origin_ORIGIN_ANONYMOUS:
-		if table := h.jitNames(b.Source.PID); table != nil {
-			b.Names = symtab.Names{Table: table}
-		}
+		h.describeJIT(b)
 	case b.BuildID == "" && h.Identify != nil:
 		b.BuildID = h.Identify(b.Path, arch)
 	}
@@ -126,31 +121,6 @@ func localKallsyms(kernelID string) *symtab.Kallsyms {
 		if kallsyms, err := readText(path, symtab.ReadKallsyms); err == nil {
 			return kallsyms
 		}
-	}
-	return nil
-}
-
-func (h *hostNames) jitNames(pid uint32) *symtab.Table {
-	var folders []string
-	if h.folder != "" {
-		folders = append(folders, h.folder)
-	}
-	if h.Local {
-		folders = append(folders, "/tmp")
-	}
-	for _, folder := range folders {
-		path := filepath.Join(folder, fmt.Sprintf("perf-%d.map", pid))
-		info, err := os.Stat(path)
-		if err != nil || !info.Mode().IsRegular() {
-			continue
-		}
-		if known := h.jitMaps[path]; known.size != info.Size() {
-			if known.table, err = readText(path, symtab.ReadPerfMap); err != nil && known.size == 0 {
-				h.warn("%s gives no names: %v", path, err)
-			}
-			remember(h.jitMaps, path, jitMap{info.Size(), known.table})
-		}
-		return h.jitMaps[path].table
 	}
 	return nil
 }

@@ -161,6 +161,9 @@ func (b *openBinary) location(at place, style naming.Style) *aggregate.Location 
 	}
 	named := *location
 	named.Frames = []aggregate.Frame{{SystemName: b.Symbols[i].Name}}
+	if b.Origin == batch.Origin_ORIGIN_ANONYMOUS {
+		named.Frames[0] = style.JITFrame(b.Symbols[i].Name)
+	}
 	return style.Finish(named)
 }
 

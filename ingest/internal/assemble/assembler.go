@@ -127,7 +127,7 @@ func (a *Assembler) follow(r perfevent.Record, time uint64) bool {
 			a.counters.forget(task.TID)
 		}
 		if ok && r.Type() == perfevent.RecordFork {
-			a.Tracker.Fork(task)
+			a.Tracker.ForkAt(task, time)
 		} else if ok {
 			a.Tracker.Exit(task, time)
 		}

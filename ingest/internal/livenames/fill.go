@@ -16,6 +16,8 @@ const (
 	symbolBytes = 32
 	// spareBytes is left for a batch's identity and for the frame around it.
 	spareBytes = 16 << 10
+	// callBytes back from a return address is inside the call, with or without the Thumb bit.
+	callBytes = 2
 )
 
 // Symbol names the run-time addresses from Start up to Limit.
@@ -38,9 +40,8 @@ type wanted struct {
 	base uint64
 }
 
-// Fill lists the symbols that a batch's samples point into, for as long as they fit.
+// Fill lists the kernel symbols that a batch's samples point into, for as long as they fit.
 // sources has an entry for each binary, which is nil if it needs no names.
-// Doing this last finds code that a JIT described after it was sampled.
 func Fill(b *batch.Batch, sources []Source) {
 	if !slices.ContainsFunc(sources, func(s Source) bool { return s != nil }) {
 		return
@@ -67,30 +68,30 @@ func Fill(b *batch.Batch, sources []Source) {
 }
 
 func collect(b *batch.Batch, wants []wanted) {
-	var mappings []*batch.Mapping
-	note := func(address uint64) {
-		i := sort.Search(len(mappings), func(i int) bool { return mappings[i].Limit > address })
-		if i == len(mappings) || address < mappings[i].Start || wants[mappings[i].Binary].source == nil {
-			return
-		}
-		want := &wants[mappings[i].Binary]
-		want.base = mappings[i].Start - mappings[i].Offset
-		// If it is a return address, two bytes back is inside the call, with or without the Thumb bit.
-		want.addresses[address], want.addresses[address-2] = struct{}{}, struct{}{}
-	}
-	isJIT := func(m *batch.Mapping) bool {
-		return wants[m.Binary].source != nil && b.Binaries[m.Binary].Origin == batch.Origin_ORIGIN_ANONYMOUS
-	}
-	var state batch.State
 	for _, sample := range b.All() {
-		mappings = b.Spaces[sample.Space].Mappings
-		for _, addresses := range [...][]uint64{sample.KernelChain, sample.UserChain, sample.Branches} {
-			for _, address := range addresses {
-				note(address)
+		eachRecorded(sample, func(address uint64) {
+			if m := mappingAt(b.Spaces[sample.Space].Mappings, address); m != nil && wants[m.Binary].source != nil {
+				want := &wants[m.Binary]
+				want.base = m.Start - m.Offset
+				want.addresses[address], want.addresses[address-callBytes] = struct{}{}, struct{}{}
 			}
-		}
-		if arch := b.Series[sample.Series].Arch; len(sample.State) > 0 && slices.ContainsFunc(mappings, isJIT) && state.Decode(arch, sample.State) == nil {
-			eachValue(&state, arch, note)
+		})
+	}
+}
+
+func mappingAt(mappings []*batch.Mapping, address uint64) *batch.Mapping {
+	i := sort.Search(len(mappings), func(i int) bool { return mappings[i].Limit > address })
+	if i == len(mappings) || address < mappings[i].Start {
+		return nil
+	}
+	return mappings[i]
+}
+
+// eachRecorded visits the addresses of a sample's chains and branches.
+func eachRecorded(sample *batch.Sample, visit func(uint64)) {
+	for _, addresses := range [...][]uint64{sample.KernelChain, sample.UserChain, sample.Branches} {
+		for _, address := range addresses {
+			visit(address)
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"os"
 	"slices"
 	"testing"
+
+	"github.com/fleetprof/fleetprof/ingest/internal/symtab"
 )
 
 func TestAJITMapGrowsPast4GiB(t *testing.T) {
@@ -17,8 +19,8 @@ func TestAJITMapGrowsPast4GiB(t *testing.T) {
 	}
 	j := JIT{file: file, read: start, tail: make([]byte, tailBytes)}
 	defer j.Use(nil)
-	want := []Symbol{{0x1000, 0x1010, "before"}, {0x2000, 0x2010, "across"}, {0x3000, 0x3010, "after"}}
-	if got := j.Symbols([]uint64{0x1000, 0x2000, 0x3000}); !slices.Equal(got, want) {
+	want := []symtab.Load{{Start: 0x1000, Limit: 0x1010, Name: "before"}, {Start: 0x2000, Limit: 0x2010, Name: "across"}, {Start: 0x3000, Limit: 0x3010, Name: "after"}}
+	if got := j.Loads([]uint64{0x1000, 0x2000, 0x3000}, 0); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -42,7 +42,7 @@ func TestAJITsMapGrowsAndIsRewritten(t *testing.T) {
 		}
 		file, _ := os.Open(path)
 		jit.Use(file)
-		if got := jit.Symbols([]uint64{0x18}); !slices.Equal(got, []Symbol{{0x10, 0x20, step[1]}}) {
+		if got := jit.Loads([]uint64{0x18}, 0); len(got) != 1 || got[0].Name != step[1] {
 			t.Errorf("%q gives %v", step[0], got)
 		}
 	}

@@ -33,6 +33,10 @@ type Config struct {
 	Describe func(binary *track.Binary, arch batch.Arch, kernelID string)
 	// Member is for [track.Tracker].
 	Member func(*perfevent.Mmap) (path string, start uint64, ok bool)
+	// HoldsJIT is for [track.Tracker]. It is asked only about files for which the capture has no build ID.
+	HoldsJIT func(*perfevent.Mmap, []track.Writer) bool
+	// Finish, if set, may add to a batch before Emit. clockOffset leads from the records' times to the wall clock.
+	Finish func(b *batch.Batch, clockOffset int64)
 	// Progress, if set, is called now and then with how many bytes of each file are yet to be read.
 	Progress func(unread []int)
 	// Idle is called when a pipe has emitted all that it has for now.
@@ -77,9 +81,10 @@ func newReader(ctx context.Context, config Config) *reader {
 		buildIDs: map[string]string{}, androidFiles: map[string]*androidFile{},
 	}
 	r.assembler = assemble.New(assemble.Config{
-		Events: &r.events, Labels: config.Labels, KeepStackBytes: config.KeepStackBytes, Describe: r.describe, Emit: config.Emit,
+		Events: &r.events, Labels: config.Labels, KeepStackBytes: config.KeepStackBytes, Describe: r.describe, Emit: r.emit,
 	})
 	r.assembler.Tracker.Member = config.Member
+	r.assembler.Tracker.HoldsJIT = r.holdsJIT
 	r.queue = perfevent.Queue{Deliver: r.deliver, MaxCopiedBytes: maxCopiedBytes}
 	return r
 }
@@ -287,6 +292,17 @@ func (r *reader) reportProgress(record perfevent.Record) error {
 		r.Progress(unread)
 	}
 	return cmp.Or(context.Cause(r.ctx), r.charge())
+}
+
+func (r *reader) emit(b *batch.Batch) error {
+	if r.Finish != nil {
+		r.Finish(b, r.assembler.ClockOffset)
+	}
+	return r.Emit(b)
+}
+
+func (r *reader) holdsJIT(m *perfevent.Mmap, writers []track.Writer) bool {
+	return r.HoldsJIT != nil && r.buildIDs[m.Path] == "" && r.androidFiles[m.Path] == nil && r.HoldsJIT(m, writers)
 }
 
 // describe fills in what the capture says of a binary.

@@ -127,6 +127,8 @@ type Mmap struct {
 	// Device and Inode tell files of one path apart. They are zero if not known.
 	Device, Inode      uint64
 	Executable, Kernel bool
+	// Shared says that writes to the file show in the mapping, which no loader of ELF files asks for.
+	Shared bool
 }
 
 // Mmap decodes a RecordMmap or a RecordMmap2.
@@ -136,7 +138,9 @@ func (r Record) Mmap() (m Mmap, ok bool) {
 	m.Start, m.Length, m.Offset = c.U64(), c.U64(), c.U64()
 	m.Executable, m.Kernel = r.Misc()&miscFlag == 0, r.Mode() == ModeKernel
 	if r.Type() == RecordMmap2 {
-		file, protection, _ := c.Bytes(24), c.U32(), c.U32()
+		const mapShared = 1
+		file, protection, flags := c.Bytes(24), c.U32(), c.U32()
+		m.Shared = flags&mapShared != 0
 		if c.Short {
 			return m, false
 		}

@@ -117,7 +117,7 @@ func parseMaps(r io.Reader, pid uint32) (code []perfevent.Mmap, err error) {
 		if start < limit {
 			code = append(code, perfevent.Mmap{
 				PID: pid, Start: start, Length: limit - start, Offset: offset, Path: path,
-				Device: minor<<32 | major, Inode: inode, Executable: true,
+				Device: minor<<32 | major, Inode: inode, Executable: true, Shared: strings.HasSuffix(fields[1], "s"),
 			})
 		}
 	}

@@ -149,6 +149,24 @@ func (f *files) find(b *track.Binary, m perfevent.Mmap, roots []string) *os.File
 	return nil
 }
 
+// openMapped opens the very file that a mapping is of, or returns nil.
+func (f *files) openMapped(m perfevent.Mmap, roots []string) *os.File {
+	for _, path := range candidates(m, roots) {
+		handle, info, _ := f.open(path)
+		if handle == nil {
+			continue
+		}
+		var file *os.File
+		if isMapped(m, path, info, time.Time{}) {
+			file, _ = os.Open(procfs.Path(handle))
+		}
+		if handle.Close(); file != nil {
+			return file
+		}
+	}
+	return nil
+}
+
 // retry has the binaries whose files were not found described again, perhaps through another process.
 func (f *files) retry() {
 	for _, b := range f.missed {

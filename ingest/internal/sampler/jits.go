@@ -5,26 +5,33 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/livenames"
+	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
+	"github.com/fleetprof/fleetprof/ingest/internal/track"
 )
 
 // fileTimeGrain is how far a file system may round a time down.
 const fileTimeGrain = 2 * time.Second
 
-// jits finds the perf-PID.map of each process whose anonymous code is sampled.
+// jits finds the perf-PID.map and the jitdump of each process whose anonymous code is sampled.
 type jits struct {
-	known   map[uint32]*jit
-	inBatch []*jit
+	known map[uint32]*jit
+	// held are those whose files are open for the batch in hand.
+	held []*jit
+	// inBatch has the history of each anonymous binary of that batch, in order.
+	inBatch []livenames.History
 }
 
 type jit struct {
 	index livenames.JIT
+	dump  livenames.Dump
 	// name has the ID that the process knows itself by, which in a container is another than ours.
 	name string
 	// born is when the process began, if we saw that. An older map was left by another with its ID.
@@ -32,12 +39,65 @@ type jit struct {
 	// user is the process's, if it lived long enough to be asked.
 	user string
 	// tmp is the process's /tmp. It is held for the length of a batch, since the container may end first.
-	tmp    *os.File
-	recent bool
+	tmp          *os.File
+	recent, held bool
 }
 
-// sampled notes that the batch points into a process's anonymous code.
-func (js *jits) sampled(pid uint32, born time.Time, roots []string) {
+// sampled notes that the batch points into the anonymous code that some processes wrote.
+func (js *jits) sampled(writers []track.Writer, ps *processes) {
+	var lineage livenames.Lineage
+	for _, writer := range withEarlierForks(writers, ps) {
+		roots := ps.roots(writer.PID)
+		j := js.hold(writer.PID, ps.born(writer.PID), roots)
+		if writer.Dump != nil {
+			if file := ps.files.openMapped(*writer.Dump, roots); file != nil {
+				j.dump.Use(file)
+			}
+		}
+		lineage = append(lineage, livenames.Writer{History: &j.dump, Until: writer.Until}, livenames.Writer{History: &j.index, Until: writer.Until})
+	}
+	js.inBatch = append(js.inBatch, lineage)
+}
+
+// withEarlierForks adds the writers from forks that we did not see.
+func withEarlierForks(writers []track.Writer, ps *processes) []track.Writer {
+	for writers = slices.Clip(writers); len(writers) < track.MaxWriters; {
+		oldest := writers[len(writers)-1]
+		parent, forked := procfs.ForkedFrom(oldest.PID)
+		if !forked {
+			break
+		}
+		writer := track.Writer{PID: parent, Until: oldest.Until}
+		if oldest.Dump != nil { // The child still maps its parent's.
+			writer.Dump = ps.tracker.DumpOf(parent)
+		}
+		writers = append(writers, writer)
+	}
+	return writers
+}
+
+// holdsJIT fits [track.Tracker.HoldsJIT]. It is asked only about files in which no ELF file was found.
+func (js *jits) holdsJIT(m *perfevent.Mmap, writers []track.Writer, ps *processes) bool {
+	if p := ps.known[m.PID]; p != nil && p.partial {
+		return false
+	}
+	return m.Shared || strings.HasPrefix(m.Path, "/memfd:") && m.Offset == 0 || slices.ContainsFunc(writers, func(w track.Writer) bool {
+		var probe jits
+		defer probe.release()
+		return w.Dump != nil || probe.hold(w.PID, ps.born(w.PID), ps.roots(w.PID)).open()
+	})
+}
+
+// observe reads what the maps have gained. The more often, the better their lines are dated.
+func (js *jits) observe(clockOffset int64) {
+	for _, j := range js.held {
+		j.open()
+		j.index.Observe(time.Now().UnixNano()-clockOffset, clockOffset)
+	}
+}
+
+// hold finds where a process has its map, and keeps that open until release.
+func (js *jits) hold(pid uint32, born time.Time, roots []string) *jit {
 	j := js.known[pid]
 	if j == nil || !j.born.Equal(born) {
 		j = &jit{born: born, name: "perf-" + strconv.Itoa(int(pid)) + ".map"}
@@ -45,6 +105,9 @@ func (js *jits) sampled(pid uint32, born time.Time, roots []string) {
 			js.known = map[uint32]*jit{}
 		}
 		js.known[pid] = j
+	}
+	if j.held {
+		return j
 	}
 	if ids := procfs.Status(pid, "NSpid"); len(ids) > 0 {
 		j.name = "perf-" + ids[len(ids)-1] + ".map"
@@ -59,47 +122,52 @@ func (js *jits) sampled(pid uint32, born time.Time, roots []string) {
 			break
 		}
 	}
-	j.recent, js.inBatch = true, append(js.inBatch, j)
+	j.recent, j.held, js.held = true, true, append(js.held, j)
+	return j
 }
 
-// open returns the names, or nil. Anyone may write to /tmp, so the map must be a plain file of the process's user, or of root.
-func (j *jit) open() livenames.Source {
+// open gives the index the map, if there is one. Anyone may write to /tmp, so the map must be a plain file of the process's user, or of root.
+func (j *jit) open() bool {
 	if j.tmp == nil {
-		return nil
+		return false
 	}
 	handle, err := os.OpenFile(procfs.Path(j.tmp)+"/"+j.name, unix.O_PATH|unix.O_NOFOLLOW, 0)
 	if err != nil {
-		return nil
+		return false
 	}
 	defer handle.Close()
 	info, err := handle.Stat()
 	if err != nil || !info.Mode().IsRegular() || info.ModTime().Add(fileTimeGrain).Before(j.born) {
-		return nil
+		return false
 	}
 	if owner := strconv.FormatUint(uint64(info.Sys().(*syscall.Stat_t).Uid), 10); !slices.Contains([]string{"0", j.user}, owner) && j.user != "" {
-		return nil
+		return false
 	}
 	file, err := os.Open(procfs.Path(handle))
 	if err != nil {
-		return nil
+		return false
 	}
 	j.index.Use(file)
-	return &j.index
+	return true
 }
 
 // release closes what was held for a batch, and keeps all indexes together within twice the bound on one.
 func (js *jits) release() {
-	for _, j := range js.inBatch {
+	for _, j := range js.held {
+		j.held = false
+		j.dump.Use(nil)
 		if j.index.Use(nil); j.tmp != nil {
 			j.tmp.Close()
 			j.tmp = nil
 		}
 	}
-	js.inBatch = nil
+	js.held, js.inBatch = nil, nil
 	symbols := 0
 	for _, j := range js.known {
-		if symbols += j.index.Len(); symbols > 2*livenames.MaxJITSymbols {
-			symbols, j.index = symbols-j.index.Len(), livenames.JIT{}
+		if own := j.index.Len() + j.dump.Len(); symbols+own <= 2*livenames.MaxJITSymbols {
+			symbols += own
+		} else {
+			j.index, j.dump = livenames.JIT{}, livenames.Dump{}
 		}
 	}
 }

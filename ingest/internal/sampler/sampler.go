@@ -78,6 +78,7 @@ func Open(config Config) (*Sampler, error) {
 	s.files = newFiles(s.warnOnce)
 	s.processes = newProcesses(s.assembler.Tracker, s.files, s.warnOnce)
 	s.assembler.ProcessLabels = s.processes.labels
+	s.assembler.Tracker.HoldsJIT = func(m *perfevent.Mmap, writers []track.Writer) bool { return s.jits.holdsJIT(m, writers, s.processes) }
 	if config.PID == 0 && !config.NextExec && procfs.Contained() {
 		s.warnOnce("processes outside this PID namespace have no names; run the container with the host's (--pid host, or hostPID: true)")
 	}
@@ -157,6 +158,7 @@ func (s *Sampler) take(b *backlog) error {
 
 // runPeriodic runs the periodic work that is due.
 func (s *Sampler) runPeriodic() error {
+	s.jits.observe(s.assembler.ClockOffset)
 	if time.Since(s.flushed) < s.config.Flush {
 		return nil
 	}
@@ -200,7 +202,7 @@ func (s *Sampler) deliver(event *perfevent.Event, r perfevent.Record, at uint64)
 func (s *Sampler) describe(b *track.Binary, _ batch.Arch) {
 	switch {
 	case b.Origin == batch.Origin_ORIGIN_ANONYMOUS:
-		s.jits.sampled(b.Source.PID, s.processes.born(b.Source.PID), s.processes.roots(b.Source.PID))
+		s.jits.sampled(b.Writers, s.processes)
 	case b.Origin == batch.Origin_ORIGIN_KERNEL:
 	case b.BuildID != "" && !s.config.Wants(b.BuildID):
 		s.files.settled = append(s.files.settled, b)
@@ -214,15 +216,18 @@ func (s *Sampler) describe(b *track.Binary, _ batch.Arch) {
 
 func (s *Sampler) emit(b *batch.Batch) error {
 	sources, jits := make([]livenames.Source, len(b.Binaries)), s.jits.inBatch
+	histories := make([]livenames.History, len(b.Binaries))
 	for i, binary := range b.Binaries {
 		switch {
 		case binary.Origin == batch.Origin_ORIGIN_ANONYMOUS: // A batch lists binaries in the order in which they were described.
-			sources[i], jits = jits[0].open(), jits[1:]
+			histories[i], jits = jits[0], jits[1:]
 		case binary.Origin == batch.Origin_ORIGIN_KERNEL && len(binary.Symbols) == 0 && s.kernel.names != nil:
 			sources[i] = s.kernel.names
 		}
 	}
 	livenames.Fill(b, sources)
+	s.jits.observe(s.assembler.ClockOffset)
+	livenames.FillJITs(b, histories, s.assembler.ClockOffset)
 	s.jits.release()
 	s.files.retry()
 	return s.config.Emit(b)

@@ -120,8 +120,7 @@ func TestTheJITMapOfAnEarlierProcessIsNotUsed(t *testing.T) {
 	}
 	var js jits
 	for born, want := range map[time.Time]bool{{}: true, time.Now().Add(-time.Minute): true, time.Now().Add(time.Minute): false} {
-		js.sampled(pid, born, []string{root})
-		if got := js.inBatch[0].open() != nil; got != want {
+		if got := js.hold(pid, born, []string{root}).open(); got != want {
 			t.Errorf("for a process born at %v, the map is used: %v", born, got)
 		}
 		js.release()

@@ -89,6 +89,12 @@ func (t *Table) Find(address uint64) (int, bool) {
 	return i, i >= 0 && address < t.symbols[i].limit()
 }
 
+// Overlaps reports whether a symbol covers any address from start up to limit.
+func (t *Table) Overlaps(start, limit uint64) bool {
+	i := sort.Search(len(t.symbols), func(i int) bool { return t.symbols[i].limit() > start })
+	return i < len(t.symbols) && t.symbols[i].start < limit
+}
+
 // Symbol returns symbol i. They are in rising order.
 func (t *Table) Symbol(i int) (start, limit uint64, name string) {
 	s := t.symbols[i]

@@ -18,6 +18,8 @@ type Binary struct {
 
 	// Source is the first mapping that was seen of it.
 	Source Source
+	// Writers are for anonymous code: its own process, and then those that it was forked from, nearest first.
+	Writers []Writer
 	// Described is set once whoever knows BuildID and Names has filled them in.
 	Described bool
 }

@@ -45,6 +45,8 @@ type Tracker struct {
 	// Member, if set, tells which library of an archive a mapping is of: its
 	// path as "ARCHIVE!/MEMBER", and where it starts in the archive.
 	Member func(m *perfevent.Mmap) (path string, start uint64, ok bool)
+	// HoldsJIT, if set, tells whether a mapping of a file that may be no ELF file holds code that its writers made.
+	HoldsJIT func(m *perfevent.Mmap, writers []Writer) bool
 
 	processes map[uint32]*Process
 	threads   map[uint32]*Process
@@ -103,13 +105,17 @@ func (t *Tracker) Comm(c perfevent.Comm) {
 	}
 }
 
-// Fork records a new thread or process.
-func (t *Tracker) Fork(task perfevent.Task) {
+// Fork is ForkAt for a task whose start has no known time.
+func (t *Tracker) Fork(task perfevent.Task) { t.ForkAt(task, math.MaxInt64) }
+
+// ForkAt records a new thread or process.
+func (t *Tracker) ForkAt(task perfevent.Task, time uint64) {
 	if task.PID == task.TID && task.PID != task.ParentPID && !task.Existing {
 		child := &Process{PID: task.PID, Space: new(Space)}
 		if parent := t.processes[task.ParentPID]; parent != nil {
 			child.Name, child.Space = parent.Name, parent.Space
 			child.Space.shared = true
+			t.inheritJIT(child, parent, time)
 		}
 		t.processes[task.PID] = child
 	}
@@ -154,27 +160,35 @@ func (t *Tracker) Mmap(m perfevent.Mmap) {
 	if mapping.Start == mapping.Limit {
 		return
 	}
-	p, anonymous := t.Process(m.PID), isAnonymous(m.Path)
+	p := t.Process(m.PID)
+	if isJITDump(m.Path) {
+		p.ownJIT().Writers[0].Dump, m.Executable = new(m), false
+	}
+	anonymous := isAnonymous(m.Path) || t.isJITFile(p, m)
 	switch {
 	case !m.Executable || strings.HasPrefix(m.Path, "[stack"):
 		if !p.Space.Code.overlaps(mapping.Start, mapping.Limit) && !p.Space.text.overlaps(mapping.Start, mapping.Limit) {
 			return
 		}
 	case anonymous:
-		if p.jit == nil {
-			p.jit = &Binary{Path: "[anon]", Origin: batch.Origin_ORIGIN_ANONYMOUS, Source: m}
-		}
-		mapping.Binary, mapping.Offset = p.jit, m.Start
+		mapping.Binary, mapping.Offset = p.ownJIT(), m.Start
 	default:
 		mapping.Binary, mapping.Offset = t.file(m)
 	}
 	if p.Space.shared {
-		p.Space = &Space{Code: slices.Clone(p.Space.Code), text: slices.Clone(p.Space.text)}
-		t.mappings.added += max(len(p.Space.Code), len(p.Space.text))
+		t.unshare(p)
+	}
+	if original := p.Space.text.Find(m.Start); anonymous && original != nil && original.Binary.Source.Path == m.Path {
+		p.Space.apply(span(m.Start, m.Length), false) // It was taken for an ELF file before its names were written.
 	}
 	t.mappings.added += 2 // It may split another.
 	p.Space.apply(mapping, anonymous)
 	t.changed(p.Space)
+}
+
+func (t *Tracker) unshare(p *Process) {
+	p.Space = &Space{Code: slices.Clone(p.Space.Code), text: slices.Clone(p.Space.text)}
+	t.mappings.added += max(len(p.Space.Code), len(p.Space.text))
 }
 
 func span(start, length uint64) Mapping {

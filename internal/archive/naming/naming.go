@@ -44,6 +44,7 @@ func (s Style) Resolve(l *aggregate.Location, module *symbolize.Module) {
 				Function: frame.Function, SystemName: frame.SystemName, File: frame.File, Line: frame.Line, StartLine: frame.StartLine,
 			}
 		}
+		s.splitInjected(l)
 	}
 }
 

@@ -1,3 +1,24 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: agent
+---
+# For --pod-label alone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fleetprof-agent
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fleetprof-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fleetprof-agent}
+subjects:
+  - {kind: ServiceAccount, name: agent, namespace: fleetprof}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -11,14 +32,19 @@ spec:
     spec:
       # The agent reaches every container's binaries through /proc/PID.
       hostPID: true
-      automountServiceAccountToken: false
+      serviceAccountName: agent
       enableServiceLinks: false
       tolerations:
         - operator: Exists
       containers:
         - name: agent
           image: fleetprof-agent
-          args: [--label, "host=$(NODE_NAME)", --spool, /spool, --log-format, json]
+          args:
+            - --label=host=$(NODE_NAME)
+            - --service-from=env,container,unit,process
+            - --pod-label=app=app.kubernetes.io/name
+            - --spool=/spool
+            - --log-format=json
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NATS_HOST_PASSWORD, valueFrom: {secretKeyRef: {name: fleetprof, key: NATS_HOST_PASSWORD}}}

@@ -33,6 +33,13 @@ type Sampling struct {
 	Branches bool
 	// Labels go on every sample. "service" and "host" set those columns.
 	Labels map[string]string
+	// ServiceFrom lists where a process's service may be named: "env", "container", "unit" and "process".
+	// The first that gives a name counts. The default is "process".
+	ServiceFrom []string
+	// EnvLabels and PodLabels choose environment variables and Kubernetes labels to be labels, each as NAME or LABEL=NAME.
+	EnvLabels, PodLabels []string
+	// Threads adds the label "thread": the thread's name, with each run of digits as N.
+	Threads bool
 	// KeepStackBytes turns scrubbing off: whole stack copies travel, secrets included.
 	KeepStackBytes bool
 }
@@ -52,6 +59,9 @@ func (s Sampling) Check() error {
 	if err := probe.CheckEvents(s.Events); err != nil {
 		return err
 	}
+	if _, err := sampler.ParseNaming(s.ServiceFrom, s.EnvLabels, s.PodLabels); err != nil {
+		return err
+	}
 	for key, value := range s.Labels {
 		if key == "" || safetext.Text(key) != key || safetext.Text(value) != value || len(s.Labels) > batch.MaxLabels/2 {
 			return fmt.Errorf("--label %.64q: up to %d labels are taken, each with a name, in UTF-8 of at most %d bytes", key, batch.MaxLabels/2, batch.MaxLabelBytes)
@@ -61,13 +71,14 @@ func (s Sampling) Check() error {
 }
 
 func (s Sampling) config(flush time.Duration, warn func(string)) sampler.Config {
+	naming, _ := sampler.ParseNaming(s.ServiceFrom, s.EnvLabels, s.PodLabels) // Check has passed.
 	return sampler.Config{
 		Config: probe.Config{
 			// A prime keeps samples out of step with timers.
 			Frequency: cmp.Or(s.Frequency, 19), StackBytes: cmp.Or(s.StackBytes, 16<<10),
 			Events: s.Events, Period: s.Period, Branches: s.Branches, Warn: warn,
 		},
-		Labels: s.Labels, KeepStackBytes: s.KeepStackBytes, Flush: flush,
+		Labels: s.Labels, Naming: naming, Threads: s.Threads, KeepStackBytes: s.KeepStackBytes, Flush: flush,
 	}
 }
 

@@ -33,6 +33,10 @@ func (f *SamplingFlags) Register(cmd *cobra.Command, frequency int, stack comman
 	flags.Uint64Var(&s.Period, "period", 0, "sample each --event every `N` times that it happens, not by --frequency")
 	flags.BoolVarP(&s.Branches, "branches", "b", false, "add branch stacks to the hardware events, or to cycles; needs LBR or BRBE, or AMD's BRS, where they go on its own event, by --period")
 	flags.StringArrayVar(&f.labels, "label", nil, "`KEY=VALUE` to put on every sample; service and host set those columns (repeats)")
+	flags.StringArrayVar(&s.ServiceFrom, "service-from", nil, "`LIST` of what may name a process's service, of which the first that does counts: env (OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES), container, unit, process (default: process)")
+	flags.StringArrayVar(&s.EnvLabels, "env-label", nil, "environment variable of each process to put on its samples, as `NAME` or LABEL=NAME (repeats)")
+	flags.StringArrayVar(&s.PodLabels, "pod-label", nil, "Kubernetes label of each pod to put on its samples, as `NAME` or LABEL=NAME (repeats)")
+	flags.BoolVar(&s.Threads, "threads", false, "add the label thread: the thread's name, with each run of digits as N")
 	flags.BoolVar(&s.KeepStackBytes, "keep-stack-bytes", false, "do not scrub registers and stacks; for debugging, since they may hold secrets")
 }
 

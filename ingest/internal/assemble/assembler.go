@@ -25,6 +25,10 @@ type Config struct {
 	// ProcessLabels, if set, gives labels for one process, which Labels override.
 	// It is called once for each process, event and batch.
 	ProcessLabels func(*track.Process) map[string]string
+	// ThreadLabel, if set, gives the label "thread".
+	ThreadLabel func(pid, tid uint32) string
+	// DefaultRelease is the label "release" where neither a label nor the executable's build ID gives one.
+	DefaultRelease string
 	// Describe, if set, is called once for each binary, when a sample first
 	// points into it. It may fill in the build ID and the names. For a JIT's
 	// memory, whose names grow, it is called once in each batch.
@@ -232,6 +236,7 @@ func (a *Assembler) Flush() error {
 		return nil
 	}
 	a.reportLoss()
+	a.labelReleases()
 	return a.Emit(a.pending.finish())
 }
 

@@ -16,9 +16,12 @@ import (
 type seriesKey struct {
 	// process is nil unless processes have labels of their own.
 	process *track.Process
-	name    string
-	event   *perfevent.Event
-	arch    batch.Arch
+	// program is nil if the executable tells all that is needed of it.
+	program      *track.Program
+	executable   *track.Binary
+	name, thread string
+	event        *perfevent.Event
+	arch         batch.Arch
 }
 
 func (a *Assembler) seriesIndex(process *track.Process, event *perfevent.Event, arch batch.Arch) uint32 {
@@ -26,21 +29,28 @@ func (a *Assembler) seriesIndex(process *track.Process, event *perfevent.Event, 
 	if a.ProcessLabels != nil {
 		key.process = process
 	}
+	if key.executable = process.Program.Executable; key.executable == nil || a.ProcessLabels != nil {
+		key.program = process.Program
+	}
+	if a.ThreadLabel != nil {
+		key.thread = a.ThreadLabel(process.PID, a.sample.TID)
+	}
 	if key == pending.lastSeriesKey {
 		return pending.lastSeries
 	}
 	index, ok := pending.series[key]
 	if !ok {
-		series := a.newSeries(process, event, arch)
+		series := a.newSeries(process, key)
 		index = uint32(len(pending.batch.Series))
 		pending.series[key], pending.batch.Series = index, append(pending.batch.Series, series)
-		pending.bytes += proto.Size(series) + entryOverhead
+		pending.bytes += proto.Size(series) + releaseBytes + entryOverhead
 	}
 	pending.lastSeriesKey, pending.lastSeries = key, index
 	return index
 }
 
-func (a *Assembler) newSeries(process *track.Process, event *perfevent.Event, arch batch.Arch) *batch.Series {
+func (a *Assembler) newSeries(process *track.Process, key seriesKey) *batch.Series {
+	event, arch := key.event, key.arch
 	name, modifiers := event.Split()
 	name, pmu := eventname.Split(name)
 	series := &batch.Series{Process: cmp.Or(process.Name, "unknown"), Arch: arch, Event: safetext.Text(name), Unit: "count"}
@@ -59,6 +69,9 @@ func (a *Assembler) newSeries(process *track.Process, event *perfevent.Event, ar
 	}
 	if pmu != "" {
 		labels[eventname.PMULabel] = safetext.Text(pmu)
+	}
+	if key.thread != "" {
+		labels["thread"] = key.thread
 	}
 	if a.ProcessLabels != nil {
 		maps.Copy(labels, a.ProcessLabels(process))

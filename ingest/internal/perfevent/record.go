@@ -172,7 +172,7 @@ func (r Record) Comm() (Comm, bool) {
 
 // Task says that a thread began or ended.
 type Task struct {
-	PID, ParentPID, TID uint32
+	PID, ParentPID, TID, ParentTID uint32
 	// Existing marks a thread that was there before sampling began.
 	Existing bool
 }
@@ -180,7 +180,7 @@ type Task struct {
 // Task decodes a RecordFork or a RecordExit.
 func (r Record) Task() (Task, bool) {
 	c := r.Body()
-	task := Task{PID: c.U32(), ParentPID: c.U32(), TID: c.U32(), Existing: r.Misc()&miscFlag != 0}
+	task := Task{PID: c.U32(), ParentPID: c.U32(), TID: c.U32(), ParentTID: c.U32(), Existing: r.Misc()&miscFlag != 0}
 	return task, !c.Short
 }
 

@@ -189,6 +189,7 @@ func (ps *processes) read(pid, tid uint32) {
 		m.PID = pid
 		ps.add(m, time.Time{})
 	}
+	ps.findExecutable(pid)
 }
 
 // lineage lists a process and its nearest ancestors. One that has exited most likely had their root and cgroup.

@@ -30,7 +30,10 @@ const (
 // Config says what to sample, and where the results go. Its functions are called by [Sampler.Run], one at a time.
 type Config struct {
 	probe.Config
-	Labels         map[string]string
+	Labels map[string]string
+	Naming Naming
+	// Threads adds the label "thread".
+	Threads        bool
 	KeepStackBytes bool
 	// Flush is how long a sample may wait for its batch.
 	Flush time.Duration
@@ -55,7 +58,11 @@ type Sampler struct {
 	files     *files
 	kernel    kernel
 	jits      jits
+	threads   threadNames
+	pods      *pods
 	warned    map[string]bool
+	// kernelRelease is the release of the kernel's own threads.
+	kernelRelease string
 
 	// sample is the one that is being added.
 	sample          perfevent.Sample
@@ -64,6 +71,13 @@ type Sampler struct {
 
 // Open starts the events. Call Run soon, and Close in the end.
 func Open(config Config) (*Sampler, error) {
+	var podLabels *pods
+	if chosen := config.Naming.podLabels; len(chosen) > 0 {
+		var err error
+		if podLabels, err = newPods(chosen, serviceAccountFolder); err != nil {
+			return nil, err
+		}
+	}
 	p, err := probe.Open(config.Config)
 	if err != nil {
 		return nil, err
@@ -77,8 +91,12 @@ func Open(config Config) (*Sampler, error) {
 	s.queue = perfevent.Queue{Deliver: s.deliver, MaxCopiedBytes: backlogBytes(p)}
 	s.files = newFiles(s.warnOnce)
 	s.processes = newProcesses(s.assembler.Tracker, s.files, s.warnOnce)
-	s.assembler.ProcessLabels = s.processes.labels
 	s.assembler.Tracker.HoldsJIT = func(m *perfevent.Mmap, writers []track.Writer) bool { return s.jits.holdsJIT(m, writers, s.processes) }
+	s.pods, s.kernelRelease = podLabels, procfs.Sysctl("osrelease")
+	s.assembler.ProcessLabels, s.assembler.DefaultRelease = s.labels, "unknown"
+	if config.Threads {
+		s.assembler.ThreadLabel = s.threads.label
+	}
 	if config.PID == 0 && !config.NextExec && procfs.Contained() {
 		s.warnOnce("processes outside this PID namespace have no names; run the container with the host's (--pid host, or hostPID: true)")
 	}
@@ -177,6 +195,9 @@ func (s *Sampler) runPeriodic() error {
 }
 
 func (s *Sampler) deliver(event *perfevent.Event, r perfevent.Record, at uint64) error {
+	if s.config.Threads {
+		s.threads.follow(r)
+	}
 	switch r.Type() {
 	case perfevent.RecordSample:
 		if !event.Decode(r, &s.sample) {
@@ -230,6 +251,9 @@ func (s *Sampler) emit(b *batch.Batch) error {
 	livenames.FillJITs(b, histories, s.assembler.ClockOffset)
 	s.jits.release()
 	s.files.retry()
+	if err := s.pods.label(b, s.config.Labels); err != nil {
+		s.config.Warn("some pods lack their --pod-label for the moment: " + err.Error() + "; the agent's service account must be allowed to get pods")
+	}
 	return s.config.Emit(b)
 }
 

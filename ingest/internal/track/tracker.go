@@ -30,9 +30,10 @@ type Source = perfevent.Mmap
 
 // Process is one life of a process ID, from fork or exec on.
 type Process struct {
-	PID   uint32
-	Name  string
-	Space *Space
+	PID     uint32
+	Name    string
+	Space   *Space
+	Program *Program
 
 	threads int
 	jit     *Binary
@@ -84,7 +85,7 @@ func (t *Tracker) Known(pid uint32) bool { return t.processes[pid] != nil }
 func (t *Tracker) Process(pid uint32) *Process {
 	p := t.processes[pid]
 	if p == nil {
-		p = &Process{PID: pid, Space: new(Space)}
+		p = &Process{PID: pid, Space: new(Space), Program: new(Program)}
 		if pid == 0 {
 			p.Name = "swapper"
 		}
@@ -98,6 +99,7 @@ func (t *Tracker) Comm(c perfevent.Comm) {
 	p := t.Process(c.PID)
 	t.join(p, c.TID)
 	if c.Exec {
+		p.Program = new(Program)
 		p.Space, p.jit = new(Space), nil
 	}
 	if c.PID == c.TID || p.Name == "" {
@@ -111,10 +113,10 @@ func (t *Tracker) Fork(task perfevent.Task) { t.ForkAt(task, math.MaxInt64) }
 // ForkAt records a new thread or process.
 func (t *Tracker) ForkAt(task perfevent.Task, time uint64) {
 	if task.PID == task.TID && task.PID != task.ParentPID && !task.Existing {
-		child := &Process{PID: task.PID, Space: new(Space)}
+		child := &Process{PID: task.PID, Space: new(Space), Program: new(Program)}
 		if parent := t.processes[task.ParentPID]; parent != nil {
 			child.Name, child.Space = parent.Name, parent.Space
-			child.Space.shared = true
+			child.Space.shared, child.Program = true, parent.Program
 			t.inheritJIT(child, parent, time)
 		}
 		t.processes[task.PID] = child
@@ -174,6 +176,7 @@ func (t *Tracker) Mmap(m perfevent.Mmap) {
 		mapping.Binary, mapping.Offset = p.ownJIT(), m.Start
 	default:
 		mapping.Binary, mapping.Offset = t.file(m)
+		p.Program.mapped(mapping.Binary)
 	}
 	if p.Space.shared {
 		t.unshare(p)

@@ -122,7 +122,7 @@ func TestRowsStayVisibleAtEveryStepOfTheirCommit(t *testing.T) {
 		}
 		return nil
 	}}
-	f.start(WorkerOptions{Flush: time.Hour}, func(w *Worker) {
+	stop := f.start(WorkerOptions{Flush: time.Hour}, func(w *Worker) {
 		faulty, err := f.worker(bucket, WorkerOptions{})
 		testfleet.Must(t, err)
 		w.ledger = faulty.ledger
@@ -131,7 +131,9 @@ func TestRowsStayVisibleAtEveryStepOfTheirCommit(t *testing.T) {
 	f.awaitServed(live.NewClient(f.ledger), 10)
 	watching.Store(true)
 	f.wait()
-	if watching.Store(false); failures.Load() < 2 || steps.Load() < 10 {
+	watching.Store(false)
+	stop() // A step may still be in the middle of its check.
+	if failures.Load() < 2 || steps.Load() < 10 {
 		t.Errorf("%d failures in %d steps", failures.Load(), steps.Load())
 	}
 }

@@ -47,8 +47,11 @@ func (ws *workspace) explain(sample *batch.Sample) Explanation {
 	}
 	if space := ws.spaceOf(sample); ws.state.Decode(space.Arch, sample.State) == nil && hasOwnStack(sample, space.Arch, &ws.state) {
 		steps, _ := ws.walker.Explain(space, &ws.state)
-		user := explanation.Steps[len(explanation.Steps)-min(len(steps), len(explanation.Steps)):]
-		for i := range user {
+		user := explanation.Steps[len(sample.KernelChain):]
+		if ws.joined == joinedByFramePointers {
+			steps = steps[:len(steps)-1] // The chain gave the caller of the last.
+		}
+		for i := range min(len(user), len(steps)) {
 			user[i].Source, user[i].Rule = steps[i].Source, steps[i].Rule
 		}
 	}

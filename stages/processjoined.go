@@ -6,6 +6,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/unwind"
 )
 
 // joinedLabel says how a stack was continued beyond its copy. It is no column, since
@@ -23,6 +25,15 @@ const (
 
 // String returns the value of the label.
 func (j join) String() string { return [...]string{"", "frame pointers", "earlier samples"}[j] }
+
+// joinChain continues the walk of ws.state along the sample's frame-pointer chain.
+func (ws *workspace) joinChain(sample *batch.Sample, space *unwind.Space, stop unwind.Stop) unwind.Stop {
+	walked := len(ws.frames)
+	if ws.frames, stop = ws.walker.FollowChain(ws.frames, stop, space, &ws.state, sample.UserChain); len(ws.frames) > walked {
+		ws.joined = joinedByFramePointers
+	}
+	return stop
+}
 
 type joinedSeriesKey struct {
 	series uint32

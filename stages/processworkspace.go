@@ -144,6 +144,7 @@ func (ws *workspace) walk(sample *batch.Sample) (reason string) {
 	switch {
 	case state != nil && hasOwnStack(sample, space.Arch, state):
 		ws.frames, stop = ws.walker.Walk(ws.frames, space, state)
+		stop = ws.joinChain(sample, space, stop)
 	case len(sample.UserChain) > 0:
 		ws.frames, stop = ws.walker.UserChain(ws.frames, space, sample.UserChain, state)
 	case state != nil && space.Arch.PC() < 0: // The registers of an unknown architecture cannot be read.

@@ -28,6 +28,9 @@ func (t *Table) compile(offset uint64, exact bool) site {
 	if r := t.code.SignalFrame(at); r != nil {
 		return site{rule: r, trampoline: true}
 	}
+	if found, ok := t.compileGo(at); ok {
+		return found
+	}
 	if starts := !exact && t.code.StartsFiber(at); starts || t.code.EndsFiber(at) {
 		return site{rule: threadStart, trampoline: starts}
 	}
@@ -38,9 +41,6 @@ func (t *Table) compile(offset uint64, exact bool) site {
 }
 
 func (t *Table) compileReturn(at code.Point) site {
-	if t.isGo && t.code.EndsGoroutine(at.Address) {
-		return site{rule: threadStart, trampoline: true}
-	}
 	// Every kind of table is right at a call, unless an exception is on its way through.
 	found := site{rule: cmp.Or(t.code.RegisterSetFrame(at), t.fromTables(at.Address-1, true))}
 	if t.code.InstallsHandler(at, found.rule) {
@@ -51,12 +51,12 @@ func (t *Table) compileReturn(at code.Point) site {
 		return found
 	}
 	// Go preempts a goroutine by faking a call at any instruction.
-	found.noCall = !t.isGo && !t.code.FollowsCall(at)
+	found.noCall = !t.mayBeGo() && !t.code.FollowsCall(at)
 	found.callsSwapcontext = t.code.CallsSwapcontext(at, t.isSwapcontextSlot)
 	found.runsThread = t.isLibc && t.code.RunsThread(at)
 	if found.rule == nil && !found.noCall {
 		proven, doubtful := t.code.Rule(at)
-		found.rule = cmp.Or(proven, t.goFramePointer(), doubtful)
+		found.rule = cmp.Or(proven, t.assumedFramePointer(), doubtful)
 	}
 	return found
 }
@@ -67,7 +67,7 @@ func (t *Table) compilePC(at code.Point) site {
 	switch {
 	case t.code.InstallsHandler(at, r):
 		return site{}
-	case r != nil && (r.Kind == rule.Root || r.Signal || t.isGo || t.abi == &machine.AMD64):
+	case r != nil && (r.Kind == rule.Root || r.Signal || t.mayBeGo() || t.abi == &machine.AMD64):
 		// These tables are right at every instruction.
 	case r != nil && t.abi == &machine.ARM64:
 		// Clang's CFI may describe only the body of a function.
@@ -78,15 +78,15 @@ func (t *Table) compilePC(at code.Point) site {
 		proven, doubtful = t.code.Rule(at)
 	}
 	if proven == nil || r == nil || !equivalent(proven, r) {
-		r = cmp.Or(proven, r, t.goFramePointer(), doubtful)
+		r = cmp.Or(proven, r, t.assumedFramePointer(), doubtful)
 	}
 	returnOnlyInLR := t.abi == &machine.ARM64 && r != nil && (r.Return == rule.In(t.abi.LR) || t.code.LinksFrameSoon(at.Address))
 	return site{rule: r, returnOnlyInLR: returnOnlyInLR}
 }
 
-// goFramePointer returns the frame pointer's rule for Go code, which keeps one on 64-bit systems.
-func (t *Table) goFramePointer() *rule.Rule {
-	if !t.isGo || t.abi == &machine.ARM {
+// assumedFramePointer returns the frame pointer's rule for Go and JIT code, which keep one on 64-bit systems.
+func (t *Table) assumedFramePointer() *rule.Rule {
+	if !t.mayBeGo() && !t.isJIT || t.abi == &machine.ARM {
 		return nil
 	}
 	return framePointerRule(t.abi)

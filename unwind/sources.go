@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"debug/elf"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/elfimage/gotable"
 	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/cfi"
@@ -29,6 +31,10 @@ type sources struct {
 	binary       *elfimage.Image
 	code         *code.Reader
 	isGo, isLibc bool
+	// isJIT marks a file that holds one function of a JIT compiler.
+	isJIT bool
+	// goTable is nil except for Go 1.18 and later.
+	goTable *gotable.Table
 
 	// These two are set with code.
 	isSwapcontextSlot func(slot uint64) bool
@@ -56,6 +62,8 @@ func (t *Table) open(binary, debug *elfimage.Image, compact []byte) {
 		t.binary, t.codeArch = binary, batch.Arch(t.abi.ID)
 		t.isGo = binary.Section(".go.buildinfo") != nil
 		t.isLibc = isLibc(binary)
+		t.isJIT = isJITImage(binary)
+		t.openGoTable()
 		if code.CanRead(t.abi) {
 			t.openCode(debug)
 		}
@@ -103,6 +111,16 @@ func (t *Table) openCode(debug *elfimage.Image) {
 		Function:       func(address uint64) (code.Point, bool) { return symbols().find(address) },
 		IsNoReturnSlot: func(slot uint64) bool { return noReturnSlots()[slot] },
 	}
+	if t.isJIT {
+		t.code.Entry = 0 // It is that of the function, where no thread starts.
+	}
+}
+
+// isJITImage recognizes the jitted-*.so files of perf inject: shared objects that no loader could link.
+func isJITImage(image *elfimage.Image) bool {
+	text := image.Section(".text")
+	return image.Type == elf.ET_DYN && text != nil && text.Addr == image.Entry &&
+		!slices.ContainsFunc(image.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_DYNAMIC })
 }
 
 func (t *Table) loaded(address uint64) []byte { return t.binary.Loaded(elfimage.Address(address)) }

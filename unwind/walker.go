@@ -93,10 +93,7 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 
 // step moves from here to its caller, next. It returns the rule that it tried.
 func (w *Walker) step(space *Space, here, next *locatedFrame) (_ *rule.Rule, _ Stop, ok bool) {
-	r := here.rule
-	if r == nil {
-		r = w.guess(space, here)
-	}
+	r := w.ruleOf(space, here)
 	switch {
 	case r == nil:
 		return nil, stopWithoutRule(space, here.Mapping), false
@@ -109,6 +106,17 @@ func (w *Walker) step(space *Space, here, next *locatedFrame) (_ *rule.Rule, _ S
 	default:
 		return r, w.cursor.failure, false
 	}
+}
+
+// ruleOf returns the rule to try at the cursor's frame, or nil.
+func (w *Walker) ruleOf(space *Space, here *locatedFrame) *rule.Rule {
+	if here.rule != nil {
+		return here.rule
+	}
+	if r := w.jitTrampoline(space, here); r != nil {
+		return r
+	}
+	return w.guess(space, here)
 }
 
 // follow applies one rule. If that gives no believable caller, the cursor stays and says why.

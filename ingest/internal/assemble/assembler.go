@@ -207,7 +207,7 @@ func (a *Assembler) addRow(event, counted *perfevent.Event, userChain perfevent.
 		s.Registers = nil
 	} else {
 		pending.addLocations(nil, nil)
-		pending.addChains(a.frames.kernel, a.frames.user)
+		pending.addChains(a.frames.kernel, pending.scrubChain(a.frames.user, len(s.Stack) > 0 && len(s.Registers) > 0))
 	}
 	pending.addBranches(event, s)
 	pending.addState(&a.scrub, event, s)

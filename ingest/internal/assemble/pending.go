@@ -82,6 +82,24 @@ func (pending *pendingBatch) addLost(n uint64) {
 	c.Lost[pending.len()-1] += n
 }
 
+// scrubChain cuts a user chain at the first return address that is not in code:
+// the kernel follows whatever the frame pointer holds, so that may be any data.
+func (pending *pendingBatch) scrubChain(chain []uint64, besideCopy bool) []uint64 {
+	for i := 1; i < len(chain) && !pending.keepAll; i++ {
+		// A call may be the last instruction of its mapping.
+		if code := chain[i] &^ pending.signature; !pending.touchUser(code, true) && !pending.touchUser(code-1, false) {
+			if chain = chain[:i]; !besideCopy {
+				chain = append(chain, 0) // It tells a chain that broke off from one that ended.
+			}
+			break
+		}
+	}
+	if besideCopy && len(chain) == 1 && pending.arch != batch.Arch_ARCH_UNKNOWN {
+		return nil // The registers hold the pc too.
+	}
+	return chain
+}
+
 func (pending *pendingBatch) addChains(kernel, user []uint64) {
 	c := pending.columns
 	c.KernelDepths, c.UserDepths = append(c.KernelDepths, uint32(len(kernel))), append(c.UserDepths, uint32(len(user)))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/transient"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 // maxPasses bounds the search for threads that were born while we attached to their parents.
@@ -174,8 +175,10 @@ func (p *Probe) attr(s *spec, tracking bool) unix.PerfEventAttr {
 	a.Sample_type |= unix.PERF_SAMPLE_IDENTIFIER | unix.PERF_SAMPLE_IP | unix.PERF_SAMPLE_TID | unix.PERF_SAMPLE_TIME |
 		unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER
 	a.Sample_regs_user, a.Sample_stack_user = userRegisters(p.Arch), uint32(p.config.StackBytes&^7)
-	// A user chain is whatever a frame pointer leads to, so it could not be scrubbed.
-	a.Bits |= unix.PerfBitDisabled | unix.PerfBitSampleIDAll | unix.PerfBitExcludeCallchainUser | unix.PerfBitUseClockID | unix.PerfBitWatermark
+	a.Bits |= unix.PerfBitDisabled | unix.PerfBitSampleIDAll | unix.PerfBitUseClockID | unix.PerfBitWatermark
+	if p.Arch == batch.Arch_ARCH_ARM { // Its kernel follows a kind of frame that compilers do not make by default.
+		a.Bits |= unix.PerfBitExcludeCallchainUser
+	}
 	a.Clockid, a.Wakeup = unix.CLOCK_MONOTONIC, uint32(min(p.ringBytes/2, 512<<10))
 	if p.noVG {
 		a.Sample_regs_user &^= registerVG

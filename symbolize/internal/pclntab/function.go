@@ -2,11 +2,11 @@ package pclntab
 
 import (
 	"debug/gosym"
-	"encoding/binary"
 	"errors"
 	"math"
 	"sort"
 
+	"github.com/fleetprof/fleetprof/internal/elfimage/gotable"
 	"github.com/fleetprof/fleetprof/symbolize/internal/index"
 )
 
@@ -44,21 +44,12 @@ func (s steps) at(address uint64) int32 {
 	return -1
 }
 
-// readSteps decodes pairs of varints: a change of value in zigzag form, and a distance.
 func (t *table) readSteps(offset uint32, entry uint64) (all steps) {
-	if offset == 0 {
-		return nil
-	}
-	now := step{entry, -1}
-	for data := t.part(headerValues)[offset:]; data[0] != 0 || len(all) == 0; {
-		change, n := binary.Varint(data)
-		distance, m := binary.Uvarint(data[n:])
-		if t.budget--; n <= 0 || m <= 0 || t.budget < 0 {
+	for end, value := range t.Values(offset, entry) {
+		if t.budget--; t.budget < 0 {
 			panic("a table of values has no end")
 		}
-		now.value += int32(change)
-		now.end += distance * t.quantum
-		all, data = append(all, now), data[n+m:]
+		all = append(all, step{end, value})
 	}
 	return all
 }
@@ -80,10 +71,10 @@ type function struct {
 }
 
 func (t *table) indexFunctions(rank uint64) {
-	encoder, list, code := t.builder.NewEncoder(), t.part(headerFunctions), t.image.Code()
-	t.budget = maxWorkFactor * min(len(t.data), math.MaxInt32/maxWorkFactor)
-	for i := range t.header(headerFunctionCount) {
-		f := function{table: t, record: list[t.uint32At(list, 8*i+4):], entry: t.text + uint64(t.uint32At(list, 8*i))}
+	encoder, list, code := t.builder.NewEncoder(), t.Part(gotable.HeaderFunctions), t.image.Code()
+	t.budget = maxWorkFactor * min(len(t.Data), math.MaxInt32/maxWorkFactor)
+	for i := range t.Header(gotable.HeaderFunctionCount) {
+		f := function{table: t, record: list[t.uint32At(list, 8*i+4):], entry: t.Text + uint64(t.uint32At(list, 8*i))}
 		f.files = t.readSteps(t.uint32At(f.record, funcFileTable), f.entry)
 		f.lines = t.readSteps(t.uint32At(f.record, funcLineTable), f.entry)
 		end, inCode := code.End(f.entry)
@@ -91,7 +82,7 @@ func (t *table) indexFunctions(rank uint64) {
 		if len(f.lines) == 0 || !inCode {
 			continue
 		}
-		end = min(end, f.lines[len(f.lines)-1].end, t.text+uint64(t.uint32At(list, 8*i+8)))
+		end = min(end, f.lines[len(f.lines)-1].end, t.Text+uint64(t.uint32At(list, 8*i+8)))
 		if end > f.entry {
 			f.body = index.Body{Rank: rank, Ranges: []index.Range{{Start: f.entry, End: end}}}
 			f.read(end)
@@ -106,10 +97,10 @@ func (f *function) place(address uint64) index.Place {
 	if number < 0 {
 		return place
 	}
-	offset := f.uint32At(f.part(headerUnits), 4*(uint64(f.uint32At(f.record, funcUnit))+uint64(number)))
+	offset := f.uint32At(f.Part(gotable.HeaderUnits), 4*(uint64(f.uint32At(f.record, funcUnit))+uint64(number)))
 	id, known := f.table.files[offset]
 	if !known && offset != math.MaxUint32 {
-		id = f.builder.File(cString(f.part(headerFiles)[offset:]))
+		id = f.builder.File(f.Name(gotable.HeaderFiles, offset))
 		f.table.files[offset] = id
 	}
 	place.File = id
@@ -117,13 +108,13 @@ func (f *function) place(address uint64) index.Place {
 }
 
 func (f *function) define(nameOffset uint32, file index.FileID, line uint32) index.FunctionID {
-	name := cString(f.part(headerFunctionNames)[nameOffset:])
+	name := f.Name(gotable.HeaderFunctionNames, nameOffset)
 	return f.builder.Function(name, name, file, line)
 }
 
 func (f *function) read(end uint64) {
 	size, startLine := uint64(funcBytes118), uint32(0)
-	if f.magic == magic120 {
+	if f.Magic == gotable.Magic120 {
 		size, startLine = funcBytes120, f.uint32At(f.record, funcStartLine)
 	}
 	f.body.Nodes = []index.Node{{Function: f.define(f.uint32At(f.record, funcName), f.place(f.entry).File, startLine)}}
@@ -141,14 +132,14 @@ func (f *function) read(end uint64) {
 	}
 
 	tables := uint64(f.uint32At(f.record, funcTableCount))
-	if f.funcData == nil || tables <= tableInlineTree || f.record[size-1] <= dataInlineTree {
+	if f.FuncData == nil || tables <= tableInlineTree || f.record[size-1] <= dataInlineTree {
 		return
 	}
 	tree := f.uint32At(f.record, size+4*(tables+dataInlineTree))
 	if tree == math.MaxUint32 {
 		return
 	}
-	f.tree, f.nodes = f.funcData[tree:], map[int32]int{}
+	f.tree, f.nodes = f.FuncData[tree:], map[int32]int{}
 	f.inlined = f.readSteps(f.uint32At(f.record, size+4*tableInlineTree), f.entry)
 	start := f.entry
 	for _, s := range f.inlined {
@@ -169,7 +160,7 @@ func (f *function) node(address uint64, depth int) int {
 		panic("inlined calls go round in a circle")
 	}
 	var name, callOffset, startLine uint32
-	if at := uint64(number); f.magic == magic120 { // The runtime's inlinedCall.
+	if at := uint64(number); f.Magic == gotable.Magic120 { // The runtime's inlinedCall.
 		name, callOffset, startLine = f.uint32At(f.tree, 16*at+4), f.uint32At(f.tree, 16*at+8), f.uint32At(f.tree, 16*at+12)
 	} else {
 		name, callOffset = f.uint32At(f.tree, 20*at+12), f.uint32At(f.tree, 20*at+16)
@@ -184,10 +175,10 @@ func (f *function) node(address uint64, depth int) int {
 // indexOld gives names, and the place of each function's entry, to programs from before Go 1.18.
 func (t *table) indexOld(rank uint64) error {
 	// debug/gosym allocates by the count that it is given.
-	if t.header(headerFunctionCount) > uint64(len(t.data)/(2*t.image.WordBytes())) {
+	if t.Header(gotable.HeaderFunctionCount) > uint64(len(t.Data)/(2*t.image.WordBytes())) {
 		return errors.New("it claims more functions than it has room for")
 	}
-	old, err := gosym.NewTable(nil, gosym.NewLineTable(t.data, 0))
+	old, err := gosym.NewTable(nil, gosym.NewLineTable(t.Data, 0))
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,9 @@ type path struct {
 	cases     uint32
 	casesLeft uint8
 
+	// poppedReturnAddress is set on x86-64 by a pop of the word that was on top at the start, as when V8 pushes arguments below it.
+	poppedReturnAddress bool
+
 	thumb bool
 	// it is the state of a Thumb IT block.
 	it uint8
@@ -147,7 +150,14 @@ func (s *search) ruleFromEntry() *rule.Rule {
 			break
 		}
 	}
+	// The stack pointer may have moved in a loop, which a path runs through at most once.
+	if s.linksFrame() {
+		r.CFA = rule.Place{Base: abi.FP, Offset: int32(pushed - s.registers[abi.FP].n)}
+	}
 	r.Return = rule.At(rule.CFA, int32(-pushed))
+	if s.poppedReturnAddress {
+		return s.ruleOfMovedReturnAddress()
+	}
 	if pushed == 0 {
 		r.Return = s.whereIs(abi.LR, 0)
 	}

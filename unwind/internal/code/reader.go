@@ -8,6 +8,7 @@ package code
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 
 	"github.com/fleetprof/fleetprof/internal/machine"
@@ -252,6 +253,9 @@ func (s *search) confirmEntry(ahead *search, makesFrame bool) *rule.Rule {
 		returnAddress = value{kind: loaded, base: s.ABI.SP}
 	}
 	if exit := ahead.exit; exit != nil && s.resolve(exit.Return, s.resolve(exit.CFA, value{})) == returnAddress {
+		if exit.CFA.Base == s.ABI.SP && s.linksFrame() {
+			return cmp.Or(s.ruleFromEntry(), exit)
+		}
 		return exit
 	}
 	if ahead.prologue != nil && s.registers[s.ABI.LR] != returnAddress {

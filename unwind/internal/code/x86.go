@@ -138,7 +138,9 @@ func (s *search) runDataX86(instruction *x86asm.Inst) {
 		s.moveSP(-8)
 		s.save(s.sp(), pushed)
 	case x86asm.POP, x86asm.POPFQ:
-		s.assign(to, s.pop())
+		popped := s.pop()
+		s.poppedReturnAddress = s.poppedReturnAddress || popped == pushedReturnAddress
+		s.assign(to, popped)
 	case x86asm.LEAVE:
 		s.set(x86SP, s.get(x86BP))
 		s.set(x86BP, s.pop())

@@ -23,20 +23,24 @@ const (
 	ThreadStart
 	FramePointer
 	LinkRegister
+	GoTable
+	JITTrampoline
 )
 
 func (s Source) String() string {
 	return [...]string{
-		EHFrame:      ".eh_frame",
-		DebugFrame:   ".debug_frame",
-		Exidx:        ".ARM.exidx",
-		CompactTable: "compact table",
-		CodeAhead:    "code ahead",
-		CodeBehind:   "code behind",
-		Trampoline:   "signal trampoline",
-		ThreadStart:  "thread start",
-		FramePointer: "frame pointer",
-		LinkRegister: "link register",
+		EHFrame:       ".eh_frame",
+		DebugFrame:    ".debug_frame",
+		Exidx:         ".ARM.exidx",
+		CompactTable:  "compact table",
+		CodeAhead:     "code ahead",
+		CodeBehind:    "code behind",
+		Trampoline:    "signal trampoline",
+		ThreadStart:   "thread start",
+		FramePointer:  "frame pointer",
+		LinkRegister:  "link register",
+		GoTable:       ".gopclntab",
+		JITTrampoline: "JIT trampoline",
 	}[s]
 }
 

@@ -72,6 +72,11 @@ tasks:
     cmds:
       - bench/stacks/score.sh "${TMPDIR:-/tmp}/fleetprof-stacks" {{.CLI_ARGS}}
 
+  bench:stacks-servers:
+    desc: Compare the share of whole stacks with perf record -g, on a Go server, a cgo program and a Node server
+    cmds:
+      - bench/stacks/servers.sh "${TMPDIR:-/tmp}/fleetprof-servers" {{.CLI_ARGS}}
+
   bench:symbolize:
     desc: Compare symbolize with llvm-symbolizer, and its index with GSYM
     cmds:

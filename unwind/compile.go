@@ -50,8 +50,8 @@ func (t *Table) compileReturn(at code.Point) site {
 		found.trampoline = true
 		return found
 	}
-	// Go preempts a goroutine by faking a call at any instruction.
-	found.noCall = !t.mayBeGo() && !t.code.FollowsCall(at)
+	// Go preempts a goroutine by faking a call at any instruction, and JIT code calls out of its file.
+	found.noCall = !t.mayBeGo() && !t.isJIT && !t.code.FollowsCall(at)
 	found.callsSwapcontext = t.code.CallsSwapcontext(at, t.isSwapcontextSlot)
 	found.runsThread = t.isLibc && t.code.RunsThread(at)
 	if found.rule == nil && !found.noCall {

@@ -253,7 +253,7 @@ func (s *search) confirmEntry(ahead *search, makesFrame bool) *rule.Rule {
 		returnAddress = value{kind: loaded, base: s.ABI.SP}
 	}
 	if exit := ahead.exit; exit != nil && s.resolve(exit.Return, s.resolve(exit.CFA, value{})) == returnAddress {
-		if exit.CFA.Base == s.ABI.SP && s.linksFrame() {
+		if s.ABI == &machine.AMD64 && exit.CFA.Base == x86SP && s.linksFrame() { // The way out may pop in a loop.
 			return cmp.Or(s.ruleFromEntry(), exit)
 		}
 		return exit

@@ -121,3 +121,17 @@ func TestUnscrubbedNoiseStillFitsItsBatches(t *testing.T) {
 		t.Errorf("the last word is %x", last)
 	}
 }
+
+func TestOnlyCodeAddressesOfAChainAreKept(t *testing.T) {
+	const sp, code, secret = 0xffffe0001000, 0xaaaa00010000, 0x64726f7773736170
+	chain := perftest.Chain(perfevent.ContextUser, code, code+8, secret, code+16)
+	both := perftest.New("aarch64", perfevent.SampleCallchain|withStacks, 1<<33-1)
+	both.Map(7, code, 0x1000, 0, "/app")
+	both.Sample(7, code, chain, perfevent.ABI64, [33]uint64{31: sp, 32: code}, perftest.Stack(make([]byte, 16)))
+	equal(t, read(t, both.File(), ingest.Options{}).samples()[0].UserChain, []uint64{code, code + 8})
+
+	alone := perftest.New("aarch64", perfevent.SampleCallchain, 0)
+	alone.Map(7, code, 0x1000, 0, "/app")
+	alone.Sample(7, code, chain)
+	equal(t, read(t, alone.File(), ingest.Options{}).samples()[0].UserChain, []uint64{code, code + 8, 0})
+}

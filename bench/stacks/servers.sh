@@ -16,33 +16,25 @@ go build -o gohttp "$programs/gohttp/main.go"
 go build -o cgo "$programs/cgo/main.go"
 
 roots='runtime[.](goexit|mcall|mstart|rt0_go)|__libc_start_call_main|start_thread|_dl_start'
-started=()
-trap 'kill "${started[@]}" 2>/dev/null || true' EXIT
 
 # compare NAME COMMAND... runs a program that prints a line once it is ready, and loads it if that is an address.
 compare() {
   local name=$1 ready
   shift
   rm -rf "$name.store" "$name.ready" && mkfifo "$name.ready"
-  "$@" >"$name.ready" &
-  local pid=$!
-  started=("$pid")
+  # The copy is the agent's. The rate decides only how many samples there are to judge.
+  "$fleetprof" record --store "$name.store" -F 499 --stack-bytes 16KiB -- \
+    perf record -q -N -g -e cpu-clock -F 499 -o "$name.data" -- \
+    sh -c 'exec timeout "$@" >"$0"' "$name.ready" "$seconds" "$@" >"$name.log" 2>&1 &
   read -r ready <"$name.ready"
   if [[ $ready == 127.0.0.1:* ]]; then
-    curl -s --noproxy '*' "http://$ready/[1-100000000]" >/dev/null &
-    started+=($!)
+    curl -s --fail-early --noproxy '*' "http://$ready/[1-100000000]" >/dev/null || true
   fi
-  perf record -q -N -g -e cpu-clock -F 499 -p $pid -o "$name.data" -- sleep "$seconds" &
-  local perf=$!
-  # The copy is the agent's. The rate decides only how many samples there are to judge.
-  "$fleetprof" record --store "$name.store" -F 499 --stack-bytes 16KiB --pid $pid --duration "${seconds}s" >"$name.log" 2>&1
-  wait $perf
-  kill "${started[@]}"
   wait
   printf '%-8s' "$name"
-  "$fleetprof" query --store "$name.store" --format folded | tee "$name.folded" |
+  "$fleetprof" query --store "$name.store" --select "process=$name" --format folded | tee "$name.folded" |
     awk -v roots="$roots" '{ all += $NF } $0 ~ roots { whole += $NF } END { printf "fleetprof %5.1f%%", 100 * whole / all }'
-  perf script -i "$name.data" -F ip,sym --no-inline 2>/dev/null |
+  perf script -i "$name.data" --comms "$name" -F ip,sym --no-inline 2>/dev/null |
     awk -v RS= -v roots="$roots" '$0 ~ roots { whole++ } END { printf "   perf -g %5.1f%% of %d samples\n", 100 * whole / NR, NR }'
 }
 

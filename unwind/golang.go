@@ -3,6 +3,7 @@ package unwind
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/elfimage/gotable"
@@ -49,8 +50,9 @@ func (t *Table) compileGo(at code.Point) (site, bool) {
 	if !ok {
 		return site{}, false
 	}
-	r := t.goRule(frame, at)
-	return site{rule: r, returnOnlyInLR: t.abi == &machine.ARM64 && at.Exact && (r.Return == rule.In(t.abi.LR) || t.goPrologue(at))}, true
+	found := site{rule: t.goRule(frame, at), inGoPrologue: t.goPrologue(at)}
+	found.returnOnlyInLR = t.abi == &machine.ARM64 && at.Exact && (found.rule.Return == rule.In(t.abi.LR) || found.inGoPrologue)
+	return found, true
 }
 
 func (t *Table) goRule(frame gotable.Frame, at code.Point) *rule.Rule {
@@ -69,15 +71,22 @@ func (t *Table) goRule(frame gotable.Frame, at code.Point) *rule.Rule {
 	}
 }
 
-// goPrologue reports whether the instruction at a pc is one of the last that link a frame record.
+// goLinks lists the starts of the instructions that link a frame record.
+var goLinks = map[*machine.Arch][]string{
+	&machine.AMD64: {
+		"\x48\x89\xe5",                         // mov %rsp, %rbp
+		"\x48\x89\x6c\x24", "\x48\x89\xac\x24", // mov %rbp, n(%rsp), up to Go 1.20
+		"\x48\x8d\x6c\x24", "\x48\x8d\xac\x24", // lea n(%rsp), %rbp
+	},
+	&machine.ARM64: {
+		"\xfd\x83\x1f\xf8", // stur x29, [sp, #-8]
+		"\xfd\x23\x00\xd1", // sub x29, sp, #8
+	},
+}
+
+// goPrologue reports whether a pc is at one of those instructions.
 func (t *Table) goPrologue(at code.Point) bool {
-	const (
-		linkX86   = "\x48\x89\xe5"     // mov %rsp, %rbp
-		saveARM64 = "\xfd\x83\x1f\xf8" // stur x29, [sp, #-8]
-		linkARM64 = "\xfd\x23\x00\xd1" // sub x29, sp, #8
-	)
-	is := func(instructions string) bool { return bytes.HasPrefix(t.loaded(at.Address), []byte(instructions)) }
-	return at.Exact && (t.abi == &machine.AMD64 && is(linkX86) || t.abi == &machine.ARM64 && (is(saveARM64+linkARM64) || is(linkARM64)))
+	return at.Exact && slices.ContainsFunc(goLinks[t.abi], func(link string) bool { return bytes.HasPrefix(t.loaded(at.Address), []byte(link)) })
 }
 
 // goFrameRule makes the rule of an ordinary frame. On x86-64 the frame record is at its top.

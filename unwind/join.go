@@ -75,7 +75,7 @@ func (w *Walker) findJoint(j *joint, space *Space, state *batch.State, abi *mach
 		if r == nil || r.Kind == rule.Root {
 			return false
 		}
-		linked, intact := c.framePointerUse(r, here.exact)
+		linked, intact := c.framePointerUse(r, here)
 		if r.Source == rule.JITTrampoline {
 			j.framelessJIT = true
 		}
@@ -83,7 +83,7 @@ func (w *Walker) findJoint(j *joint, space *Space, state *batch.State, abi *mach
 			return false
 		}
 		if !w.follow(space, r, here, next) {
-			if j.linked = linked && !here.returnOnlyInLR; here.returnOnlyInLR {
+			if j.linked = linked; here.returnOnlyInLR {
 				j.lr, _ = c.Register(abi.LR)
 			}
 			return true
@@ -104,7 +104,7 @@ func isKernelSignal(r *rule.Rule) bool { return r.Signal && r.Source != rule.GoT
 
 // framePointerUse says what the cursor's frame has done with the frame pointer. It is linked if it points to
 // the frame's own record, and intact if it is that or still the caller's. Otherwise the chain has gone astray here.
-func (c *cursor) framePointerUse(r *rule.Rule, exact bool) (linked, intact bool) {
+func (c *cursor) framePointerUse(r *rule.Rule, frame *locatedFrame) (linked, intact bool) {
 	saved := r.Find(c.abi.FP)
 	if isKernelSignal(r) || saved == rule.In(c.abi.FP) {
 		return false, true
@@ -118,18 +118,18 @@ func (c *cursor) framePointerUse(r *rule.Rule, exact bool) (linked, intact bool)
 		case haveFP && haveCFA:
 			linked = slot == fp+uint64(c.abi.WordBytes)
 		default:
-			// On x86-64 only Go's tables give a linked frame from the stack pointer.
-			linked = !haveCFA && c.abi == &machine.ARM64 || !exact && r.Source == rule.GoTable
+			// A frame pointer that was scrubbed is not in this frame, unless the stack pointer was scrubbed too.
+			linked = !haveCFA && isLinked(c.abi, frame) || !frame.exact && r.Source == rule.GoTable
 		}
 	}
 	if linked || !haveCFA || !saved.Load {
-		return linked, linked
+		return linked, linked || frame.inGoPrologue || frame.returnOnlyInLR
 	}
 	sp := c.values[c.abi.SP]
 	slot, ok := c.address(&saved, cfa)
 	callers, haveCallers := c.Word(slot)
 	popped, justPushed := slot < sp, slot == sp && !haveFP && !haveCallers
-	return false, ok && (haveFP && haveCallers && fp == callers || exact && (popped || justPushed))
+	return false, ok && (haveFP && haveCallers && fp == callers || frame.exact && (popped || justPushed))
 }
 
 // hasRecord reports whether a rule has the saved frame pointer and the return address side by side.
@@ -149,11 +149,17 @@ func hasRecord(abi *machine.Arch, r *rule.Rule) bool {
 
 // keepsRecord reports whether the next entry of a chain is the return address of a frame beyond the copy.
 func (j *joint) keepsRecord(space *Space, abi *machine.Arch, frame *locatedFrame) bool {
-	r := frame.rule
-	if r == nil {
+	if frame.rule == nil {
 		m := &space.Mappings[frame.Mapping]
 		return m.Origin == batch.Origin_ORIGIN_ANONYMOUS && !j.framelessJIT || m.Origin == batch.Origin_ORIGIN_VDSO && !space.hasCode(m)
 	}
+	return isLinked(abi, frame)
+}
+
+// isLinked reports whether the code at a frame shows that the frame pointer points to its record.
+func isLinked(abi *machine.Arch, frame *locatedFrame) bool {
+	r := frame.rule
 	// x86-64 code without a frame pointer often pushes rbp first, like any other register.
-	return hasRecord(abi, r) && !frame.returnOnlyInLR && (r.CFA.Base == abi.FP || r.Source == rule.GoTable || abi == &machine.ARM64)
+	return r != nil && hasRecord(abi, r) && !frame.returnOnlyInLR && !frame.inGoPrologue &&
+		(r.CFA.Base == abi.FP || r.Source == rule.GoTable || abi == &machine.ARM64)
 }

@@ -124,6 +124,8 @@ type site struct {
 	trampoline bool
 	// On arm64: lr holds the return address, and no frame record does yet.
 	returnOnlyInLR bool
+	// A Go function has made room for its frame record, and has yet to link it.
+	inGoPrologue bool
 	// The C library has called main, or a thread's function. Only its own start-up code lies beyond.
 	runsThread bool
 	// On 32-bit ARM: the call is one of swapcontext.

@@ -15,7 +15,7 @@ fleetprof=${FLEETPROF:-$PWD/fleetprof}
 go build -o gohttp "$programs/gohttp/main.go"
 go build -o cgo "$programs/cgo/main.go"
 
-roots='runtime[.](goexit|mcall|mstart|rt0_go)|__libc_start_call_main|start_thread|_dl_start'
+roots='runtime[.](goexit|mcall|mstart|rt0_go)|__libc_start_(call_)?main|start_thread|_dl_start'
 
 # compare NAME COMMAND... runs a program that prints a line once it is ready, and loads it if that is an address.
 compare() {

@@ -114,7 +114,7 @@ func TestAJittedFileStartsNoThread(t *testing.T) {
 	folder, perf := t.TempDir(), testenv.Program(t, "perf")
 	recordAsAgent(t, "true")
 	t.Setenv("PERF_BUILDID_DIR", folder)
-	testenv.Run(t, folder, perf, "record", "-qNg", "-k", "mono", "-e", "cpu-clock:u", "-F", "499", "--",
+	testenv.Run(t, folder, perf, "record", "-qNg", "-o", "perf.data", "-k", "mono", "-e", "cpu-clock:u", "-F", "499", "--",
 		testenv.Program(t, "node"), "--perf-prof", "--no-turbo-inlining", "-e", spinningScript)
 	testenv.Run(t, folder, perf, "inject", "--jit", "-i", "perf.data", "-o", "jit.data")
 	wantCallers(t, fleetprof(t, "stacks", filepath.Join(folder, "jit.data")).stdout, `\bspin\b`, `node::Start.*outer.*spin`)

@@ -262,6 +262,9 @@ func (s *search) confirmEntry(ahead *search, makesFrame bool) *rule.Rule {
 		return nil // We came by running off the end of the function before.
 	}
 	behind := s.ruleFromEntry()
+	if s.poppedReturnAddress && behind != nil && ahead.tail != nil && ahead.tail.Return == behind.Return {
+		return behind // The code ahead pushes it back, and jumps on.
+	}
 	s.path = resume
 	for s.exit == nil && s.advance() {
 		continue

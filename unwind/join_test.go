@@ -11,7 +11,7 @@ const (
 
 	// Return addresses and pcs in the functions of x86Space.
 	afterEntry, afterLinked, afterFrameless, afterClobbering = textAt + 0x05, textAt + 0x16, textAt + 0x26, textAt + 0x36
-	x86Leaf, afterPushLoop, inArgumentLoop                   = textAt + 0x40, textAt + 0x5e, textAt + 0x62
+	x86Leaf, afterPushLoop, inArgumentLoop                   = textAt + 0x40, textAt + 0x5e, textAt + 0x72
 )
 
 // x86Space holds a program with no tables, and a function at every 16 bytes.
@@ -24,7 +24,8 @@ func x86Space() *Space {
 		"554889fdffd05dc3",                 // clobbering: push %rbp; mov %rdi, %rbp; call *%rax; pop %rbp; ret
 		"c3",                               // leaf
 		"554889e5eb015048ffc97dfaffd0ffe3", // push %rbp; mov %rsp, %rbp; push %rax in a loop; call *%rax; jmp *%rbx
-		"5b5048ffc975fa53ffe0",             // pop %rbx; push %rax in a loop; push %rbx; jmp *%rax
+		"",
+		"5b5048ffc975fa53ffe0", // pop %rbx; push %rax in a loop; push %rbx; jmp *%rax
 	} {
 		text.WriteString(function + strings.Repeat("cc", 16-len(function)/2))
 	}
@@ -102,7 +103,7 @@ func TestCodeThatPushesInALoop(t *testing.T) {
 	walker, space := NewWalker(), x86Space()
 	for want, state := range map[string][2]values{
 		"10040 1005d 10004 complete": {{rip: x86Leaf, rbp: stackAt + 24}, {0: afterPushLoop, 1: afterLinked, 2: afterLinked, 4: afterEntry}},
-		"10062 10015 10004 complete": {{rip: inArgumentLoop, rbx: afterLinked, rbp: stackAt + 24}, {0: afterFrameless, 1: afterFrameless, 4: afterEntry}},
+		"10072 10015 10004 complete": {{rip: inArgumentLoop, rbx: afterLinked, rbp: stackAt + 24}, {0: afterFrameless, 1: afterFrameless, 4: afterEntry}},
 	} {
 		if got := describe(walker.Walk(nil, space, stateOf(x86, state[0], state[1], 5))); got != want {
 			t.Errorf("got %s, want %s", got, want)

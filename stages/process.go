@@ -76,7 +76,7 @@ func (p *Processor) withWorkspace(ctx context.Context, b *batch.Batch, work func
 	if err := checkBinaries(b.Binaries); err != nil {
 		return err
 	}
-	if binaries, err = p.builds.open(ctx, b.Binaries); err != nil {
+	if binaries, err = p.builds.open(ctx, b); err != nil {
 		return err
 	}
 	var ws *workspace

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive/naming"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
@@ -66,14 +68,19 @@ type openBinary struct {
 }
 
 // open looks up the binaries of a batch. The caller releases them, after an error too.
-func (c *buildCache) open(ctx context.Context, binaries []*batch.Binary) ([]openBinary, error) {
-	opened := make([]openBinary, len(binaries))
-	for i, binary := range binaries {
+func (c *buildCache) open(ctx context.Context, b *batch.Batch) ([]openBinary, error) {
+	opened := make([]openBinary, len(b.Binaries))
+	for i, binary := range b.Binaries {
 		opened[i] = openBinary{Binary: binary, generation: c.generations.Add(1)}
 		if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL || binary.Origin == batch.Origin_ORIGIN_ANONYMOUS {
 			continue
 		}
-		switch module, err := c.symbolizer.Module(ctx, binary.BuildId, binary.Path); {
+		module, id, err := c.moduleOf(ctx, b, uint32(i))
+		if id != binary.BuildId {
+			binary = proto.CloneOf(binary)
+			binary.BuildId, opened[i].Binary = id, binary
+		}
+		switch {
 		case errors.Is(err, symbolize.ErrNotFound):
 			opened[i].missing = err.Error()
 		case err != nil:

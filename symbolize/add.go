@@ -18,7 +18,7 @@ import (
 func (s *Symbolizer) Sources(ctx context.Context, buildID, mappedPath string) ([]Source, error) {
 	m, err := s.Module(ctx, buildID, mappedPath)
 	if err != nil {
-		return nil, err
+		return s.sourcesOfLayouts(ctx, err, mappedPath)
 	}
 	defer m.Release()
 	return m.sources(), nil
@@ -110,6 +110,8 @@ func verifiedID(ctx context.Context, bucket Bucket, source Source, image *elfima
 		return own, nil
 	case own != "":
 		return "", fmt.Errorf("%w: %s has build ID %s, not %s", ErrRejected, source.Name, own, claimed)
+	case claimed == "" && image.IsBOLTOutput():
+		return "", fmt.Errorf("%w: %s %s", ErrRejected, source.Name, unlinkedLayout)
 	case claimed == "":
 		return "", fmt.Errorf("%w: %s has no build ID; add it together with its binary", ErrRejected, source.Name)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -31,7 +32,12 @@ func asRecorded(id string) string {
 
 // matchesID reports whether a file's own ID is the one that was asked for.
 func matchesID(wanted, own string) bool {
-	return own != "" && (wanted == own || wanted == asRecorded(own))
+	return own != "" && (wanted == own || wanted == asRecorded(own) || isLayoutOf(wanted, own))
+}
+
+// isLayoutOf reports whether own is one of the layouts by BOLT that share an ID.
+func isLayoutOf(shared, own string) bool {
+	return buildid.IsLayout(own) && !buildid.IsLayout(shared) && asRecorded(shared) == asRecorded(own)
 }
 
 // spellings returns the IDs that a recorded one may stand for, itself first.

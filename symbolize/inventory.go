@@ -54,7 +54,14 @@ func (s *Symbolizer) Inventory(ctx context.Context) (sources []Source, skipped [
 	for _, orphan := range orphans {
 		// Build folders are full of object files, and of .dwo files that a package has made needless.
 		if !adopted[orphan.Hash] && (orphan.Kind == KindDebug || slices.Contains(s.options.Paths, orphan.Path)) {
-			skipped = append(skipped, fmt.Errorf("%s has no build ID; add it together with the program that it belongs to", orphan.Path))
+			why := "has no build ID; add it together with the program that it belongs to"
+			_ = withImage(orphan.Path, func(image *elfimage.Image) error {
+				if image.IsBOLTOutput() {
+					why = unlinkedLayout
+				}
+				return nil
+			})
+			skipped = append(skipped, fmt.Errorf("%s %s", orphan.Path, why))
 		}
 	}
 	return sources, slices.Concat(l.damaged, s.unreadRoots(sources), skipped), nil

@@ -15,6 +15,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 	"github.com/fleetprof/fleetprof/symbolize/internal/debuginfod"
 )
 
@@ -82,6 +83,9 @@ func (h *search) run() error {
 	if err := h.tryServers(); err != nil {
 		return err
 	}
+	if err := h.keepOneLayout(); err != nil {
+		return err
+	}
 	if len(m.files) == 0 {
 		return h.notFound()
 	}
@@ -115,7 +119,7 @@ func (h *search) localPaths() []string {
 	}
 	home, _ := os.UserHomeDir()
 	perfCache := cmp.Or(os.Getenv("PERF_BUILDID_DIR"), filepath.Join(home, ".debug"))
-	for _, id := range spellings(h.id) {
+	for _, id := range spellings(buildid.Shared(h.id)) {
 		system, perf := buildIDPath(systemDebugFolder, id), buildIDPath(perfCache, id)
 		paths = append(paths, system+".debug", system, perf+"/elf", perf+"/debug", perf+"/vdso", perf)
 	}
@@ -163,6 +167,9 @@ func (h *search) try(path string) {
 	f, ok := h.open(path, func(image *elfimage.Image) bool {
 		if own = ownID(image); own == "" && path == h.mapped { // A lone debug file with no ID, asked for by its hash.
 			own = image.ID()
+		} else if own == "" && image.IsBOLTOutput() { // keepOneLayout checks it against the binary.
+			own = image.BuildID()
+			return own != "" && asRecorded(own) == asRecorded(h.id)
 		}
 		return matchesID(h.id, own)
 	})
@@ -206,7 +213,7 @@ func (h *search) followDebugLink() {
 	id := binary.BuildID
 	for _, path := range paths {
 		f, ok := h.open(path, func(image *elfimage.Image) bool {
-			if own := image.BuildID(); own != "" {
+			if own := image.BuildID(); own != "" && !image.IsBOLTOutput() {
 				return own == id
 			}
 			return image.Checksum() == checksum
@@ -236,6 +243,13 @@ func (h *search) tryStore() (err error) {
 	if h.stored, err = h.listStore(h.id); err != nil {
 		return err
 	}
+	if shared := buildid.Shared(h.id); shared != h.id { // The first release stored every layout under that.
+		earlier, err := h.listStore(shared)
+		if err != nil {
+			return err
+		}
+		h.stored = append(h.stored, slices.DeleteFunc(earlier, func(s Stored) bool { return buildid.IsLayout(s.BuildID) })...)
+	}
 	for _, stored := range h.stored {
 		if !stored.isMain() || slices.ContainsFunc(h.module.files, func(f file) bool { return f.Hash == stored.Hash }) {
 			continue
@@ -247,13 +261,17 @@ func (h *search) tryStore() (err error) {
 			continue
 		}
 		// A debug file with no ID was checked against its binary when it was added.
-		f, ok := h.open(path, func(image *elfimage.Image) bool { own := ownID(image); return own == "" || own == stored.BuildID })
+		var own string
+		f, ok := h.open(path, func(image *elfimage.Image) bool {
+			own = cmp.Or(ownID(image), stored.BuildID)
+			return own == stored.BuildID || isLayoutOf(stored.BuildID, own)
+		})
 		if !ok {
 			h.addProblem(fmt.Errorf("%s cannot be read as a file of this build; check its permissions, or delete it and add the file again", stored.Path))
 			continue
 		}
 		f.Name = stored.Name
-		if h.accept(f, stored.BuildID); f.Hash != stored.Hash {
+		if h.accept(f, own); f.Hash != stored.Hash {
 			return fmt.Errorf("%s changed while it was opened: %w", path, fs.ErrNotExist)
 		}
 	}
@@ -274,7 +292,7 @@ func (h *search) tryServers() error {
 		content  Content
 		artifact debuginfod.Artifact
 	}{{ContentDWARF, debuginfod.DebugInfo}, {ContentCode, debuginfod.Executable}} {
-		for _, id := range spellings(h.id) {
+		for _, id := range spellings(buildid.Shared(h.id)) {
 			if h.module.with(want.content) == nil {
 				if path := h.download(id, want.artifact); path != "" {
 					h.try(path)
@@ -288,7 +306,7 @@ func (h *search) tryServers() error {
 func (h *search) download(id string, artifact debuginfod.Artifact) string {
 	check := func(path string) error {
 		return withImage(path, func(image *elfimage.Image) error {
-			if own := ownID(image); !matchesID(id, own) {
+			if own := cmp.Or(image.BuildID(), ownID(image)); !matchesID(id, own) {
 				return fmt.Errorf("it sent a file with another build ID, %s", own)
 			}
 			return nil

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
 
 // Kind is the part that a file plays for a build ID.
@@ -86,6 +87,9 @@ func (s Source) covers(other Source) bool {
 	if s.Hash == other.Hash {
 		return true
 	}
+	if buildid.IsLayout(other.BuildID) && s.BuildID != other.BuildID {
+		return false
+	}
 	return s.isMain() && other.isMain() && s.Content.Has(other.Content) &&
 		(s.Detail >= other.Detail || s.Content.Has(ContentDWARF) && !other.Content.Has(ContentDWARF))
 }
@@ -133,6 +137,12 @@ func describe(path string, image *elfimage.Image) Source {
 
 // ownID returns the ID that a file gives itself, or "" if only another file can vouch for it.
 func ownID(image *elfimage.Image) string {
+	if image.IsBOLTOutput() {
+		if !image.HasCode() {
+			return ""
+		}
+		return image.ID()
+	}
 	if id := cmp.Or(image.BuildID(), image.SupplementID()); id != "" || !image.HasCode() || image.Type == elf.ET_REL {
 		return id
 	}

@@ -133,7 +133,11 @@ func listID(ctx context.Context, bucket Bucket, buildID string) (found contents,
 		return found, fmt.Errorf("%w: %w", ErrNotFound, err)
 	}
 	other := func(s Stored) bool { return !matchesID(id, s.BuildID) }
-	for _, spelling := range spellings(id) {
+	folders := spellings(id)
+	if len(id) < recordedIDDigits { // BOLT's layouts lie below the padded ID.
+		folders = append(folders, asRecorded(id))
+	}
+	for _, spelling := range folders {
 		listed, err := listFolder(ctx, bucket, folderOf(spelling))
 		found.usable = slices.DeleteFunc(listed.usable, other)
 		found.damaged = append(found.damaged, slices.DeleteFunc(listed.damaged, other)...)

@@ -13,6 +13,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/spool"
 	"github.com/fleetprof/fleetprof/ingest/internal/transient"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 	"github.com/fleetprof/fleetprof/internal/publish"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -74,8 +75,9 @@ func newUpload(buildID, name, path string, file *os.File) *upload {
 }
 
 func (p *upload) debugPath() string {
-	split := min(len(p.buildID), 2)
-	return filepath.Join("/usr/lib/debug/.build-id", p.buildID[:split], p.buildID[split:]+".debug")
+	id := buildid.Shared(p.buildID)
+	split := min(len(id), 2)
+	return filepath.Join("/usr/lib/debug/.build-id", id[:split], id[split:]+".debug")
 }
 
 // byPriority puts first the binary that the most batches need for its size,

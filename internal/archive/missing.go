@@ -10,6 +10,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
@@ -142,6 +143,8 @@ func (m *Missing) nextStep() string {
 	switch {
 	case m.BuildID == "":
 		return "the capture gave no build ID, so archived rows cannot be named; link with --build-id and record with --buildid-mmap, or for a JIT write a perf-PID.map"
+	case m.BuildID == buildid.UnknownLayout(buildid.Shared(m.BuildID)):
+		return "the capture fitted no one known layout by BOLT, so archived rows cannot be named; add the very binary before its captures, or sample with fleetprof agent"
 	case m.Stored == "nothing":
 		return "fleetprof symbols add BINARY-OR-DEBUG-FILE, then fleetprof symbols repair"
 	case m.Stored == "binary":

@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"encoding/hex"
+	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
@@ -30,8 +31,9 @@ func (m *Image) BuildID() string {
 }
 
 // ID returns the build ID or, for a file without one, a hash of its code that stripping does not change.
+// For the output of BOLT it also tells the layout, if the file has its code.
 func (m *Image) ID() string {
-	if id := m.BuildID(); id != "" {
+	if id := m.BuildID(); id != "" && (!m.IsBOLTOutput() || !m.HasCode()) {
 		return id
 	}
 	if m.HasCode() {
@@ -41,6 +43,11 @@ func (m *Image) ID() string {
 	}
 	sum := sha256.Sum256(m.data)
 	return hex.EncodeToString(sum[:20])
+}
+
+// IsBOLTOutput reports whether BOLT laid the code out, so that other layouts may have the same build ID.
+func (m *Image) IsBOLTOutput() bool {
+	return slices.ContainsFunc(m.Sections, func(s *elf.Section) bool { return buildid.IsBOLTSection(s.Name) })
 }
 
 // NoteBuildID returns the GNU build ID among a run of notes, in hexadecimal, or "".

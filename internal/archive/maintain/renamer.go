@@ -10,6 +10,7 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/naming"
+	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -102,6 +103,8 @@ func (r *renamer) improve(l *aggregate.Location) (*aggregate.Location, error) {
 	}
 	var better *aggregate.Location
 	switch module, err := r.symbolizer.Module(r.ctx, l.BuildID, l.Binary); {
+	case err == nil && buildid.IsLayout(module.BuildID()) && module.BuildID() != l.BuildID:
+		module.Release() // A row alone cannot show which of BOLT's layouts it is of.
 	case err == nil:
 		resolved := aggregate.Location{Binary: l.Binary, BuildID: l.BuildID, Address: l.Address, FileOffset: l.FileOffset}
 		naming.Style{}.Resolve(&resolved, module)

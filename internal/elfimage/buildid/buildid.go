@@ -42,6 +42,8 @@ var layouts = map[byte][2]tableLayout{
 type part struct {
 	kind                uint32
 	offset, size, align uint64
+	// flags has a meaning only for a section.
+	flags uint64
 }
 
 type file struct {
@@ -52,6 +54,7 @@ type file struct {
 
 // Of returns the ID of a program or library in hexadecimal, or "" for any other file.
 // Without a build ID it is a hash of the loaded bytes, which stripping does not change.
+// For the output of BOLT it also tells the layout.
 func Of(r io.ReaderAt) string {
 	f := file{ReaderAt: r, order: binary.LittleEndian}
 	if f.header = f.read(0, headerBytes); f.header == nil || string(f.header[:4]) != "\x7fELF" {
@@ -64,12 +67,12 @@ func Of(r io.ReaderAt) string {
 	if f.header[5] == 2 {
 		f.order = binary.BigEndian
 	}
-	segments := f.table(layout[0])
+	segments, sections := f.table(layout[0]), f.table(layout[1])
 	// Go's linker leaves the note out of the segments.
-	for _, notes := range [][]part{ofKind(f.table(layout[1]), sectionNote), ofKind(segments, segmentNote)} {
+	for _, notes := range [][]part{ofKind(sections, sectionNote), ofKind(segments, segmentNote)} {
 		for _, note := range notes[:min(len(notes), maxNotes)] {
 			if id := InNotes(f.read(note.offset, min(note.size, maxNoteBytes)), note.align, f.order); id != "" {
-				return id
+				return f.withLayout(id, sections, layout[1])
 			}
 		}
 	}
@@ -102,7 +105,7 @@ func (f file) table(l tableLayout) (parts []part) {
 		return nil
 	}
 	for entry := range slices.Chunk(f.read(f.word(f.header[l.start:]), each*count), int(each)) {
-		parts = append(parts, part{f.order.Uint32(entry[l.kind:]), f.word(entry[l.offset:]), f.word(entry[l.size:]), f.word(entry[l.align:])})
+		parts = append(parts, part{f.order.Uint32(entry[l.kind:]), f.word(entry[l.offset:]), f.word(entry[l.size:]), f.word(entry[l.align:]), f.word(entry[8:])})
 	}
 	return parts
 }

@@ -30,8 +30,8 @@ type Options struct {
 	// Kallsyms is the path of a copy of the sampled host's /proc/kallsyms, plain or compressed.
 	Kallsyms string
 	// Local allows names from this machine: /proc/kallsyms if the kernel's build ID
-	// matches, perf's build-ID cache, and /tmp/perf-PID.map.
-	// A perf-PID.map beside the capture is used in any case.
+	// matches, perf's build-ID cache, /tmp/perf-PID.map, and a jitdump where it was written.
+	// A perf-PID.map or a jitdump beside the capture is used in any case.
 	Local bool
 	// KeepStackBytes turns scrubbing off: whole stack copies travel, secrets included.
 	KeepStackBytes bool

@@ -61,6 +61,8 @@ type Sampler struct {
 	threads   threadNames
 	pods      *pods
 	warned    map[string]bool
+	// unidentified holds the files without an ID that the last sample was the first of its batch to point into.
+	unidentified []mappedFile
 	// kernelRelease is the release of the kernel's own threads.
 	kernelRelease string
 
@@ -206,6 +208,7 @@ func (s *Sampler) deliver(event *perfevent.Event, r perfevent.Record, at uint64)
 		if s.sample.PID == 0 && s.sample.ABI == perfevent.ABINone {
 			return nil // The idle task. Only the clock can be told to leave it out.
 		}
+		s.reconsider()
 		s.processes.beforeSample(&s.sample)
 	case perfevent.RecordLost:
 		s.processes.losses++
@@ -231,8 +234,23 @@ func (s *Sampler) describe(b *track.Binary, _ batch.Arch) {
 		pid := s.sample.PID
 		if file := s.files.fetch(b, s.processes.mappingOf(pid, b), s.processes.roots(pid)); file != nil {
 			s.config.Offer(b.BuildID, b.Path, file)
+		} else if b.BuildID == "" {
+			s.unidentified = append(s.unidentified, mappedFile{pid, b})
 		}
 	}
+}
+
+type mappedFile struct {
+	pid    uint32
+	binary *track.Binary
+}
+
+// reconsider catches a JIT that mapped a file before it wrote any name. Mappings may change only between samples.
+func (s *Sampler) reconsider() {
+	for _, file := range s.unidentified {
+		s.assembler.Tracker.Reconsider(file.pid, file.binary)
+	}
+	s.unidentified = nil
 }
 
 func (s *Sampler) emit(b *batch.Batch) error {

@@ -3,6 +3,7 @@ package track
 import (
 	"math"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
@@ -76,4 +77,16 @@ func (t *Tracker) DumpOf(pid uint32) *perfevent.Mmap {
 		return p.jit.Writers[0].Dump
 	}
 	return nil
+}
+
+// Reconsider asks again whether a process's mappings of a file hold JIT code, whose names may have come since.
+func (t *Tracker) Reconsider(pid uint32, file *Binary) {
+	p := t.Process(pid)
+	for _, mapping := range slices.Clone(p.Space.Code) {
+		m := file.Source
+		m.PID, m.Start, m.Length, m.Offset = pid, mapping.Start, mapping.Limit-mapping.Start, mapping.Offset
+		if mapping.Binary == file && t.isJITFile(p, m) {
+			t.Mmap(m)
+		}
+	}
 }

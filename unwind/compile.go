@@ -58,6 +58,9 @@ func (t *Table) compileReturn(at code.Point) site {
 		proven, doubtful := t.code.Rule(at)
 		found.rule = cmp.Or(proven, t.assumedFramePointer(), doubtful)
 	}
+	if found.rule == nil && !found.noCall && !t.isGo {
+		found.rule = t.code.UnsavedReturn(at)
+	}
 	return found
 }
 
@@ -67,6 +70,8 @@ func (t *Table) compilePC(at code.Point) site {
 	switch {
 	case t.code.InstallsHandler(at, r):
 		return site{}
+	case t.code.HasSwitchedStack(at.Address):
+		return site{rule: t.code.Straight(at)}
 	case r != nil && (r.Kind == rule.Root || r.Signal || t.mayBeGo() || t.abi == &machine.AMD64):
 		// These tables are right at every instruction.
 	case r != nil && t.abi == &machine.ARM64:
@@ -79,6 +84,9 @@ func (t *Table) compilePC(at code.Point) site {
 	}
 	if proven == nil || r == nil || !equivalent(proven, r) {
 		r = cmp.Or(proven, r, t.assumedFramePointer(), doubtful)
+	}
+	if r == nil && !t.isGo {
+		r = t.code.UnsavedReturn(at)
 	}
 	returnOnlyInLR := t.abi == &machine.ARM64 && r != nil && (r.Return == rule.In(t.abi.LR) || t.code.LinksFrameSoon(at.Address))
 	return site{rule: r, returnOnlyInLR: returnOnlyInLR}

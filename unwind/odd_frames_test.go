@@ -13,6 +13,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/code"
+	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
 const (
@@ -74,7 +75,7 @@ func TestThrowOn64BitsHasNoRuleOnceTheFrameIsOverwritten(t *testing.T) {
 					}
 				}
 				// Installing the context and the debugger's hook are two calls. A backtrace overwrites nothing.
-				if throws := name != "_Unwind_Backtrace"; with < 2 || throws != (without >= 2) {
+				if throws := name != "_Unwind_Backtrace"; with < 2 || throws && without != 2 || !throws && without != 0 {
 					t.Errorf("%s: %d calls have a rule, and %d have none", name, with, without)
 				}
 			}
@@ -91,6 +92,13 @@ func TestFiberEndsInItsStub(t *testing.T) {
 	space = spaceOf(x86, must(Compile(Files{Binary: executable(elf.EM_X86_64, "c3"+"4889dc488b3c244885ff7408"+"e8eeffffff")})))
 	wantWalk(t, "x86-64", space, values{x86PC: textAt}, values{0: textAt + 1}, "10000 10001 complete")
 	wantWalk(t, "x86-64, in setcontext", space, values{x86PC: textAt}, values{0: textAt + 18}, "10000 10011 complete")
+}
+
+func TestSwapcontextTakesNoCallerFromTheNewStack(t *testing.T) {
+	const swapcontext = "488ba2a0000000" + "488b9a80000000" + "488b8aa8000000" + "51" + "c3" // rsp, rbx and rcx from (%rdx); push %rcx; ret
+	table := must(Compile(Files{Binary: executable(elf.EM_X86_64, swapcontext)}))
+	table.tables = append(table.tables, func(uint64) (*rule.Rule, error) { return leafX86, nil })
+	wantWalk(t, "a stale word on top", spaceOf(x86, table), values{x86PC: textAt + 7}, values{0: missingAt + 1}, "10007 word scrubbed")
 }
 
 func TestGetcontextOnARMLeadsToSwapcontext(t *testing.T) {
@@ -119,12 +127,15 @@ func TestKernelHelpersOfARM(t *testing.T) {
 	wantWalk(t, "its end, which kernels place differently", space, values{armPC: 0xffff0f90, armLR: inCaller}, values{1: inARMStart}, "ffff0f90 bad frame")
 }
 
-func TestFunctionThatSavesNoReturnAddressHasNoCaller(t *testing.T) {
-	space := armSpace(
-		"10402de9", "000000eb", // 08 check: push {r4, lr}; bl die
+func TestFunctionThatSavesNoReturnAddress(t *testing.T) {
+	program := []string{
+		"10402de9", "000000eb", // 08 run: push {r4, lr}; bl loop
 		"1080bde8",                         // 10 pop {r4, pc}
-		"0400a0e3", "010000eb", "fcffffea", // 14 die: mov r0, #4; bl leaf; b die
+		"0400a0e3", "010000eb", "fcffffea", // 14 loop: mov r0, #4; bl leaf; b loop
 		"00000000", "1eff2fe1", // 24 leaf: bx lr
-	)
-	wantWalk(t, "after its first call", space, values{armPC: textAt + 0x24, armLR: textAt + 0x1c}, values{1: inARMStart}, "10024 1001b no rule")
+	}
+	inLeaf := values{armPC: textAt + 0x24, armLR: textAt + 0x1c}
+	wantWalk(t, "one call", armSpace(program...), inLeaf, values{1: inARMStart}, "10024 1001b 1000f 10003 complete")
+	wantWalk(t, "on another's stack", armSpace(program...), inLeaf, values{1: textAt + 0x20}, "10024 1001b no rule")
+	wantWalk(t, "two calls", armSpace(append(program, "f9ffffeb")...), inLeaf, values{1: inARMStart}, "10024 1001b no rule")
 }

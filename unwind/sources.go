@@ -86,9 +86,13 @@ func (t *Table) openCode(debug *elfimage.Image) {
 		data    []byte
 	}
 	var segments []segment
+	var text []uint64
 	for _, p := range t.binary.Progs {
 		if p.Type == elf.PT_LOAD && (p.Flags&elf.PF_W == 0 || p.Flags&elf.PF_X != 0) && len(segments) < maxSegments {
 			segments = append(segments, segment{p.Vaddr, t.binary.Range(p.Off, p.Filesz)})
+			if p.Flags&elf.PF_X != 0 {
+				text = append(text, p.Vaddr)
+			}
 		}
 	}
 	symbols := sync.OnceValue(func() functions { return readFunctions(t.binary, debug) })
@@ -99,6 +103,7 @@ func (t *Table) openCode(debug *elfimage.Image) {
 	t.code = &code.Reader{
 		ABI:   t.abi,
 		Entry: t.binary.Entry,
+		Text:  text,
 		ReadOnly: func(address uint64) []byte {
 			for _, s := range segments {
 				if into := address - s.address; into < uint64(len(s.data)) {

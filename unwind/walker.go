@@ -99,6 +99,8 @@ func (w *Walker) step(space *Space, here, next *locatedFrame) (_ *rule.Rule, _ S
 		return nil, stopWithoutRule(space, here.Mapping), false
 	case r.Kind == rule.Root:
 		return r, Complete, false
+	case r.Source == rule.SoleCaller && !w.confirms(space, r, here):
+		return r, NoRule, false
 	case w.follow(space, r, here, next), w.leaveGetcontext(space, r, here, next):
 		return r, 0, true
 	case here.rule == nil && w.cursor.failure != StackRanOut:
@@ -117,6 +119,17 @@ func (w *Walker) ruleOf(space *Space, here *locatedFrame) *rule.Rule {
 		return r
 	}
 	return w.guess(space, here)
+}
+
+// confirms reports whether the stack bears out a caller that only the code names: that caller's own return
+// address must be in its place. It is not if the function was called through a pointer, from elsewhere.
+func (w *Walker) confirms(space *Space, r *rule.Rule, here *locatedFrame) bool {
+	var caller, outer locatedFrame
+	before := w.cursor
+	ok := w.follow(space, r, here, &caller) && caller.rule != nil && caller.rule.Kind == rule.Step &&
+		w.follow(space, caller.rule, &caller, &outer) && !outer.noCall
+	w.cursor = before
+	return ok
 }
 
 // follow applies one rule. If that gives no believable caller, the cursor stays and says why.

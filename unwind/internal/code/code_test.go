@@ -63,6 +63,15 @@ var listings = []listing{
 		4788      | blx r1           | cfa=sp+8 pc=[cfa-4]
 		bf00      | nop
 		bdf0 0000 | literal`},
+	{"a literal that looks like a load of the code after a call", &machine.ARM, true, `
+		4800      | ldr r0, literal
+		4770      | bx lr
+		4801 0000 | literal
+		b510      | push {r4, lr}
+		4788      | blx r1
+		2000      | movs r0, #0
+		4788      | blx r1           | cfa=sp+8 pc=[cfa-4] r4=[cfa-8]
+		e7fe      | b .`},
 	{"a switch", &machine.ARM, true, `
 		b510      | push {r4, lr}
 		2801      | cmp r0, #1       | cfa=sp+8 pc=[cfa-4] r4=[cfa-8]

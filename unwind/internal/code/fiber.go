@@ -30,8 +30,20 @@ func (r *Reader) StartsFiber(at Point) bool {
 
 // EndsFiber reports whether a point lies in the stub of x86-64, which stays on the stack while it calls setcontext or exit.
 func (r *Reader) EndsFiber(at Point) bool {
-	for into := uint64(0); r.ABI == &machine.AMD64 && into < fiberStubBytesX86; into++ {
-		if r.hasCode(at.Address-into, fiberStubX86) {
+	return r.ABI == &machine.AMD64 && r.startsWithin(at.Address, fiberStubBytesX86, fiberStubX86)
+}
+
+// HasSwitchedStack reports whether a pc of x86-64 lies where swapcontext has loaded another fiber's stack pointer, which its CFI ignores.
+func (r *Reader) HasSwitchedStack(pc uint64) bool {
+	const loadsSP, loadsRBX = "\x48\x8b\xa2\xa0\x00\x00\x00", "\x48\x8b\x9a\x80" // mov 0xa0(%rdx), %rsp; mov 0x80(%rdx), %rbx
+	const bytesToPush = 35
+	return r.ABI == &machine.AMD64 && r.startsWithin(pc-uint64(len(loadsSP)), bytesToPush, loadsSP+loadsRBX)
+}
+
+// startsWithin reports whether some code starts at an address, or less than a distance before it.
+func (r *Reader) startsWithin(address, distance uint64, code string) bool {
+	for into := range distance {
+		if r.hasCode(address-into, code) {
 			return true
 		}
 	}

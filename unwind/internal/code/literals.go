@@ -30,7 +30,12 @@ func (r *Reader) isLiteral(address uint64, thumb bool) bool {
 }
 
 func (r *Reader) findLiterals(page Point) *literalPage {
-	found := new(literalPage)
+	// A literal may itself look like a load, so we note those of the page before too, and pass over them.
+	var pages [2]literalPage
+	bitOf := func(address uint64) (*uint64, uint64) {
+		into := address + literalReach - page.Address
+		return &pages[into/literalReach][into%literalReach/4/64], 1 << (into / 4 % 64)
+	}
 	start := page.Address - min(page.Address, literalReach)
 	var code []byte
 	for at := start; at-start < page.Address-start+literalReach; at, code = at+2, code[min(2, len(code)):] {
@@ -40,12 +45,15 @@ func (r *Reader) findLiterals(page Point) *literalPage {
 			}
 		}
 		literal, ok := literalOf(binary.LittleEndian.Uint32(code), at, page.Thumb)
-		if into := literal - page.Address; ok && into < literalReach && literal%4 == 0 && literal-at-4 <= literalReach-4 &&
-			(!page.Thumb || r.startsThumbInstruction(at)) {
-			found[into/4/64] |= 1 << (into / 4 % 64)
+		if !ok || literal >= page.Address+literalReach || literal%4 != 0 || literal-at-4 > literalReach-4 {
+			continue
+		}
+		if marks, bit := bitOf(at); *marks&bit == 0 && (!page.Thumb || r.startsThumbInstruction(at)) {
+			marks, bit = bitOf(literal)
+			*marks |= bit
 		}
 	}
-	return found
+	return new(pages[1])
 }
 
 // literalOf returns the address after it that the instruction at an address loads from, or takes.

@@ -10,6 +10,7 @@ import (
 	"bytes"
 	"cmp"
 	"math"
+	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
@@ -39,6 +40,8 @@ type Reader struct {
 	ABI *machine.Arch
 	// Entry is the ELF entry point, with its Thumb bit.
 	Entry uint64
+	// Text lists where the executable segments start.
+	Text []uint64
 	// ReadOnly returns the bytes from an address to the end of its segment, or nil if they can change.
 	ReadOnly func(address uint64) []byte
 	// AtCall returns a table's rule for the call before a return address, or nil.
@@ -53,6 +56,9 @@ type Reader struct {
 	summaries cache[Point, *summary]
 	// prologues is keyed by the start of a block of code.
 	prologues cache[Point, []prologue]
+	// directCalls is made when a function is first met that saves no return address.
+	directCalls []directCall
+	indexOnce   sync.Once
 }
 
 // Point is a place in the code.

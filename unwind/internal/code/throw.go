@@ -30,6 +30,10 @@ func (r *Reader) RegisterSetFrame(at Point) *rule.Rule {
 // InstallsHandler reports whether a point, whose rule a table gave, lies where libgcc for a 64-bit
 // system may have overwritten its frame. That is from its last real call on: only an empty hook for debuggers follows.
 func (r *Reader) InstallsHandler(at Point, table *rule.Rule) bool {
+	const popAndJump = "\x48\x89\xcc\x59\xff\xe1" // mov %rcx, %rsp; pop %rcx; jmp *%rcx
+	if r.ABI == &machine.AMD64 && at.Exact && r.startsWithin(at.Address, uint64(len(popAndJump)), popAndJump) {
+		return true // By now the table has dropped the saved registers.
+	}
 	if table == nil || !savesExceptionRegisters(r.ABI, table) {
 		return false
 	}
@@ -39,14 +43,17 @@ func (r *Reader) InstallsHandler(at Point, table *rule.Rule) bool {
 	for (!s.ended || len(s.waiting) > 0) && s.advance() {
 		continue
 	}
+	// Beyond the hook no call is left, but neither is there after _Unwind_Resume_or_Rethrow has passed the work on.
+	installs := at.Exact || r.followsEmptyCall(at.Address)
 	for i := range s.afterCall {
-		after := Point{Address: s.afterCall[i].pc}
-		target, direct := r.instructionSetOf(false).callTarget(r, after.Address)
-		if !direct || !r.isEmptyFunction(target) && r.mayResume(after, 0) {
+		switch after := s.afterCall[i].pc; {
+		case r.followsEmptyCall(after):
+			installs = true
+		case r.mayResume(Point{Address: after}, 0):
 			return false
 		}
 	}
-	return true
+	return installs
 }
 
 // savesExceptionRegisters reports whether a rule is that of a function with __builtin_eh_return.
@@ -63,12 +70,17 @@ func savesExceptionRegisters(abi *machine.Arch, r *rule.Rule) bool {
 	}
 }
 
-func (r *Reader) isEmptyFunction(function Point) bool {
+// followsEmptyCall reports whether a return address is that of a function which does nothing.
+func (r *Reader) followsEmptyCall(address uint64) bool {
+	function, direct := r.instructionSetOf(false).callTarget(r, address)
+	if !direct {
+		return false
+	}
 	budget := 4 // A landing pad for branch protection, a probe's no-op, and the return.
 	s := r.newSearch(function, nil, &budget)
 	defer s.release()
 	for !s.ended && s.advance() {
 		continue
 	}
-	return s.returnsAsEntered() && s.calls == 0 && s.at-function.Address <= 8
+	return s.returnsAsEntered() && s.calls == 0 && s.slot == 0 && s.at-function.Address <= 8
 }

@@ -25,6 +25,7 @@ const (
 	LinkRegister
 	GoTable
 	JITTrampoline
+	SoleCaller
 )
 
 func (s Source) String() string {
@@ -41,6 +42,7 @@ func (s Source) String() string {
 		LinkRegister:  "link register",
 		GoTable:       ".gopclntab",
 		JITTrampoline: "JIT trampoline",
+		SoleCaller:    "sole caller",
 	}[s]
 }
 

@@ -77,6 +77,11 @@ tasks:
     cmds:
       - bench/stacks/servers.sh "${TMPDIR:-/tmp}/fleetprof-servers" {{.CLI_ARGS}}
 
+  bench:debian:
+    desc: Record five of Debian's programs, two on ARMv7, and judge their stacks against the disassembly (needs root)
+    cmds:
+      - bench/stacks/debian.sh "${TMPDIR:-/tmp}/fleetprof-debian" {{.CLI_ARGS}}
+
   bench:symbolize:
     desc: Compare symbolize with llvm-symbolizer, and its index with GSYM
     cmds:

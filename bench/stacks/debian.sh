@@ -4,7 +4,7 @@
 #   debian.sh WORK-FOLDER [PROGRAM...]      all run by default; a capture that is there already is only judged
 #
 # gawk and cmake run on ARMv7 under QEMU; git, jq and gdb on this machine. Needs root, those three, perf,
-# qemu-system-arm, cpio, and Python with capstone and pyelftools. BIN may name a folder that already holds fleetprof.
+# qemu-system-arm, cpio, python3-capstone and python3-pyelftools. BIN may name a folder that already holds fleetprof.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/../.." && pwd)
 mkdir -p "${1:?give a work folder}" && cd "$1" && shift
@@ -38,6 +38,7 @@ record() {
   esac
 }
 
+status=0
 for program; do
   [ -s "$program.data" ] || record "$program"
   case $program in
@@ -46,5 +47,6 @@ for program; do
   esac
   echo "$program:"
   "$bin/fleetprof" stacks "$program.data" "${symbols[@]}" --explain=all --explain-limit 100000 >"$program.explained" 2>"$program.log"
-  "$repository/bench/stacks/check-calls" "${folders[@]}" <"$program.explained"
+  "$repository/bench/stacks/check-calls" "${folders[@]}" <"$program.explained" || status=1
 done
+exit $status

@@ -46,6 +46,9 @@ func (ws *workspace) explain(sample *batch.Sample) Explanation {
 		return explanation
 	}
 	if space := ws.spaceOf(sample); ws.state.Decode(space.Arch, sample.State) == nil && hasOwnStack(sample, space.Arch, &ws.state) {
+		if ws.joined == joinedByEarlierSamples {
+			_ = ws.state.Extend(sample.EarlierWords) // The walk has just read them.
+		}
 		steps, _ := ws.walker.Explain(space, &ws.state)
 		user := explanation.Steps[len(sample.KernelChain):]
 		if ws.joined == joinedByFramePointers {

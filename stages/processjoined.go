@@ -2,6 +2,7 @@ package stages
 
 import (
 	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -33,6 +34,23 @@ func (ws *workspace) joinChain(sample *batch.Sample, space *unwind.Space, stop u
 		ws.joined = joinedByFramePointers
 	}
 	return stop
+}
+
+// joinEarlier walks a cut stack again, over ws.state and the words from earlier samples. Only a walk that agrees
+// with the frames from start on, and reaches the outermost frame, replaces them. It returns why the frames end.
+func (ws *workspace) joinEarlier(sample *batch.Sample, space *unwind.Space, start int, stop unwind.Stop) unwind.Stop {
+	if stop == unwind.Complete || len(sample.EarlierWords) == 0 || ws.state.Extend(sample.EarlierWords) != nil {
+		return stop
+	}
+	cutEnd := len(ws.frames)
+	frames, joinedStop := ws.walker.Walk(ws.frames, space, &ws.state)
+	cut, joined := frames[start:cutEnd], frames[cutEnd:]
+	if joinedStop != unwind.Complete || len(joined) < len(cut) || !slices.Equal(joined[:len(cut)], cut) {
+		ws.frames = frames[:cutEnd]
+		return stop
+	}
+	ws.frames, ws.joined = append(frames[:start], joined...), joinedByEarlierSamples
+	return unwind.Complete
 }
 
 type joinedSeriesKey struct {

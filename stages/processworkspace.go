@@ -134,6 +134,7 @@ func (ws *workspace) walk(sample *batch.Sample) (reason string) {
 	}
 	space := ws.spaceOf(sample)
 	ws.frames = ws.walker.KernelChain(ws.frames, space, sample.KernelChain)
+	userStart := len(ws.frames)
 	var state *batch.State
 	if len(sample.State) > 0 {
 		if state = &ws.state; state.Decode(space.Arch, sample.State) != nil {
@@ -145,6 +146,7 @@ func (ws *workspace) walk(sample *batch.Sample) (reason string) {
 	case state != nil && hasOwnStack(sample, space.Arch, state):
 		ws.frames, stop = ws.walker.Walk(ws.frames, space, state)
 		stop = ws.joinChain(sample, space, stop)
+		stop = ws.joinEarlier(sample, space, userStart, stop)
 	case len(sample.UserChain) > 0:
 		ws.frames, stop = ws.walker.UserChain(ws.frames, space, sample.UserChain, state)
 	case state != nil && space.Arch.PC() < 0: // The registers of an unknown architecture cannot be read.

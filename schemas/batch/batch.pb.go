@@ -13,11 +13,12 @@
 package batch
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -375,7 +376,15 @@ type Samples struct {
 	// Samples that the kernel or the producer lost near this one.
 	Lost []uint64 `protobuf:"varint,16,rep,packed,name=lost,proto3" json:"lost,omitempty"`
 	// True where the stack is only the sampled address, since no callers were recorded.
-	LeafOnly      []bool `protobuf:"varint,17,rep,packed,name=leaf_only,json=leafOnly,proto3" json:"leaf_only,omitempty"`
+	LeafOnly []bool `protobuf:"varint,17,rep,packed,name=leaf_only,json=leafOnly,proto3" json:"leaf_only,omitempty"`
+	// How many bytes of `earlier_words` belong to the sample.
+	EarlierSizes []uint32 `protobuf:"varint,18,rep,packed,name=earlier_sizes,json=earlierSizes,proto3" json:"earlier_sizes,omitempty"`
+	// Stack words above the copy, which the producer knows from the same thread's
+	// earlier samples, all samples end to end. A worker may ignore them. One entry is:
+	//
+	//	uvarint  how many words it spans; it starts where the copy ends
+	//	value    for each word that is sent, as in `states`; base is at first 0 again
+	EarlierWords  []byte `protobuf:"bytes,19,opt,name=earlier_words,json=earlierWords,proto3" json:"earlier_words,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -525,6 +534,20 @@ func (x *Samples) GetLost() []uint64 {
 func (x *Samples) GetLeafOnly() []bool {
 	if x != nil {
 		return x.LeafOnly
+	}
+	return nil
+}
+
+func (x *Samples) GetEarlierSizes() []uint32 {
+	if x != nil {
+		return x.EarlierSizes
+	}
+	return nil
+}
+
+func (x *Samples) GetEarlierWords() []byte {
+	if x != nil {
+		return x.EarlierWords
 	}
 	return nil
 }
@@ -1187,7 +1210,7 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\x06spaces\x18\b \x03(\v2\x19.fleetprof.batch.v1.SpaceR\x06spaces\x12:\n" +
 	"\tlocations\x18\t \x03(\v2\x1c.fleetprof.batch.v1.LocationR\tlocations\x125\n" +
 	"\asamples\x18\n" +
-	" \x01(\v2\x1b.fleetprof.batch.v1.SamplesR\asamples\"\xf8\x03\n" +
+	" \x01(\v2\x1b.fleetprof.batch.v1.SamplesR\asamples\"\xc2\x04\n" +
 	"\aSamples\x12\x16\n" +
 	"\x06series\x18\x01 \x03(\rR\x06series\x12\x1f\n" +
 	"\vtime_deltas\x18\x02 \x03(\x12R\n" +
@@ -1209,7 +1232,9 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\tlocations\x18\x0e \x03(\rR\tlocations\x12\x1c\n" +
 	"\tsnapshots\x18\x0f \x03(\rR\tsnapshots\x12\x12\n" +
 	"\x04lost\x18\x10 \x03(\x04R\x04lost\x12\x1b\n" +
-	"\tleaf_only\x18\x11 \x03(\bR\bleafOnly\"\x82\x05\n" +
+	"\tleaf_only\x18\x11 \x03(\bR\bleafOnly\x12#\n" +
+	"\rearlier_sizes\x18\x12 \x03(\rR\fearlierSizes\x12#\n" +
+	"\rearlier_words\x18\x13 \x01(\fR\fearlierWords\"\x82\x05\n" +
 	"\x06Series\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +

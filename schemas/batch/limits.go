@@ -21,6 +21,8 @@ const (
 	MaxInlineDepth = 256
 	// MaxStackBytes is the largest stack copy that the kernel makes.
 	MaxStackBytes = 64 << 10
+	// MaxEarlierBytes bounds how far above its copy a sample's earlier words reach.
+	MaxEarlierBytes = 1 << 20
 	// MaxLabels bounds the text labels of a series, and likewise its numeric labels.
 	MaxLabels = 128
 	// MaxLabelBytes bounds a label's key or value, and the names in a series.

@@ -18,6 +18,8 @@ type Sample struct {
 	KernelChain []uint64
 	UserChain   []uint64
 	State       []byte
+	// EarlierWords is for [State.Extend].
+	EarlierWords []byte
 	// Branches holds (from, to) pairs, newest first.
 	Branches  []uint64
 	Locations []uint32
@@ -31,6 +33,7 @@ func (b *Batch) All() iter.Seq2[int, *Sample] {
 	return func(yield func(int, *Sample) bool) {
 		s := b.Samples
 		chains, states, branches, locations := s.Chains, s.States, s.Branches, s.Locations
+		earlier := s.EarlierWords
 		sample := Sample{Count: 1}
 		for i, series := range s.Series {
 			sample.Series, sample.Space, sample.Value = series, entry(s.Spaces, i), s.Values[i]
@@ -42,6 +45,7 @@ func (b *Batch) All() iter.Seq2[int, *Sample] {
 			sample.KernelChain = take(&chains, entry(s.KernelDepths, i))
 			sample.UserChain = take(&chains, entry(s.UserDepths, i))
 			sample.State = take(&states, entry(s.StateSizes, i))
+			sample.EarlierWords = take(&earlier, entry(s.EarlierSizes, i))
 			sample.Branches = take(&branches, 2*entry(s.BranchCounts, i))
 			sample.Locations = take(&locations, entry(s.LocationDepths, i))
 			if !yield(i, &sample) {

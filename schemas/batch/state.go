@@ -122,20 +122,42 @@ func (s *State) Decode(arch Arch, data []byte) error {
 	for rest := known &^ (1 << spNumber); rest != 0; rest &= rest - 1 {
 		s.Values[bits.TrailingZeros64(rest)] = in.value(in.next(), sp)
 	}
-	for slot := uint64(0); in.at < len(in.data); slot++ {
-		slot = s.decodeShort(&in, slot)
+	if err := s.decodeWords(&in, 0); err != nil {
+		return err
+	}
+	if machine.Of(arch) == nil {
+		s.Registers, s.stackStart, s.places = Registers{}, 0, s.places[:0]
+	}
+	return nil
+}
+
+// Extend lengthens the stack copy of a state that was just decoded, by a sample's earlier words.
+// After an error, decode the state again.
+func (s *State) Extend(earlierWords []byte) error {
+	in, copied := varints{data: earlierWords}, len(s.places)
+	added := in.next()
+	// The bound on the bytes keeps each value's place within 16 bits.
+	if added > MaxEarlierBytes>>s.wordShift || len(earlierWords) > MaxStackBytes {
+		return errDamagedState
+	}
+	s.places = append(s.places, make([]uint16, added)...)
+	s.values = slices.Grow(s.values, int(added))
+	return s.decodeWords(&in, uint64(copied))
+}
+
+// decodeWords reads the rest of in as stack words from slot on.
+func (s *State) decodeWords(in *varints, slot uint64) error {
+	for ; in.at < len(in.data); slot++ {
+		slot = s.decodeShort(in, slot)
 		tag := in.next()
-		if slot += tag >> 1; slot >= stackWords {
+		if slot += tag >> 1; slot >= uint64(len(s.places)) {
 			return errDamagedState
 		}
-		s.values = append(s.values, in.value(tag, sp+slot<<s.wordShift))
+		s.values = append(s.values, in.value(tag, s.stackStart+slot<<s.wordShift))
 		s.places[slot] = uint16(len(s.values))
 	}
 	if in.damaged {
 		return errDamagedState
-	}
-	if machine.Of(arch) == nil {
-		s.Registers, s.stackStart, s.places = Registers{}, 0, s.places[:0]
 	}
 	return nil
 }

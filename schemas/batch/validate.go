@@ -141,6 +141,7 @@ func (b *Batch) checkSamples() error {
 		{"kernel_depths", len(s.KernelDepths), false},
 		{"user_depths", len(s.UserDepths), false},
 		{"state_sizes", len(s.StateSizes), false},
+		{"earlier_sizes", len(s.EarlierSizes), false},
 		{"branch_counts", len(s.BranchCounts), false},
 		{"location_depths", len(s.LocationDepths), false},
 		{"snapshots", len(s.Snapshots), false},
@@ -157,6 +158,7 @@ func (b *Batch) checkSamples() error {
 		checkIndexes("locations", s.Locations, len(b.Locations)),
 		checkRuns("chains", len(s.Chains), 1, MaxDepth, s.KernelDepths, s.UserDepths),
 		checkRuns("states", len(s.States), 1, MaxDecodedBytes, s.StateSizes),
+		checkRuns("earlier_words", len(s.EarlierWords), 1, MaxStackBytes, s.EarlierSizes),
 		checkRuns("branches", len(s.Branches), 2, MaxDepth, s.BranchCounts),
 		checkRuns("locations", len(s.Locations), 1, MaxDepth, s.LocationDepths),
 	} {

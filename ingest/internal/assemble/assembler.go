@@ -65,6 +65,7 @@ type Assembler struct {
 	sample  perfevent.Sample
 	frames  frames
 	scrub   scrubber
+	earlier earlierStacks
 
 	counters counters
 	deferred deferredSamples
@@ -124,11 +125,15 @@ func (a *Assembler) follow(r perfevent.Record, time uint64) bool {
 		if ok {
 			a.Tracker.Comm(comm)
 		}
+		if ok && comm.Exec {
+			a.earlier.forget(comm.TID)
+		}
 		return ok
 	case perfevent.RecordFork, perfevent.RecordExit:
 		task, ok := r.Task()
 		if ok && !task.Existing {
 			a.counters.forget(task.TID)
+			a.earlier.forget(task.TID)
 		}
 		if ok && r.Type() == perfevent.RecordFork {
 			a.Tracker.ForkAt(task, time)
@@ -211,6 +216,7 @@ func (a *Assembler) addRow(event, counted *perfevent.Event, userChain perfevent.
 	}
 	pending.addBranches(event, s)
 	pending.addState(&a.scrub, event, s)
+	a.addEarlierWords(event, time)
 	pending.addRow(a.seriesIndex(process, counted, arch), micros, int64(min(value, 1<<62)), a.frames.leafOnly)
 	a.reportLoss()
 	a.Totals.Samples++

@@ -46,7 +46,7 @@ func (pending *pendingBatch) reset() {
 	pending.columns = &batch.Samples{
 		Series: like(old.Series), TimeDeltas: like(old.TimeDeltas), Values: like(old.Values), Spaces: like(old.Spaces),
 		KernelDepths: like(old.KernelDepths), UserDepths: like(old.UserDepths), Chains: like(old.Chains),
-		StateSizes: like(old.StateSizes), States: like(old.States),
+		StateSizes: like(old.StateSizes), States: like(old.States), EarlierSizes: like(old.EarlierSizes), EarlierWords: like(old.EarlierWords),
 		LocationDepths: like(old.LocationDepths), Locations: like(old.Locations),
 		BranchCounts: like(old.BranchCounts), Branches: like(old.Branches), LeafOnly: like(old.LeafOnly),
 	}
@@ -192,6 +192,7 @@ func (pending *pendingBatch) finish() *batch.Batch {
 	}
 	c.KernelDepths, c.UserDepths, c.LocationDepths = unlessZero(c.KernelDepths), unlessZero(c.UserDepths), unlessZero(c.LocationDepths)
 	c.StateSizes, c.BranchCounts, c.LeafOnly = unlessZero(c.StateSizes), unlessZero(c.BranchCounts), unlessZero(c.LeafOnly)
+	c.EarlierSizes = unlessZero(c.EarlierSizes)
 	return b
 }
 

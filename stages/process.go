@@ -22,7 +22,7 @@ type Processor struct {
 	// NoInline and NoDemangle leave out inlined frames and keep linkage names. Set them before the first batch.
 	NoInline, NoDemangle bool
 
-	// noLeaves leaves Stats.Leaves empty, where no one reads it.
+	// noLeaves leaves Stats.Leaves empty, and advice general, where no one reads them.
 	noLeaves bool
 
 	builds buildCache
@@ -53,6 +53,7 @@ func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into 
 		}
 		if err == nil && !p.noLeaves {
 			stats.observeLeaves(rows)
+			ws.describeStops(rows, &stats)
 		}
 		return err
 	})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive/naming"
+	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -36,8 +37,9 @@ type buildCache struct {
 
 // build is what we have derived from one module. It is used only while a batch holds that module open.
 type build struct {
-	module *symbolize.Module
-	table  func() (*unwind.Table, error)
+	module   *symbolize.Module
+	table    func() (*unwind.Table, error)
+	language func() string
 	// paths holds a locationCache for each path under which hosts have the binary.
 	paths map[string]*locationCache
 }
@@ -116,6 +118,10 @@ func (c *buildCache) lookUp(binary *batch.Binary, module *symbolize.Module) (*bu
 			binary, debug, compact := module.Files()
 			return unwind.Compile(unwind.Files{Binary: binary, Debug: debug, CompactTable: compact})
 		})}
+		known.language = sync.OnceValue(func() string {
+			file, _, _ := module.Files()
+			return elfimage.Language(file)
+		})
 		c.builds[binary.BuildId] = known
 	}
 	if known.paths[binary.Path] == nil {

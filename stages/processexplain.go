@@ -15,6 +15,8 @@ type Explanation struct {
 	Steps []Step
 	// Reason is "complete", or why the walk stopped.
 	Reason string
+	// Advice says what to do about a stack that is not whole.
+	Advice string
 }
 
 // Step is a frame, with the rule that led to its caller and the table that gave the rule.
@@ -42,6 +44,11 @@ func (ws *workspace) explain(sample *batch.Sample) Explanation {
 	for _, frame := range ws.frames {
 		explanation.Steps = append(explanation.Steps, Step{Location: ws.location(sample.Space, frame), Source: "recorded chain"})
 	}
+	last := unmapped
+	if n := len(explanation.Steps); n > 0 {
+		last = explanation.Steps[n-1].Location
+	}
+	explanation.Advice = ws.describeStop(explanation.Reason, ws.recordingOf(sample, explanation.Reason), explanation.Series, last).Advice()
 	if len(sample.Locations) > 0 || len(sample.State) == 0 {
 		return explanation
 	}

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
 )
@@ -54,21 +55,27 @@ func (ws *workspace) joinEarlier(sample *batch.Sample, space *unwind.Space, star
 }
 
 type joinedSeriesKey struct {
-	series uint32
-	joined join
+	series      uint32
+	joined      join
+	ranOutBytes uint32
 }
 
-// rowSeries returns the series of a stack's row: that of its samples, with a label if the stack was joined.
+// rowSeries returns the series of a stack's row: that of its samples, with labels if the stack was joined or its copy ran out.
 func (ws *workspace) rowSeries(raw *rawStack) *aggregate.Series {
-	if raw.joined == notJoined {
+	if raw.joined == notJoined && raw.recording.ranOutBytes == 0 {
 		return ws.series[raw.series]
 	}
-	key := joinedSeriesKey{raw.series, raw.joined}
+	key := joinedSeriesKey{raw.series, raw.joined, raw.recording.ranOutBytes}
 	if ws.joinedSeries[key] == nil {
 		series := proto.CloneOf(ws.batch.Series[raw.series])
-		labels := map[string]string{}
-		maps.Copy(labels, series.Labels)
-		labels[joinedLabel], series.Labels = raw.joined.String(), labels
+		if key.joined != notJoined {
+			labels := map[string]string{}
+			maps.Copy(labels, series.Labels)
+			labels[joinedLabel], series.Labels = key.joined.String(), labels
+		}
+		if key.ranOutBytes > 0 {
+			series.NumericLabels = append(series.NumericLabels, &batch.NumericLabel{Key: advice.CopyLabel, Value: int64(key.ranOutBytes), Unit: "bytes"})
+		}
 		ws.joinedSeries[key] = aggregate.NewSeries(series)
 	}
 	return ws.joinedSeries[key]

@@ -4,6 +4,7 @@ import (
 	"maps"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
@@ -25,6 +26,9 @@ type Stats struct {
 	Missing map[Binary]string
 	// Problems holds the first damage that was found in a binary's files.
 	Problems map[Binary]string
+
+	// described holds what the advice for each stop depends on.
+	described map[Stop]advice.Stop
 }
 
 // Stop is how a walk ended. Binary is where, unless the walk was complete.
@@ -51,6 +55,9 @@ func (s *Stats) init() {
 		s.Stops, s.Leaves, s.Unnamed = map[Stop]int64{}, map[Leaf]int64{}, map[Binary]int64{}
 		s.Missing, s.Problems = map[Binary]string{}, map[Binary]string{}
 	}
+	if s.described == nil {
+		s.described = map[Stop]advice.Stop{}
+	}
 }
 
 // Add adds other to s.
@@ -65,6 +72,11 @@ func (s *Stats) Add(other Stats) {
 	addCounts(s.Unnamed, other.Unnamed)
 	maps.Copy(s.Missing, other.Missing)
 	maps.Copy(s.Problems, other.Problems)
+	for stop, described := range other.described {
+		if described.CopyBytes >= s.described[stop].CopyBytes {
+			s.described[stop] = described
+		}
+	}
 }
 
 func add(total *int64, count int64) { *total = saturate.Add(*total, count) }

@@ -29,6 +29,8 @@ type workspace struct {
 	state  batch.State
 	// joined says how the last walk went on beyond its copy.
 	joined join
+	// copyBytes is the length of the copy that it unwound, if any.
+	copyBytes int
 
 	batch    *batch.Batch
 	binaries []openBinary
@@ -61,6 +63,7 @@ type rawStack struct {
 	start, end    int
 	reason        string
 	joined        join
+	recording     recording
 }
 
 func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.Style) {
@@ -109,7 +112,7 @@ func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
 		place, isNew := ws.stacks.Place(id, id)
 		stack := &ws.stacks.Values[place]
 		if isNew {
-			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, start: start, end: len(ws.frames), reason: reason, joined: ws.joined}
+			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, start: start, end: len(ws.frames), reason: reason, joined: ws.joined, recording: ws.recordingOf(sample, reason)}
 		} else {
 			ws.frames = ws.frames[:start]
 		}
@@ -122,7 +125,7 @@ func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
 
 // walk appends a sample's frames, leaf first, and returns why they end.
 func (ws *workspace) walk(sample *batch.Sample) (reason string) {
-	ws.joined = notJoined
+	ws.joined, ws.copyBytes = notJoined, 0
 	if len(sample.Locations) > 0 {
 		for _, location := range sample.Locations {
 			ws.frames = append(ws.frames, unwind.Frame{Address: uint64(location), Mapping: producerLocation})
@@ -144,6 +147,7 @@ func (ws *workspace) walk(sample *batch.Sample) (reason string) {
 	stop := unwind.Complete
 	switch {
 	case state != nil && hasOwnStack(sample, space.Arch, state):
+		ws.copyBytes = state.StackBytes()
 		ws.frames, stop = ws.walker.Walk(ws.frames, space, state)
 		stop = ws.joinChain(sample, space, stop)
 		stop = ws.joinEarlier(sample, space, userStart, stop)
@@ -181,6 +185,7 @@ func (ws *workspace) identify(sample *batch.Sample, reason string, frames []unwi
 	for _, frame := range frames {
 		key = binary.LittleEndian.AppendUint64(key, frame.Address)
 	}
+	key = binary.LittleEndian.AppendUint32(key, ws.recordingOf(sample, reason).ranOutBytes)
 	ws.key = append(append(key, reason...), byte(min(len(sample.Locations), 1)), byte(ws.joined))
 	return xxh3.Hash(ws.key)
 }

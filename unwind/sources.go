@@ -27,6 +27,9 @@ type lookup func(address uint64) (*rule.Rule, error)
 type sources struct {
 	// tables has the most exact first.
 	tables []lookup
+	// starts find the start of a function in the tables that give its bounds.
+	starts []func(address uint64) (uint64, bool)
+	exidx  *ehabi.Index
 	// binary and code are nil if we have only a debug file. code is also nil for an architecture with no decoder.
 	binary       *elfimage.Image
 	code         *code.Reader
@@ -152,12 +155,13 @@ func (t *Table) openEHFrame() {
 	if header, address := t.part(elf.PT_GNU_EH_FRAME, ".eh_frame_hdr"); len(header) > 0 {
 		section, err := cfi.FromHeader(t.abi, header, address, t.loaded)
 		if t.report(err); err == nil {
-			t.tables = append(t.tables, section.Rule)
+			t.tables, t.starts = append(t.tables, section.Rule), append(t.starts, section.Start)
 			return
 		}
 	}
 	if data, address := t.part(elf.PT_NULL, ".eh_frame"); len(data) > 0 {
-		t.tables = append(t.tables, cfi.EHFrame(t.abi, data, address).Rule)
+		section := cfi.EHFrame(t.abi, data, address)
+		t.tables, t.starts = append(t.tables, section.Rule), append(t.starts, section.Start)
 	}
 }
 
@@ -169,6 +173,7 @@ func (t *Table) openDebugFrame(image *elfimage.Image) {
 		return cfi.DebugFrame(t.abi, data)
 	})
 	t.tables = append(t.tables, func(address uint64) (*rule.Rule, error) { return section().Rule(address) })
+	t.starts = append(t.starts, func(address uint64) (uint64, bool) { return section().Start(address) })
 }
 
 func (t *Table) openCompact(data []byte, image *elfimage.Image) {
@@ -197,7 +202,7 @@ func (t *Table) openExidx() {
 	}
 	if entries, address := t.part(elf.PT_ARM_EXIDX, ".ARM.exidx"); len(entries) > 0 {
 		index := &ehabi.Index{Entries: entries, Address: address, Loaded: t.loaded}
-		t.tables = append(t.tables, index.Rule)
+		t.tables, t.exidx = append(t.tables, index.Rule), index
 	}
 }
 

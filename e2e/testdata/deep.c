@@ -10,7 +10,8 @@ OPAQUE void print_item(void) { for (unsigned i = 0; i < 20000; i++) sink -= i; }
 
 OPAQUE void descend(int levels, void (*visit)(void)) {
   volatile char frame[FRAME_BYTES];
-  frame[0] = 1;
+  // The kernel ends a copy at a page that was never touched.
+  for (int i = 0; i < FRAME_BYTES; i += 1024) frame[i] = 1;
   visit();
   if (levels > 0) descend(levels - 1, visit);
   sink += frame[0];

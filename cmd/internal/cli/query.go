@@ -60,7 +60,11 @@ Gauges such as inuse_space are averaged over time.`,
 	cmd.Flags().StringVarP(&flags.output, "output", "o", "-", "`FILE` to write, or - for standard output")
 	cmd.Flags().Var(&flags.memory, "memory", "refuse a profile that needs more than this")
 	for _, parameter := range query.Parameters() {
-		cmd.Flags().String(parameter.Name, parameter.Default, parameter.Usage)
+		if parameter.Switch {
+			cmd.Flags().Bool(parameter.Name, false, parameter.Usage)
+		} else {
+			cmd.Flags().String(parameter.Name, parameter.Default, parameter.Usage)
+		}
 	}
 	return cmd
 }

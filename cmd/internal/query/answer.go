@@ -55,7 +55,7 @@ func (e *Engine) answerFromTree(ctx context.Context, q *Query, heading string, w
 
 // answerKey names an output by what it is made of. So it is found again whenever other sources, or another range, give the same sums.
 func (c *collector) answerKey(q *Query, s *scope, output string) string {
-	return fmt.Sprintf("answer %q %s %q %q %s", output, q.shape(), []string{s.Name, s.Unit, s.Kind}, s.notes(), c.digest())
+	return fmt.Sprintf("answer %q %s %q %q %s %s", output, q.shape(), []string{s.Name, s.Unit, s.Kind}, s.notes(), c.digest(), c.stacks.naming())
 }
 
 // LayOut does all that can fail before the answer is written.

@@ -86,7 +86,7 @@ func (p *stackSums) bytes() int64 {
 func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (c *collector, _ *scope, err error) {
 	var stacks *stackReader
 	if !stackless {
-		if stacks, err = e.readStacks(ctx, q.Selection); err != nil {
+		if stacks, err = e.readStacks(ctx, q); err != nil {
 			return nil, nil, err
 		}
 		defer stacks.close()
@@ -102,6 +102,9 @@ func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (c *coll
 			return nil
 		})
 	})
+	if err == nil && stacks != nil && stacks.lackedSince.Load() != 0 {
+		s.remarks = append(s.remarks, lacksBinaryNote)
+	}
 	if err == nil {
 		err = e.needBase(ctx, q, s)
 	}
@@ -114,7 +117,7 @@ func (e *Engine) collect(ctx context.Context, q *Query, stackless bool) (c *coll
 func (c *collector) readSide(ctx context.Context, e *Engine, s *scope, side int, of Selection, averaged bool) error {
 	detail, serial := archive.DetailFor(c.groups.labels...), int64(0)
 	if c.stacks != nil {
-		detail, serial = archive.NamesOnly, c.stacks.serial
+		detail, serial = c.stacks.detail, c.stacks.serial
 	}
 	kind := fmt.Sprintf("sums %d %q %t", serial, c.groups.labels, averaged)
 	use := func(partial *stackSums) error {
@@ -128,7 +131,7 @@ func (c *collector) readSide(ctx context.Context, e *Engine, s *scope, side int,
 		return eachPartial(ctx, e, e.request(s.narrow(of), detail), kind, func(scan scanFunc) (*stackSums, error) {
 			summer := c.newSummer(of, false)
 			err := scan(func(group *archive.Group) error {
-				if err := summer.add(group); err != nil {
+				if err := summer.add(ctx, group); err != nil {
 					return err
 				}
 				return e.allow(summer.held())
@@ -146,7 +149,7 @@ func (c *collector) readSide(ctx context.Context, e *Engine, s *scope, side int,
 	}
 	partial, err := cached(ctx, e.Cache, joinKeys(kind, merge.key), func() (*stackSums, error) {
 		summer := c.newSummer(of, true)
-		err := merge.run(ctx, e, summer.held, summer.add)
+		err := merge.run(ctx, e, summer.held, func(rows archive.Rows) error { return summer.add(ctx, rows) })
 		return summer.result(), err
 	})
 	if err != nil {
@@ -183,7 +186,7 @@ func (s *summer) result() *stackSums {
 	return &stackSums{s.rowFacts, s.grouper.groups, s.grouper.bytes, slices.Clone(s.sums)}
 }
 
-func (s *summer) add(rows archive.Rows) error {
+func (s *summer) add(ctx context.Context, rows archive.Rows) error {
 	if err := s.rowFacts.add(s.of, rows); err != nil {
 		return err
 	}
@@ -194,7 +197,7 @@ func (s *summer) add(rows archive.Rows) error {
 	groups, err := s.grouper.of(rows)
 	var stacks []int32
 	if err == nil && s.stacks != nil {
-		stacks, err = s.stacks.numbersOf(rows)
+		stacks, err = s.stacks.numbersOf(ctx, rows)
 	}
 	if err != nil {
 		return err

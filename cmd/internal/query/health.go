@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
@@ -31,17 +30,20 @@ type Stop struct {
 
 // Health covers the query's event, or all events if it names none.
 func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
-	request := e.request(q.Selection, archive.NamesOnly)
+	request := e.request(q.Selection, archive.WholeRows)
 	if q.Event != "" {
 		name, _, _ := strings.Cut(q.Event, "@")
 		request.Select = request.Select.And(underEveryName(selector.Selector{selector.Equal("event", name)})...)
 	}
-	health, stops := &Health{Stops: []Stop{}}, map[[3]string]*Stop{}
+	health, stops, cut := &Health{Stops: []Stop{}}, map[stopKey]*Stop{}, cutStacks{}
 	err = archive.ScanGroups(ctx, e.Store, request, func(group *archive.Group) error {
+		if err := cut.add(group); err != nil {
+			return err
+		}
 		return sumRuns(group, [3]string{"service", "unwind_binary", "unwind"}, func(key [3]string, samples int64) {
 			if stops[key] == nil {
 				key = [3]string{strings.Clone(key[0]), strings.Clone(key[1]), strings.Clone(key[2])}
-				stops[key] = &Stop{Service: key[0], Binary: key[1], Reason: key[2], Advice: advice.ForStop(key[2])}
+				stops[key] = &Stop{Service: key[0], Binary: key[1], Reason: key[2]}
 			}
 			stops[key].Samples = saturate.Add(stops[key].Samples, samples)
 			health.Samples = saturate.Add(health.Samples, samples)
@@ -50,13 +52,15 @@ func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, stop := range stops {
+	binaries := storedBinaries{store: e.Store}
+	defer binaries.close()
+	for key, stop := range stops {
+		stop.Advice = cut.advise(ctx, &binaries, key)
 		health.Stops = append(health.Stops, *stop)
 	}
 	slices.SortFunc(health.Stops, func(a, b Stop) int {
 		return cmp.Or(cmp.Compare(b.Samples, a.Samples), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Binary, b.Binary), cmp.Compare(a.Reason, b.Reason))
 	})
-	request.Detail = archive.WholeRows
 	health.Missing, err = archive.FindMissing(ctx, e.Store, request)
 	return health, err
 }

@@ -33,10 +33,16 @@ func (pprofFormat) prepare(ctx context.Context, e *Engine, q *Query) (*Answer, e
 			return nil, &ParameterError{"group-by", fmt.Errorf("a pprof has no place for %s; choose another format", label)}
 		}
 	}
+	if q.SplitNameless {
+		wanted = append(wanted, splitColumns...)
+	}
 	var encoded *encodedPprof
 	s, err := e.withEvent(ctx, q, func(s *scope) (err error) {
 		if encoded, err = e.readPprof(ctx, q, s, wanted); err != nil {
 			return err
+		}
+		if encoded.lacksBinary {
+			s.remarks = append(s.remarks, lacksBinaryNote)
 		}
 		return cmp.Or(s.admit(0, &encoded.facts[0]), s.admit(1, &encoded.facts[1]))
 	})
@@ -64,8 +70,9 @@ type encodedPprof struct {
 	// groups names the labels to group by that some sample has.
 	groups []string
 	// content is nil if there is no profile. If that is because of the focus, functions names those that exist.
-	content   []byte
-	functions []string
+	content     []byte
+	functions   []string
+	lacksBinary bool
 }
 
 func (p *encodedPprof) bytes() int64 {
@@ -87,7 +94,12 @@ func (e *Engine) readPprof(ctx context.Context, q *Query, s *scope, wanted []str
 		}
 		merges, keys = append(merges, merge), append(keys, merge.key)
 	}
-	return cached(ctx, e.Cache, joinKeys(keys...), func() (*encodedPprof, error) {
+	key, names := joinKeys(keys...), e.newSplitter()
+	defer names.binaries.close()
+	if q.SplitNameless { // The result changes when a binary comes.
+		key = ""
+	}
+	return cached(ctx, e.Cache, key, func() (*encodedPprof, error) {
 		var sides [2]sinks.Pprof
 		encoded, held := new(encodedPprof), func() int64 { return sides[0].Bytes() + sides[1].Bytes() }
 		for side, merge := range merges {
@@ -98,6 +110,9 @@ func (e *Engine) readPprof(ctx context.Context, q *Query, s *scope, wanted []str
 					return err
 				}
 				record, err := rows.RecordFor(&sides[side], wanted...)
+				if err == nil && q.SplitNameless {
+					err = names.startsOf(ctx, record, func(int, int, uint64) {})
+				}
 				if err == nil {
 					sides[side].Add(withEventName(record, s.Name))
 				}
@@ -107,16 +122,19 @@ func (e *Engine) readPprof(ctx context.Context, q *Query, s *scope, wanted []str
 				return encoded, err
 			}
 		}
-		return encoded, encoded.encode(q, &sides, sinks.Event{Name: s.Name, Unit: encoded.facts[0].unit})
+		return encoded, encoded.encode(q, &sides, names, sinks.Event{Name: s.Name, Unit: encoded.facts[0].unit})
 	})
 }
 
-func (p *encodedPprof) encode(q *Query, sides *[2]sinks.Pprof, event sinks.Event) (err error) {
+func (p *encodedPprof) encode(q *Query, sides *[2]sinks.Pprof, names *splitter, event sinks.Event) (err error) {
 	result := sides[0].Profile(event)
 	if q.Base != nil {
 		if result, err = subtract(result, sides[1].Profile(event)); err != nil {
 			return err
 		}
+	}
+	if p.lacksBinary = names.lacksBinary; q.SplitNameless {
+		names.splitPprof(result)
 	}
 	p.groups = slices.DeleteFunc(slices.Clone(q.GroupBy), func(label string) bool {
 		return !slices.ContainsFunc(result.Sample, func(sample *profile.Sample) bool { return len(sample.Label[label])+len(sample.NumLabel[label]) > 0 })

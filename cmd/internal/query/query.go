@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 )
 
@@ -51,6 +52,8 @@ type Query struct {
 	// Sort and Limit shape the top table.
 	Sort  string
 	Limit int
+	// SplitNameless shows each function of nameless code by its start address.
+	SplitNameless bool
 
 	focus        string
 	focusPattern *regexp.Regexp
@@ -61,6 +64,8 @@ type Parameter struct {
 	Name, Default, Usage string
 	// Choices is nil if any text will do.
 	Choices []string
+	// Switch marks a parameter that is true or false. Without a value it is true.
+	Switch bool
 }
 
 // Parameters lists all that [Parse] reads.
@@ -74,6 +79,7 @@ func Parameters() []Parameter {
 		{Name: "group-by", Usage: "keep the values of these `LABELS` apart, as in host or service,release"},
 		{Name: "focus", Usage: "keep only the stacks that hold the `FUNCTION` of exactly this name"},
 		{Name: "focus-regexp", Usage: "keep only the stacks with a function in whose name `REGEXP` is found"},
+		{Name: "split-nameless", Usage: "show each function of nameless code by its start address, as in [rg+0x1a2b0]", Switch: true},
 		{Name: "base-select", Usage: "compare with this `SELECTOR` (default: as --select)"},
 		{Name: "base-from", Usage: "compare with the rows from this `TIME` (default: as --from)"},
 		{Name: "base-to", Usage: "compare with the rows before this `TIME` (default: as --to)"},
@@ -105,6 +111,7 @@ func Parse(values url.Values, now time.Time) (*Query, error) {
 		given[parameter.Name] = text
 	}
 	q := &Query{Event: given["event"], Format: formatNamed(given["format"]), Count: given["count"], Sort: given["sort"], focus: values.Get("focus")}
+	q.SplitNameless = given["split-nameless"] == "true"
 	var err error
 	if q.Selection, err = parseSelection(given, "", Selection{}, now); err != nil {
 		return nil, err
@@ -135,6 +142,13 @@ func (p Parameter) read(values []string) (string, error) {
 		return "", errors.New("it is given more than once")
 	}
 	text := cmp.Or(strings.TrimSpace(strings.Join(values, "")), p.Default)
+	if p.Switch && len(values) > 0 {
+		on, err := strconv.ParseBool(cmp.Or(strings.ToLower(text), "true"))
+		if err != nil {
+			return "", fmt.Errorf("%.40q is not true or false", text)
+		}
+		return strconv.FormatBool(on), nil
+	}
 	if p.Choices == nil || text == "" {
 		return text, nil
 	}
@@ -195,6 +209,14 @@ func (q *Query) focuses() bool { return q.focus != "" || q.focusPattern != nil }
 
 func (q *Query) inFocus(function string) bool {
 	return q.focus != "" && function == q.focus || q.focusPattern != nil && q.focusPattern.MatchString(function)
+}
+
+// stackDetail is how much of a row it takes to name its stack.
+func (q *Query) stackDetail() archive.Detail {
+	if q.SplitNameless {
+		return archive.WholeRows
+	}
+	return archive.NamesOnly
 }
 
 // sides returns the selection, and then the base if there is one.

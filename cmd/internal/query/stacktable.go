@@ -2,10 +2,12 @@ package query
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
@@ -26,6 +28,8 @@ type stackTable struct {
 	stacks  []numberedStack
 	// kindBytes is the length of all the stacks' kinds.
 	kindBytes int64
+	// lackedSince is when a split stack first lacked a binary, in seconds since 1970, or 0.
+	lackedSince atomic.Int64
 }
 
 type numberedStack struct {
@@ -34,6 +38,9 @@ type numberedStack struct {
 	// kinds has a letter for each frame, root first. Nodes have none here, since a node's kind depends on which stacks are asked for.
 	kinds string
 }
+
+// lackedBinarySeconds is how soon a table of split stacks is made again, in case a binary that it lacked has come.
+const lackedBinarySeconds = 10
 
 var stackTables atomic.Int64
 
@@ -58,25 +65,42 @@ type stackReader struct {
 	key   string
 	// added is the memory that the query's new stacks will take by the time they are written.
 	added atomic.Int64
+	// detail is how much of a row the reader needs.
+	detail archive.Detail
+	// splitter is nil unless nameless code is split. The table's mutex guards it.
+	splitter *splitter
 }
 
 // readStacks returns the table of the selected services. Close it when the reading is done.
-func (e *Engine) readStacks(ctx context.Context, of Selection) (_ *stackReader, err error) {
+func (e *Engine) readStacks(ctx context.Context, q *Query) (_ *stackReader, err error) {
 	var services selector.Selector
-	for _, matcher := range of.Select {
+	for _, matcher := range q.Select {
 		if matcher.Name == "service" {
 			services = append(services, matcher)
 		}
 	}
-	r := &stackReader{cache: e.Cache, key: joinKeys("stacks", services.String())}
-	r.stackTable, err = cached(ctx, e.Cache, r.key, func() (*stackTable, error) {
+	r := &stackReader{cache: e.Cache, key: joinKeys("stacks", services.String()), detail: q.stackDetail()}
+	if q.SplitNameless {
+		r.key, r.splitter = joinKeys("split stacks", "of "+services.String()), e.newSplitter()
+	}
+	newTable := func() (*stackTable, error) {
 		return &stackTable{serial: stackTables.Add(1), tree: newTree(), numbers: map[int64]int32{}}, nil
-	})
+	}
+	if r.stackTable, err = cached(ctx, e.Cache, r.key, newTable); err != nil {
+		return nil, err
+	}
+	if since := r.lackedSince.Load(); since != 0 && time.Now().Unix()-since >= lackedBinarySeconds {
+		e.Cache.entries.Invalidate(keyOf(r.key))
+		r.stackTable, err = cached(ctx, e.Cache, r.key, newTable)
+	}
 	return r, err
 }
 
 // close has the cache weigh the table again. One that would crowd out all else is dropped, with its stacks of old builds.
 func (r *stackReader) close() {
+	if r.splitter != nil {
+		r.splitter.binaries.close()
+	}
 	switch {
 	case r.cache == nil || r.added.Load() == 0:
 	case r.bytes() > r.cache.maxBytes/2:
@@ -86,8 +110,16 @@ func (r *stackReader) close() {
 	}
 }
 
+// naming is part of the key of a result that depends on the stacks' names. Those of split stacks may change from one table to the next.
+func (r *stackReader) naming() string {
+	if r == nil || r.splitter == nil {
+		return "as stored"
+	}
+	return fmt.Sprint("split ", r.serial)
+}
+
 // numbersOf returns the number of each row's stack.
-func (r *stackReader) numbersOf(rows archive.Rows) ([]int32, error) {
+func (r *stackReader) numbersOf(ctx context.Context, rows archive.Rows) ([]int32, error) {
 	read, err := rows.Columns("stack_id")
 	if err != nil {
 		return nil, err
@@ -104,9 +136,22 @@ func (r *stackReader) numbersOf(rows archive.Rows) ([]int32, error) {
 	const bytesPerStack = 160
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	var split map[int][]string
+	if r.splitter != nil {
+		if split, err = r.splitter.splitStacks(ctx, rows, unknown, ids, texts); err != nil {
+			return nil, err
+		}
+		if r.splitter.lacksBinary {
+			r.lackedSince.CompareAndSwap(0, time.Now().Unix())
+		}
+	}
 	before := r.tree.bytes() + bytesPerStack*int64(len(r.stacks))
 	for _, row := range unknown {
-		number := r.insert(ids[row], texts[0].Text(row), texts[1].Text(row))
+		stack := texts[0].Text(row)
+		if frames := split[row]; frames != nil {
+			stack = strings.Join(frames, string(folded.Separator))
+		}
+		number := r.insert(ids[row], stack, texts[1].Text(row))
 		for end := row; end < len(ids) && ids[end] == ids[row]; end++ {
 			numbers[end] = number
 		}

@@ -95,15 +95,16 @@ func (e *Engine) fillTimeline(ctx context.Context, s *scope, q *Query, t *Timeli
 	request := e.request(s.narrow(q.Selection), archive.TotalsOnly)
 	request.ByMinute = step < time.Hour
 	var focus *stacksInFocus
+	kind, anyInFocus := "timeline "+q.focusKey(), false
 	if q.focuses() {
-		stacks, err := e.readStacks(ctx, q.Selection)
+		stacks, err := e.readStacks(ctx, q)
 		if err != nil {
 			return false, err
 		}
 		defer stacks.close()
-		request.Detail, focus = archive.NamesOnly, &stacksInFocus{query: q, stacks: stacks}
+		request.Detail, focus = stacks.detail, &stacksInFocus{query: q, stacks: stacks}
+		kind += stacks.naming()
 	}
-	kind, anyInFocus := "timeline "+q.focusKey(), false
 	use := func(partial *timeSums) error {
 		hourly, anyInFocus = hourly || partial.hourly, anyInFocus || len(partial.values) > 0
 		for at, value := range partial.values {
@@ -118,7 +119,9 @@ func (e *Engine) fillTimeline(ctx context.Context, s *scope, q *Query, t *Timeli
 		if !averaged {
 			return eachPartial(ctx, e, request, kind, func(scan scanFunc) (*timeSums, error) {
 				partial := &timeSums{values: map[int64]int64{}}
-				return partial, scan(func(group *archive.Group) error { return cmp.Or(partial.add(q, focus, group), e.allow(focus.held())) })
+				return partial, scan(func(group *archive.Group) error {
+					return cmp.Or(partial.add(ctx, q, focus, group), e.allow(focus.held()))
+				})
 			}, use)
 		}
 		if focus != nil {
@@ -131,7 +134,7 @@ func (e *Engine) fillTimeline(ctx context.Context, s *scope, q *Query, t *Timeli
 		merge.Start, merge.Step = t.Start, step
 		partial, err := cached(ctx, e.Cache, joinKeys(kind, fmt.Sprint(start%width, width), merge.key), func() (*timeSums, error) {
 			partial := &timeSums{rowFacts{averaged: true}, map[int64]int64{}}
-			return partial, merge.run(ctx, e, focus.held, func(rows archive.Rows) error { return partial.add(q, focus, rows) })
+			return partial, merge.run(ctx, e, focus.held, func(rows archive.Rows) error { return partial.add(ctx, q, focus, rows) })
 		})
 		if err != nil {
 			return err
@@ -161,14 +164,14 @@ func (p *timeSums) bytes() int64 {
 	return p.rowFacts.bytes() + bytesPerTime*int64(len(p.values))
 }
 
-func (p *timeSums) add(q *Query, focus *stacksInFocus, rows archive.Rows) error {
+func (p *timeSums) add(ctx context.Context, q *Query, focus *stacksInFocus, rows archive.Rows) error {
 	if err := p.rowFacts.add(q.Selection, rows); err != nil {
 		return err
 	}
 	read, err := rows.Columns("time", "value")
 	var inFocus []bool
 	if err == nil && focus != nil {
-		inFocus, err = focus.of(rows)
+		inFocus, err = focus.of(ctx, rows)
 	}
 	if err != nil {
 		return err
@@ -197,8 +200,8 @@ func (f *stacksInFocus) held() int64 {
 }
 
 // of tells for each row whether it is in focus.
-func (f *stacksInFocus) of(rows archive.Rows) ([]bool, error) {
-	numbers, err := f.stacks.numbersOf(rows)
+func (f *stacksInFocus) of(ctx context.Context, rows archive.Rows) ([]bool, error) {
+	numbers, err := f.stacks.numbersOf(ctx, rows)
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	t, stacks := f.stacks.snapshot()

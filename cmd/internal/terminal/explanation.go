@@ -18,6 +18,9 @@ func PrintExplanation(w io.Writer, e stages.Explanation) error {
 		physical := step.Frames[len(step.Frames)-1]
 		fmt.Fprintf(table, "  %s\t%s %#x\t%s\t%s\n", Clipped(physical.Function), ShortName(step.Binary), step.Address, cmp.Or(step.Source, "no rule"), step.Rule)
 	}
+	if e.Advice != "" {
+		fmt.Fprintln(table, "What to do:", e.Advice)
+	}
 	fmt.Fprintln(table)
 	return table.Flush()
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/stages"
@@ -81,7 +80,7 @@ func (s summary) printStops() {
 		if stop.Binary != "" {
 			where = " in " + ShortName(stop.Binary)
 		}
-		fmt.Fprintf(s.w, "%s  %6s  %s%s. %s\n", heading, Percent(cut[stop], s.stats.Samples), stop.Reason, where, advice.ForStop(stop.Reason))
+		fmt.Fprintf(s.w, "%s  %6s  %s%s. %s\n", heading, Percent(cut[stop], s.stats.Samples), stop.Reason, where, s.stats.Advice(stop))
 		heading = ""
 	}
 }

@@ -118,3 +118,11 @@ func (s *Section) Rule(address uint64) (*rule.Rule, error) {
 	r, err := s.run(&f, address)
 	return r, cmp.Or(err, damage)
 }
+
+// Start returns where the function that holds an address begins.
+func (s *Section) Start(address uint64) (uint64, bool) {
+	if f, _ := s.find(address); address-f.start < f.size {
+		return f.start, true
+	}
+	return 0, false
+}

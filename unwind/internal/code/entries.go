@@ -39,6 +39,26 @@ func (r *Reader) entries(at Point) iter.Seq2[Point, bool] {
 	}
 }
 
+// LikelyEntryARM returns the nearest prologue at or before an address in 32-bit ARM code.
+// known is an earlier function's start, or 0. The first prologue after it is that function's own, and does not count.
+func (r *Reader) LikelyEntryARM(address, known uint64) (nearest uint64, found bool) {
+	address &^= 1
+	for entry := range r.entries(Point{Address: address, Thumb: r.IsThumb(address), Exact: true}) {
+		switch {
+		case entry.Address < known:
+			return 0, false
+		case known == 0:
+			return entry.Address, true
+		case nearest == 0:
+			nearest = entry.Address
+		case entry.Address != nearest:
+			return nearest, true
+		}
+	}
+	// The search has a bounded reach, and may have ended short of known.
+	return nearest, nearest != 0 && address-known > maxFunctionBytes
+}
+
 // findPrologues lists those of a block, the last first.
 func (r *Reader) findPrologues(block Point) (found []prologue) {
 	set := r.instructionSetOf(block.Thumb)

@@ -37,6 +37,14 @@ func (x *Index) find(address uint64) int {
 	return (after - 1) * entryBytes
 }
 
+// Start returns the address of the entry that covers an address.
+func (x *Index) Start(address uint64) (uint64, bool) {
+	if at := x.find(address); at >= 0 {
+		return x.target(at) &^ 1, true
+	}
+	return 0, false
+}
+
 // Rule returns the rule at an address, or nil if there is none.
 func (x *Index) Rule(address uint64) (*rule.Rule, error) {
 	at := x.find(address)

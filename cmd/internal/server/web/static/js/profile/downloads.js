@@ -19,7 +19,8 @@ const formats = [
 export function downloadMenu(shown) {
   return dropdown({ id: "download", "aria-label": "Download" }, [icon("download"), h("span", { class: "minor" }, "Download")], (close) => {
     const parameters = shown();
-    const flags = Object.entries({ server: root.slice(0, -1), ...parameters }).filter(([, value]) => value).map(([flag, value]) => `--${flag} ${shellWord(value)}`);
+    const flags = Object.entries({ server: root.slice(0, -1), ...parameters }).filter(([, value]) => value).map(([flag, value]) =>
+      (flag === "split-nameless" ? `--${flag}` : `--${flag} ${shellWord(value)}`));
     return [
       h("div", { class: "options" }, formats.map(({ format, label, extension }) =>
         h("a", { class: "option", href: routeURL("api/v1/query", { ...parameters, format }), download: `profile.${extension}`, onclick: close },

@@ -26,8 +26,8 @@ export class Source {
    * @param {AbortSignal} signal
    */
   detail(name, signal) {
-    const { select, event, from, to } = this.parameters;
-    return remembered(this.#details, name, () => ask("ui/api/function", { select, event, from, to, name }, signal));
+    const { select, event, from, to, "split-nameless": split = "" } = this.parameters;
+    return remembered(this.#details, name, () => ask("ui/api/function", { select, event, from, to, name, "split-nameless": split }, signal));
   }
 
   /**

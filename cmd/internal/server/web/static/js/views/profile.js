@@ -9,6 +9,7 @@ import { icon } from "../icons.js";
 import { distinctEvents } from "../labels.js";
 import { Loader, notice } from "../loader.js";
 import { Inspector } from "../profile/inspector.js";
+import { askFlame } from "../profile/nameless.js";
 import { Source } from "../profile/source.js";
 import { StacksPanel } from "../profile/stacks.js";
 import { suggestions } from "../profile/suggestions.js";
@@ -95,8 +96,8 @@ export class ProfileView {
 
     const question = parameters(state, event.name);
     const loaded = this.#profileLoader.load([question, state.focus], async (signal) => {
-      const flame = await ask("ui/api/flame", { ...question, focus: state.focus }, signal);
-      this.#source = new Source(flame, question, catalog);
+      const answer = await askFlame(question, state.focus, signal);
+      this.#source = new Source(answer.flame, answer.parameters, catalog);
       this.#showProfile(current());
     });
     if (loaded) this.#showProfile(state);

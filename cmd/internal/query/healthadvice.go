@@ -1,0 +1,84 @@
+package query
+
+import (
+	"context"
+	"strings"
+
+	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/advice"
+	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+)
+
+// stopKey is a service, the binary in which a walk ended, and the reason.
+type stopKey = [3]string
+
+// cutStacks gathers what the advice for each stop depends on.
+type cutStacks map[stopKey]*cutStack
+
+// cutStack describes one stack of a stop, and the largest copy among them all.
+type cutStack struct {
+	advice.Stop
+	// These are of the outermost frame.
+	buildID, source string
+}
+
+func (c cutStacks) add(group *archive.Group) error {
+	read, err := group.Columns("unwind")
+	if err != nil {
+		return err
+	}
+	if reasons := usedTexts(read[0].Leaves[0]); len(reasons) == 1 && reasons[0] == aggregate.Complete {
+		return nil
+	}
+	if read, err = group.Columns("service", "unwind_binary", "unwind", "arch", "stack_id", "numeric_labels"); err != nil {
+		return err
+	}
+	examples, wanted, labels := map[uint64][]*cutStack{}, onlyStacks{}, read[5]
+	for row, id := range read[4].Leaves[0].Int64s {
+		key := stopKey{read[0].Text(row), read[1].Text(row), read[2].Text(row)}
+		if key[2] == aggregate.Complete || key[2] == advice.NoStack {
+			continue
+		}
+		cut := c[key]
+		if cut == nil {
+			cut = &cutStack{Stop: advice.Stop{Arch: strings.Clone(read[3].Text(row))}}
+			c[stopKey{strings.Clone(key[0]), strings.Clone(key[1]), strings.Clone(key[2])}] = cut
+			examples[uint64(id)], wanted[uint64(id)] = append(examples[uint64(id)], cut), true
+		}
+		for i, end := labels.Span(row); i < end; i++ {
+			if labels.Leaves[0].Text(i) == advice.CopyLabel {
+				cut.CopyBytes = max(cut.CopyBytes, labels.Leaves[1].Int64s[i])
+			}
+		}
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
+	record, err := group.RecordFor(wanted, "build_ids", "files")
+	if err != nil {
+		return err
+	}
+	builds, files := columns.Named(record, "build_ids"), columns.Named(record, "files")
+	for row, id := range read[4].Leaves[0].Int64s {
+		if leaf, end := builds.Span(row); leaf < end {
+			for _, cut := range examples[uint64(id)] {
+				cut.buildID, cut.source = strings.Clone(builds.Text(end-1)), strings.Clone(files.Text(end-1))
+			}
+		}
+	}
+	return nil
+}
+
+func (c cutStacks) advise(ctx context.Context, binaries *storedBinaries, key stopKey) string {
+	var stop advice.Stop
+	if cut := c[key]; cut != nil {
+		stop = cut.Stop
+		stop.Code = advice.CodeOf(key[1], cut.source, func() string {
+			binary, _ := binaries.open(ctx, cut.buildID) // Without the file, the advice is only less exact.
+			return binary.language()
+		})
+	}
+	stop.Reason = key[2]
+	return stop.Advice()
+}

@@ -324,6 +324,7 @@ func (x *Batch) GetSamples() *Samples {
 //
 // A sample's stack is, leaf first: its locations, or else its kernel chain
 // followed by its user chain or by what unwinding its state gives.
+// With both a stack copy and a user chain, the chain only continues the unwinding.
 type Samples struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Index into Batch.series.

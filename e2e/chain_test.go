@@ -86,8 +86,8 @@ func TestGoStacksCrossToTheGoroutine(t *testing.T) {
 	folded := foldedOf(t, recordAsAgent(t, path, "1s"))
 	const root = `^runtime\.goexit[^;]*;runtime\.main;main\.main;`
 	wantCallers(t, folded, `\btime\.now`, root+`(main\.inClock;)?time\.Now;`)
-	wantCallers(t, folded, `runtime\.tracebackPCs`, root+`main\.onSystemStack;.*runtime\.systemstack`)
-	if runtime.GOARCH == "amd64" {
+	if runtime.GOARCH == "amd64" { // arm64's kernel follows no chain down to a lower stack.
+		wantCallers(t, folded, `runtime\.tracebackPCs`, root+`main\.onSystemStack;.*runtime\.systemstack`)
 		wantCallers(t, folded, `\bspin\b`, root+`main\.inC;.*runtime\.asmcgocall[^;]*;work;spin`)
 	}
 }

@@ -59,6 +59,8 @@ func (t *Table) goRule(frame gotable.Frame, at code.Point) *rule.Rule {
 	switch {
 	case frame.Outermost && frame.Function != "runtime.sigtramp": // That returns to the kernel's signal frame.
 		return goRoot
+	case frame.Entry == t.binary.Entry:
+		return goRoot
 	case frame.Function == "runtime.mcall" && !at.Exact && frame.SwitchesStack:
 		// It starts the system stack afresh for the scheduler, which works for no goroutine.
 		return goRoot

@@ -117,5 +117,5 @@ func TestAJittedFileStartsNoThread(t *testing.T) {
 	testenv.Run(t, folder, perf, "record", "-qNg", "-o", "perf.data", "-k", "mono", "-e", "cpu-clock:u", "-F", "499", "--",
 		testenv.Program(t, "node"), "--perf-prof", "--no-turbo-inlining", "-e", spinningScript)
 	testenv.Run(t, folder, perf, "inject", "--jit", "-i", "perf.data", "-o", "jit.data")
-	wantCallers(t, fleetprof(t, "stacks", filepath.Join(folder, "jit.data")).stdout, `\bspin\b`, `node::Start.*outer.*spin`)
+	wantCallers(t, fleetprof(t, "stacks", filepath.Join(folder, "jit.data")).stdout, `\bspin\b`, `node::Start.*JSEntry.*spin`)
 }

@@ -32,7 +32,7 @@ func (t *Table) compile(offset uint64, exact bool) site {
 		return found
 	}
 	if starts := !exact && t.code.StartsFiber(at); starts || t.code.EndsFiber(at) {
-		return site{rule: threadStart, trampoline: starts}
+		return site{rule: threadStart, trampoline: starts, endsAtCallee: starts && t.abi == &machine.ARM}
 	}
 	if exact {
 		return t.compilePC(at)

@@ -83,8 +83,8 @@ func TestThrowOn64BitsHasNoRuleOnceTheFrameIsOverwritten(t *testing.T) {
 	}
 }
 
-func TestFiberEndsInItsStub(t *testing.T) {
-	wantWalk(t, "ARM", armSpace("1eff2fe1", "0400b0e1", "e1ffff1a"), values{armPC: afterStart, armLR: textAt + 12}, nil, "10008 1000c complete")
+func TestAFibersStackIsComplete(t *testing.T) {
+	wantWalk(t, "ARM", armSpace("1eff2fe1", "0400b0e1", "e1ffff1a"), values{armPC: afterStart, armLR: textAt + 12}, nil, "10008 complete")
 
 	space := spaceOf(arm64, must(Compile(Files{Binary: executable(elf.EM_AARCH64, program+"1f2003d5"+"e00313aa"+"c0f9ffb5")})))
 	wantWalk(t, "arm64", space, values{pc: leaf, lr: textAt + 0x34}, nil, "1001c 10034 complete")

@@ -128,6 +128,8 @@ type site struct {
 	inGoPrologue bool
 	// The C library has called main, or a thread's function. Only its own start-up code lies beyond.
 	runsThread bool
+	// On 32-bit ARM: the return address is one that makecontext has put in lr. No call or frame stands behind it.
+	endsAtCallee bool
 	// On 32-bit ARM: the call is one of swapcontext.
 	callsSwapcontext bool
 }

@@ -84,6 +84,9 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 		if !ok {
 			return dst, stop
 		}
+		if next.endsAtCallee {
+			return dst, Complete
+		}
 		if len(dst) == maxLength {
 			return dst, TooDeep
 		}

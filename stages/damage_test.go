@@ -399,3 +399,25 @@ func TestAShardIsNamedThoughTheStoreIsFull(t *testing.T) {
 	}
 	f.want(map[string]int64{"a": 10})
 }
+
+// A worker stalls while it checks an unfinished commit. Meanwhile the jobs finish that commit, roll its file up and delete it.
+func TestAFileThatRetentionTookIsNotCountedAgain(t *testing.T) {
+	f := newFleet(t, soleWorker)
+	f.commitUnpromoted("samples", testfleet.Batch("a", 0, 10, time.Now().Add(-3*day)))
+	staged, thinned := f.stagedAs("samples/"), false
+	w, err := f.worker(&faultyStore{Folder: f.bucket, now: time.Now, intercept: func(call storeCall) error {
+		if call.verb != "open" || call.key != staged || thinned {
+			return nil
+		}
+		thinned = true
+		policy := maintain.Policy{Now: time.Now(), Retention: maintain.Retention{MinutesFor: day}}
+		return errors.Join(f.ledger.Settle(t.Context()), maintain.Runner{Bucket: f.bucket}.CatchUp(t.Context(), policy))
+	}}, WorkerOptions{StopOnError: true})
+	testfleet.Must(t, err)
+	if err := w.workOn(ended(), 0); !thinned || !errors.Is(err, ledger.ErrConflict) {
+		t.Errorf("stalled: %v; got %v", thinned, err)
+	}
+	f.commit(liveBatch("b", 0, 1))
+	f.want(map[string]int64{"a": 10, "b": 1})
+	f.wantAudit(2, 0, 0)
+}

@@ -262,7 +262,8 @@ func (s *simulation) query() {
 // damage spoils a file. From then on the model does without the rows that no other file holds.
 func (s *simulation) damage() {
 	keys := slices.Concat(s.keys("samples/"), s.keys("hourly/"), s.keys("daily/"), s.keys("code/"), s.keys("code_hourly/"), s.keys(archive.IndexFolder))
-	if len(keys) == 0 {
+	// A commit that is not finished may be made again for a lost file, which the model cannot foresee.
+	if len(keys) == 0 || !s.status().Visible() {
 		return
 	}
 	key := keys[s.random.IntN(len(keys))]

@@ -118,7 +118,11 @@ func (r Runner) rollUp(ctx context.Context, task Task) error {
 	if err != nil {
 		return err
 	}
-	if gainsRows(choice, key) {
+	// An unfinished commit that loses a file is made again under another name, so no roll-up may hold its rows yet.
+	if gainsRows(choice, key) && r.Settle != nil {
+		err = r.Settle(ctx)
+	}
+	if gainsRows(choice, key) && err == nil {
 		err = store.Replace(ctx, r.Bucket, key, unchanged, func(w io.Writer) error {
 			if err := r.writePart(ctx, w, listing, key, choice); err != nil {
 				return err

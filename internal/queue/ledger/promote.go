@@ -156,6 +156,12 @@ func (s shard) finish(ctx context.Context, at *position, stream jetstream.Stream
 	if len(found.bad) == 0 {
 		return s.promote(ctx, m, nil)
 	}
+	// Another process may have finished the commit meanwhile, and retention then deleted a file. That moves no head.
+	if _, err := s.ledger.bucket.Stat(ctx, s.doneKey(m.Number)); err == nil {
+		return ErrConflict
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	// To a worker that has been overtaken, files seem lost that later commits have deleted.
 	if err := s.swapHead(ctx, &at.head); err != nil {
 		return err

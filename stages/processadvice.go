@@ -1,6 +1,8 @@
 package stages
 
 import (
+	"cmp"
+
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -50,8 +52,8 @@ func (ws *workspace) describeStops(rows []aggregate.Row, stats *Stats) {
 		if row := &rows[i]; row.Unwind != aggregate.Complete {
 			last := row.Stack.Locations[len(row.Stack.Locations)-1]
 			stop, how := Stop{row.Unwind, last.Binary}, ws.stacks.Values[i].recording
-			if known, found := stats.described[stop]; !found || int64(how.ranOutBytes) > known.CopyBytes {
-				stats.described[stop] = ws.describeStop(row.Unwind, how, row.Series.Series, last)
+			if known, found := stats.Remedies[stop]; !found || int64(how.ranOutBytes) > known.CopyBytes {
+				stats.Remedies[stop] = Remedy{ws.describeStop(row.Unwind, how, row.Series.Series, last).Advice(), int64(how.ranOutBytes)}
 			}
 		}
 	}
@@ -59,7 +61,5 @@ func (ws *workspace) describeStops(rows []aggregate.Row, stats *Stats) {
 
 // Advice returns what to do about the walks that ended at a stop, for their kind of code and of recording.
 func (s *Stats) Advice(stop Stop) string {
-	described := s.described[stop]
-	described.Reason = stop.Reason
-	return described.Advice()
+	return cmp.Or(s.Remedies[stop].Advice, advice.Stop{Reason: stop.Reason}.Advice())
 }

@@ -4,7 +4,6 @@ import (
 	"maps"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
@@ -26,9 +25,14 @@ type Stats struct {
 	Missing map[Binary]string
 	// Problems holds the first damage that was found in a binary's files.
 	Problems map[Binary]string
+	// Remedies is what [Stats.Advice] draws on.
+	Remedies map[Stop]Remedy
+}
 
-	// described holds what the advice for each stop depends on.
-	described map[Stop]advice.Stop
+// Remedy is the advice for a stop. Where copies ran out, it is for the largest, of CopyBytes.
+type Remedy struct {
+	Advice    string
+	CopyBytes int64
 }
 
 // Stop is how a walk ended. Binary is where, unless the walk was complete.
@@ -55,8 +59,8 @@ func (s *Stats) init() {
 		s.Stops, s.Leaves, s.Unnamed = map[Stop]int64{}, map[Leaf]int64{}, map[Binary]int64{}
 		s.Missing, s.Problems = map[Binary]string{}, map[Binary]string{}
 	}
-	if s.described == nil {
-		s.described = map[Stop]advice.Stop{}
+	if s.Remedies == nil {
+		s.Remedies = map[Stop]Remedy{}
 	}
 }
 
@@ -72,9 +76,9 @@ func (s *Stats) Add(other Stats) {
 	addCounts(s.Unnamed, other.Unnamed)
 	maps.Copy(s.Missing, other.Missing)
 	maps.Copy(s.Problems, other.Problems)
-	for stop, described := range other.described {
-		if described.CopyBytes >= s.described[stop].CopyBytes {
-			s.described[stop] = described
+	for stop, remedy := range other.Remedies {
+		if remedy.CopyBytes >= s.Remedies[stop].CopyBytes {
+			s.Remedies[stop] = remedy
 		}
 	}
 }

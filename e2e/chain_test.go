@@ -64,8 +64,8 @@ func TestTheChainLeadsBeyondTheCopy(t *testing.T) {
 	} {
 		t.Run(kind, func(t *testing.T) {
 			store := recordAsAgent(t, path, kind)
-			wantCallers(t, foldedOf(t, store), `spin`, want)
-			wantCallers(t, foldedOf(t, store, "--select", `joined="frame pointers",unwind=complete`), `spin`, want)
+			wantCallers(t, foldedOf(t, store), `\bspin\b`, want)
+			wantCallers(t, foldedOf(t, store, "--select", `joined="frame pointers",unwind=complete`), `\bspin\b`, want)
 		})
 	}
 }
@@ -75,7 +75,7 @@ func TestAJITTrampolineWithoutAFramePointerKeepsItsCaller(t *testing.T) {
 		t.Skip("the trampoline is x86-64 code")
 	}
 	for _, flag := range []string{"-fomit-frame-pointer", "-fno-omit-frame-pointer"} {
-		wantCallers(t, foldedOf(t, recordAsAgent(t, buildChainProgram(t, flag), "trampoline")), `spin`, `;main;through;[^;]+;spin`)
+		wantCallers(t, foldedOf(t, recordAsAgent(t, buildChainProgram(t, flag), "trampoline")), `\bspin\b`, `;main;through;[^;]+;spin`)
 	}
 }
 

@@ -147,11 +147,18 @@ func TestTotalsOfOtherProducers(t *testing.T) {
 		}
 		equal(t, got, want)
 	}
-	for name, want := range map[string]int64{"display_bitmaps": 525, "with_two_event_types": 10, "with_trace_offcpu_v2": 304, "with_callchain_record": 21, "with_arm_regs": 1} {
+	for name, want := range map[string]int64{"display_bitmaps": 525, "with_two_event_types": 10, "with_callchain_record": 21, "with_arm_regs": 1} {
 		got := readFile(t, filepath.Join(root, "android", "perf_"+name+".data"), ingest.Options{})
 		equal(t, got.Samples, want)
 		equal(t, got.Warnings, nil)
 	}
+}
+
+func TestSimpleperfsTimeOffTheCPU(t *testing.T) {
+	folder := filepath.Join(testenv.Unpack(t, testenv.Shared(t, "producers", "android.tar.zst")), "android")
+	totals := readFile(t, filepath.Join(folder, "perf_with_trace_offcpu_v2.data"), ingest.Options{}).totals()
+	equal(t, totals["cpu"][0]+totals["sched:sched_switch"][0], 304)
+	equal(t, totals["off-cpu"][1]/1e6, 359) // The sum over its switch records.
 }
 
 func TestSimpleperfNamesAgreeWithItsOwnListing(t *testing.T) {

@@ -31,6 +31,8 @@ type Sampling struct {
 	Period uint64
 	// Branches adds branch stacks to the hardware events, or to cycles if there is none.
 	Branches bool
+	// OffCPU adds the event "off-cpu": the nanoseconds that threads sleep or wait for a CPU.
+	OffCPU bool
 	// Labels go on every sample. "service" and "host" set those columns.
 	Labels map[string]string
 	// ServiceFrom lists where a process's service may be named: "env", "container", "unit" and "process".
@@ -76,7 +78,7 @@ func (s Sampling) config(flush time.Duration, warn func(string)) sampler.Config 
 		Config: probe.Config{
 			// A prime keeps samples out of step with timers.
 			Frequency: cmp.Or(s.Frequency, 19), StackBytes: cmp.Or(s.StackBytes, 16<<10),
-			Events: s.Events, Period: s.Period, Branches: s.Branches, Warn: warn,
+			Events: s.Events, Period: s.Period, Branches: s.Branches, OffCPU: s.OffCPU, Warn: warn,
 		},
 		Labels: s.Labels, Naming: naming, Threads: s.Threads, KeepStackBytes: s.KeepStackBytes, Flush: flush,
 	}

@@ -32,6 +32,7 @@ func (f *SamplingFlags) Register(cmd *cobra.Command, frequency int, stack comman
 	flags.StringArrayVarP(&s.Events, "event", "e", nil, "`EVENT` to sample beside CPU time, as perf spells it: cycles, page-faults, r20c4, cpu/event=0xc4/pp (repeats)")
 	flags.Uint64Var(&s.Period, "period", 0, "sample each --event every `N` times that it happens, not by --frequency")
 	flags.BoolVarP(&s.Branches, "branches", "b", false, "add branch stacks to the hardware events, or to cycles; needs LBR or BRBE, or AMD's BRS, where they go on its own event, by --period")
+	flags.BoolVar(&s.OffCPU, "off-cpu", false, "add the event off-cpu: the time that threads sleep or wait for a CPU, by stack")
 	flags.StringArrayVar(&f.labels, "label", nil, "`KEY=VALUE` to put on every sample; service and host set those columns (repeats)")
 	flags.StringArrayVar(&s.ServiceFrom, "service-from", nil, "`LIST` of what may name a process's service, of which the first that does counts: env (OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES), container, unit, process (default: process)")
 	flags.StringArrayVar(&s.EnvLabels, "env-label", nil, "environment variable of each process to put on its samples, as `NAME` or LABEL=NAME (repeats)")

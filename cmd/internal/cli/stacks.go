@@ -32,7 +32,7 @@ func stacksCommand() *cobra.Command {
 		Use:   "stacks INPUT...",
 		Short: "Print the folded stacks of captures, with no NATS and no store",
 		Long: `Unwinds and names the samples, and prints one line for each distinct stack:
-root;...;leaf COUNT, where COUNT is samples.
+root;...;leaf COUNT, where COUNT is samples, or for off-cpu nanoseconds.
 
 ` + inputHelp,
 		Example: `  fleetprof stacks perf.data --symbols ./sysroot > stacks.folded
@@ -87,7 +87,7 @@ type foldedByEvent map[string]*sinks.Folded
 // drain files the rows of a wanted event that is named with its PMU under that name.
 func (f foldedByEvent) drain(tally *aggregate.Tally, wanted string) error {
 	for _, date := range tally.Dates() {
-		for record := range tally.Samples(date, "event", "labels", "folded", "samples") {
+		for record := range tally.Samples(date, "event", "labels", "folded", "samples", "value") {
 			f.add(record, wanted)
 		}
 	}
@@ -106,7 +106,9 @@ func (f foldedByEvent) add(record arrow.Record, wanted string) {
 		rows[event] = append(rows[event], row)
 	}
 	for event, selected := range rows {
-		if f[event] == nil {
+		if f[event] == nil && event == "off-cpu" { // Many short waits must not outweigh a long one.
+			f[event] = sinks.NewFolded("value")
+		} else if f[event] == nil {
 			f[event] = sinks.NewFolded("samples")
 		}
 		if len(rows) > 1 {

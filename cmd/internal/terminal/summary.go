@@ -68,7 +68,11 @@ func MainEvent(stats stages.Stats) (event string, totals map[string]int64) {
 	if _, found := totals["cpu"]; found || len(totals) == 0 {
 		return "cpu", totals
 	}
-	return largest(totals, 1)[0], totals
+	first := largest(totals, 2)
+	if len(first) == 2 && first[0] == "off-cpu" { // It only accompanies what was sampled.
+		return first[1], totals
+	}
+	return first[0], totals
 }
 
 func (s summary) printStops() {

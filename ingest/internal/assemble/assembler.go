@@ -69,6 +69,8 @@ type Assembler struct {
 
 	counters counters
 	deferred deferredSamples
+	// offCPU is nil unless switches are timed.
+	offCPU *OffCPU
 	// The kernel may report one loss in both ways, so the larger sum counts.
 	lostRecords, lostSamples uint64
 	lostReported             uint64
@@ -84,10 +86,15 @@ func New(config Config) *Assembler {
 // Record takes the next record in time order. It fits [perfevent.Queue.Deliver],
 // and does not keep r. An error is one from Emit.
 func (a *Assembler) Record(event *perfevent.Event, r perfevent.Record, time uint64) error {
+	if a.offCPU != nil && r.Type() != perfevent.RecordSample {
+		if err := a.offCPU.follow(r, time); err != nil {
+			return err
+		}
+	}
 	sound := true
 	switch r.Type() {
 	case perfevent.RecordSample:
-		if sound = event.Decode(r, &a.sample); sound {
+		if sound = event.Decode(r, &a.sample) && (!event.IsOffCPUTime() || a.sample.UnpackOffCPUTime()); sound {
 			return a.takeSample(event, r, time)
 		}
 	case perfevent.RecordDeferredChain:
@@ -137,7 +144,7 @@ func (a *Assembler) follow(r perfevent.Record, time uint64) bool {
 		}
 		if ok && r.Type() == perfevent.RecordFork {
 			a.Tracker.ForkAt(task, time)
-		} else if ok {
+		} else if ok && !slices.ContainsFunc(a.Events.List, (*perfevent.Event).IsOffCPUTime) { // Its totals come last.
 			a.Tracker.Exit(task, time)
 		}
 		return ok
@@ -156,6 +163,9 @@ func holdsBytecode(path string) bool {
 }
 
 func (a *Assembler) takeSample(event *perfevent.Event, r perfevent.Record, time uint64) error {
+	if a.offCPU != nil && event.IsClock() {
+		a.offCPU.running(a.sample.TID, time)
+	}
 	if cookie, ok := deferredCookie(a.sample.Chain); ok {
 		return a.suspend(cookie, event, r, time)
 	}
@@ -233,6 +243,9 @@ func (a *Assembler) reportLoss() {
 	}
 }
 
+// SampledPID returns the process of the sample that is being added.
+func (a *Assembler) SampledPID() uint32 { return a.sample.PID }
+
 // Pending returns the number of samples that Flush would emit.
 func (a *Assembler) Pending() int { return a.pending.len() }
 
@@ -246,6 +259,11 @@ func (a *Assembler) Flush() error {
 	return a.Emit(a.pending.finish())
 }
 
-// Settle adds the samples that still wait for their user frames, without them.
-// Call it before the last Flush.
-func (a *Assembler) Settle() error { return a.abandon(0) }
+// Settle adds the samples that still wait for their user frames, without them, and the rest of the time off the CPU.
+// Call it at least before the last Flush.
+func (a *Assembler) Settle() error {
+	if err := a.abandon(0); err != nil || a.offCPU == nil {
+		return err
+	}
+	return a.offCPU.settle()
+}

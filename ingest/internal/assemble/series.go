@@ -70,6 +70,13 @@ func (a *Assembler) newSeries(process *track.Process, key seriesKey) *batch.Seri
 	if pmu != "" {
 		labels[eventname.PMULabel] = safetext.Text(pmu)
 	}
+	if isWait := event == &waitEvents[sleeping] || event == &waitEvents[runnable]; isWait || event.IsOffCPUTime() {
+		// A row's value is no multiple of a period, and says nothing of which code is hot.
+		series = &batch.Series{Process: series.Process, Arch: arch, Event: "off-cpu", Unit: "nanoseconds", Kind: batch.Kind_KIND_TOTAL}
+		if isWait {
+			labels["state"] = event.Name
+		}
+	}
 	if key.thread != "" {
 		labels["thread"] = key.thread
 	}

@@ -14,7 +14,7 @@ const tickInterval = 2 * time.Second
 // seconds. If it fails or ctx ends, one Read of pipe may still be under way.
 func ReadPipe(ctx context.Context, pipe io.Reader, config Config) (Result, error) {
 	r := newReader(ctx, config)
-	r.clock.live = true
+	r.clock.live, r.waits = true, samplesAndWaits
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 	in := &livePipe{reader: r, pipe: pipe, ticks: ticker.C, buffer: make([]byte, bufferBytes), results: make(chan readResult, 1)}

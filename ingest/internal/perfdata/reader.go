@@ -63,6 +63,11 @@ type reader struct {
 	clock     clock
 	files     []*memory
 
+	waits  waits
+	offCPU *assemble.OffCPU
+	// checkedEvents is how many events there were when they were last looked at for waits.
+	checkedEvents int
+
 	buildIDs     map[string]string
 	androidFiles map[string]*androidFile
 	kernelID     string
@@ -94,6 +99,14 @@ func newReader(ctx context.Context, config Config) *reader {
 // The last batch is emitted only after every record has been read.
 func Read(ctx context.Context, files [][]byte, config Config) (Result, error) {
 	r := newReader(ctx, config)
+	result, err := r.read(files)
+	if err != nil || !r.hasWaits() {
+		return result, err
+	}
+	return r.addWaits(files, result)
+}
+
+func (r *reader) read(files [][]byte) (Result, error) {
 	start, end := pipeHeaderBytes, len(files[0])
 	if !IsPipe(files[0]) {
 		var err error
@@ -217,6 +230,10 @@ func (r *reader) handle(record perfevent.Record, stable bool) error {
 			return stop(r.queue.Push(event, record, stable))
 		}
 		r.orphans++
+	case perfevent.RecordSwitch, perfevent.RecordSwitchCPUWide:
+		if event := r.events.Of(record); event != nil && r.waits != noWaits {
+			return stop(r.queue.Push(event, record, stable))
+		}
 	case recordRound:
 		if len(r.files) <= 1 {
 			return stop(r.queue.EndRound())
@@ -264,16 +281,21 @@ func (r *reader) readDescription(record perfevent.Record) error {
 
 // deliver takes each record in time order.
 func (r *reader) deliver(event *perfevent.Event, record perfevent.Record, time uint64) error {
-	if record.Type() != perfevent.RecordSample { // A mapping may copy all those of its process.
+	if record.Type() != perfevent.RecordSample && !record.IsSwitch() { // A mapping may copy all those of its process.
 		if err := r.charge(); err != nil {
 			return err
 		}
 	}
-	if !r.clock.exact && record.Type() == perfevent.RecordSample {
+	if !r.clock.exact && (record.Type() == perfevent.RecordSample || record.IsSwitch() && !r.clock.known) {
 		r.assembler.ClockOffset = r.clock.offset(time, r.queue.Latest())
 	}
 	if err := r.reportProgress(record); err != nil {
 		return err
+	}
+	if r.waits != noWaits && (record.Type() == perfevent.RecordSample || record.IsSwitch()) {
+		if done, err := r.timeWaits(event, record, time); done || err != nil {
+			return err
+		}
 	}
 	return r.assembler.Record(event, record, time)
 }

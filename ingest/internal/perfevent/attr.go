@@ -180,7 +180,8 @@ func (a *Attr) Time(r Record) (uint64, bool) {
 	case a.SampleType&SampleTime == 0:
 		return 0, false
 	case r.Type() == RecordSample:
-		return r.word(HeaderBytes + a.span(SampleIdentifier|SampleIP|SampleTID))
+		time, ok := r.word(HeaderBytes + a.span(SampleIdentifier|SampleIP|SampleTID))
+		return time, ok && (time < summaryTime || !a.isBPFOutput())
 	case a.Flags&FlagSampleIDAll == 0:
 		return 0, false
 	default:

@@ -34,6 +34,7 @@ type Sample struct {
 	// Stack is the part of the stack copy that the kernel filled.
 	Stack []byte
 
+	raw          []byte
 	counters     Words
 	counterWords int
 	// stackAt is the place in the record of the stack copy's size, or 0.
@@ -62,7 +63,7 @@ func (a *Attr) Decode(r Record, s *Sample) bool {
 		s.Chain = c.Words(c.U64(), 1)
 	}
 	if has&SampleRaw != 0 {
-		c.Bytes(uint64(c.U32()))
+		s.raw = c.Bytes(uint64(c.U32()))
 	}
 	if has&SampleBranches != 0 {
 		a.decodeBranches(&c, s)

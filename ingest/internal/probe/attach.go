@@ -95,7 +95,7 @@ func (p *Probe) attachTarget(target int, cpus []int) error {
 			if s.refusals[cpu] != nil {
 				continue
 			}
-			fd, err := p.open(s, n == 0, target, cpu)
+			fd, err := p.open(s, n == 0 && p.pace == nil, target, cpu)
 			switch {
 			case errors.Is(err, unix.ENODEV) && n == 0 && !p.perThread() && len(p.rings) > 0: // It has just gone offline.
 				continue
@@ -131,10 +131,18 @@ func (p *Probe) join(s *spec, fd, cpu int) (err error) {
 			r.watchCPU(cpu)
 		}
 	}
-	if err := r.add(fd, &s.event); err != nil || p.config.NextExec {
+	if err := r.add(fd, &s.event); err != nil || !p.startsAtOnce(s) {
 		return err
 	}
 	return os.NewSyscallError("enabling a perf event", unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_ENABLE, 0))
+}
+
+// startsAtOnce is false for an event that waits for the exec, or for its turn.
+func (p *Probe) startsAtOnce(s *spec) bool {
+	if p.pace != nil {
+		return s == p.specs[p.pace.chosen]
+	}
+	return !p.config.NextExec
 }
 
 // open opens one event. The first of all finds out what the kernel has and allows.
@@ -192,8 +200,11 @@ func (p *Probe) attr(s *spec, tracking bool) unix.PerfEventAttr {
 	if p.perThread() {
 		a.Bits |= unix.PerfBitInherit
 	}
-	if p.config.NextExec {
+	if p.config.NextExec && p.pace == nil { // Each later exec would enable a period whose turn it is not.
 		a.Bits |= unix.PerfBitEnableOnExec
+	}
+	if tracking && p.config.OffCPU {
+		a.Bits |= unix.PerfBitContextSwitch
 	}
 	if tracking {
 		a.Bits |= unix.PerfBitMmap | unix.PerfBitMmap2 | unix.PerfBitComm | unix.PerfBitCommExec | unix.PerfBitTask

@@ -29,12 +29,12 @@ func (p *Probe) explain(s *spec, err error) error {
 		return fmt.Errorf("cannot sample %s: this host has no PMU, as is usual in a virtual machine; leave out --event and --branches, since CPU time needs none", s.name)
 	case branches:
 		return fmt.Errorf("cannot sample %s with branch stacks: %w; they take LBR, BRBE, or BRS with a kernel built with CONFIG_PERF_EVENTS_AMD_BRS, so try without --branches", s.name, err)
-	case s != p.specs[0]:
+	case s != p.specs[0] && p.pace == nil:
 		return fmt.Errorf("cannot sample %s: %w; this processor lacks the event, or can only count it, or not with these modifiers", s.name, err)
 	case p.cgroup != nil && (errors.Is(err, unix.EBADF) || errors.Is(err, unix.ENOENT)):
 		return fmt.Errorf("%w %s: it is gone, or its hierarchy lacks the perf_event controller (CONFIG_CGROUP_PERF)", ErrUnavailable, p.Scope())
 	}
-	return fmt.Errorf("%w %s: perf_event_open: %w; it takes Linux 4.1 or later on x86-64, arm64 or ARM", ErrUnavailable, p.Scope(), err)
+	return fmt.Errorf("%w %s: perf_event_open: %w; it takes Linux 4.1 or later (4.3 for --off-cpu) on x86-64, arm64 or ARM", ErrUnavailable, p.Scope(), err)
 }
 
 // Scope says what is sampled, for people.

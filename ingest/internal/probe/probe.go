@@ -51,6 +51,8 @@ type Config struct {
 	Period uint64
 	// Branches adds branch stacks to the hardware events.
 	Branches bool
+	// OffCPU adds the record of every context switch, and samples of some.
+	OffCPU bool
 
 	Warn func(text string)
 }
@@ -64,12 +66,13 @@ type Probe struct {
 	// UserOnly says that we may not sample the kernel.
 	UserOnly bool
 
-	config    Config
-	specs     []*spec
-	cgroup    *os.File
-	rings     map[int]*ring
-	ringBytes int
-	wake      chan struct{}
+	config     Config
+	specs      []*spec
+	cgroup     *os.File
+	cgroupPath string
+	rings      map[int]*ring
+	ringBytes  int
+	wake       chan struct{}
 	// watched holds an event of each thread that was attached and may still run, or have descendants that do.
 	watched []int
 	// detached says that some CPUs could not be attached again, so that watched may lack threads.
@@ -79,6 +82,10 @@ type Probe struct {
 	// scopeQuiet measures the work of that process, or of the cgroup, since any ring was heard from.
 	scopeQuiet stopwatch
 	cpuTimes   func() (map[int]procfs.CPUTime, error)
+
+	// switches, if not nil, samples context switches. Only such a probe has a pace.
+	switches *Probe
+	pace     *pace
 
 	bytesRead uint64
 	scratch   []byte
@@ -90,8 +97,10 @@ type Probe struct {
 }
 
 // Open starts sampling. An error names what to change.
-func Open(config Config) (*Probe, error) {
-	p := &Probe{config: config, Arch: kernelArch(), cpuTimes: procfs.CPUTimes, rings: map[int]*ring{}, wake: make(chan struct{}, 1)}
+func Open(config Config) (*Probe, error) { return open(config, nil, make(chan struct{}, 1)) }
+
+func open(config Config, pace *pace, wake chan struct{}) (*Probe, error) {
+	p := &Probe{config: config, pace: pace, Arch: kernelArch(), cpuTimes: procfs.CPUTimes, rings: map[int]*ring{}, wake: wake}
 	if err := p.start(); err != nil {
 		p.Close()
 		return nil, err
@@ -101,11 +110,17 @@ func Open(config Config) (*Probe, error) {
 		p.Events.Add(&s.event)
 	}
 	p.sampling = true
+	if err := p.openSwitches(); err != nil {
+		p.Close()
+		return nil, err
+	}
 	return p, nil
 }
 
 func (p *Probe) start() (err error) {
-	if p.specs, err = parseSpecs(p.config, pmuFolder); err != nil {
+	if p.pace != nil {
+		p.specs = switchSpecs()
+	} else if p.specs, err = parseSpecs(p.config, pmuFolder); err != nil {
 		return err
 	}
 	if p.config.PID != 0 {
@@ -115,6 +130,7 @@ func (p *Probe) start() (err error) {
 		if p.cgroup, err = openCgroup(p.config.Cgroup); err != nil {
 			return err
 		}
+		p.cgroupPath = p.cgroup.Name()
 	}
 	cpus, err := onlineCPUs()
 	if err != nil {
@@ -151,10 +167,16 @@ func (p *Probe) checkCoverage(cpus int) error {
 
 // idealRing holds 1.5 seconds of samples, since waking costs more than reading, or less where there are many CPUs.
 func (p *Probe) idealRing(cpus int) int {
+	if p.pace != nil {
+		return p.ringFor(p.config.Frequency / 4)
+	}
 	rate := p.config.Frequency * len(p.specs)
 	size := p.ringFor(max(rate*3/2, ringSamples))
 	for size > ringBudget/cpus && size > p.ringFor(max(rate/5, ringSamples)) {
 		size /= 2
+	}
+	if p.config.OffCPU {
+		return max(size, switchRing)
 	}
 	return size
 }
@@ -180,12 +202,18 @@ func (p *Probe) Wake() <-chan struct{} { return p.wake }
 func (p *Probe) Follow(pid int) {
 	life, _ := procfs.LifeOf(pid) // If it is gone, there is nothing to attach to.
 	p.config.PID, p.config.NextExec, p.started = pid, false, life.Started
+	if p.switches != nil {
+		p.switches.Follow(pid)
+	}
 }
 
 // Read empties each ring once. A record is valid only during the call.
 func (p *Probe) Read(take func(*perfevent.Event, perfevent.Record)) {
 	for _, r := range p.rings {
 		p.bytesRead += r.read(&p.scratch, take)
+	}
+	if p.switches != nil {
+		p.switches.Read(onlySamples(take))
 	}
 }
 
@@ -202,6 +230,9 @@ func (p *Probe) Ended() bool {
 
 // Stop ends sampling. What the rings hold can still be read.
 func (p *Probe) Stop() {
+	if p.switches != nil {
+		defer p.switches.Stop()
+	}
 	for _, r := range p.rings {
 		for _, fd := range r.events {
 			_ = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_DISABLE, 0) // Close ends it in any case.
@@ -220,6 +251,9 @@ func (p *Probe) Unreported() (lost uint64) {
 
 // Close releases the events.
 func (p *Probe) Close() {
+	if p.switches != nil {
+		p.switches.Close()
+	}
 	p.detach(slices.Collect(maps.Keys(p.rings)))
 	if p.cgroup != nil {
 		p.cgroup.Close()

@@ -12,6 +12,9 @@ import (
 // their CPU goes offline, as all but one do on suspend, and when their cgroup is made anew. What fails is tried again next time.
 func (p *Probe) Refresh(take func(*perfevent.Event, perfevent.Record)) (warnings []string) {
 	p.Read(take)
+	if p.switches != nil {
+		warnings = p.switches.Refresh(onlySamples(take))
+	}
 	cpus, err := onlineCPUs()
 	if err != nil {
 		return []string{"CPUs that come online or go silent are not noticed for the moment: " + err.Error()}

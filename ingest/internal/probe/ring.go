@@ -25,8 +25,9 @@ type ring struct {
 	control *unix.PerfEventMmapPage
 	data    []byte
 
-	events []int
-	byID   map[uint64]*perfevent.Event
+	events  []int
+	byID    map[uint64]*perfevent.Event
+	byEvent map[*perfevent.Event][]int
 	// perThread says that the events follow threads, and not the CPU.
 	perThread bool
 	// owners, if not nil, holds for each thread the one event id whose samples count, since a thread may have an event twice.
@@ -36,9 +37,8 @@ type ring struct {
 	// garbled says that a record made no sense, and what followed it was skipped.
 	garbled bool
 
-	// clock is the event of CPU time, and clocks holds its descriptors.
-	clock  *perfevent.Event
-	clocks []int
+	// clock is the event of CPU time.
+	clock *perfevent.Event
 	// active says that the ring has been active since [Probe.silent] last checked it.
 	active bool
 	quiet  quiet
@@ -68,7 +68,7 @@ func newRing(fd, size int, clock *perfevent.Event, wake chan<- struct{}) (*ring,
 	r := &ring{
 		file: os.NewFile(uintptr(fd), "perf event"), mapped: mapped, data: mapped[page:],
 		control: (*unix.PerfEventMmapPage)(unsafe.Pointer(&mapped[0])),
-		byID:    map[uint64]*perfevent.Event{}, clock: clock, sentinel: -1,
+		byID:    map[uint64]*perfevent.Event{}, byEvent: map[*perfevent.Event][]int{}, clock: clock, sentinel: -1,
 	}
 	go r.signal(wake)
 	return r, nil
@@ -91,9 +91,7 @@ func (r *ring) signal(wake chan<- struct{}) {
 // add makes an event write here. The ring closes it, even after an error.
 func (r *ring) add(fd int, event *perfevent.Event) error {
 	r.events = append(r.events, fd)
-	if event == r.clock {
-		r.clocks = append(r.clocks, fd)
-	}
+	r.byEvent[event] = append(r.byEvent[event], fd)
 	var id uint64
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id))); errno != 0 {
 		return fmt.Errorf("asking for a perf event's id: %w", errno)
@@ -137,6 +135,8 @@ func (r *ring) read(scratch *[]byte, take func(*perfevent.Event, perfevent.Recor
 func (r *ring) eventOf(record perfevent.Record) *perfevent.Event {
 	if record.Type() != perfevent.RecordSample {
 		switch record.Type() {
+		case perfevent.RecordSwitch, perfevent.RecordSwitchCPUWide: // Only the clock asks for them.
+			return r.clock
 		case perfevent.RecordLost:
 			r.reported, r.active = r.reported+record.Lost(), true
 		case perfevent.RecordExit: // Threads that each have a clock may all end before their first sample.
@@ -170,7 +170,7 @@ func (r *ring) unreported() uint64 {
 
 // clockCount returns how long the events of CPU time have been running.
 func (r *ring) clockCount() (total time.Duration) {
-	for _, fd := range r.clocks {
+	for _, fd := range r.byEvent[r.clock] {
 		count, _ := readEvent(fd)
 		total += time.Duration(count)
 	}

@@ -45,6 +45,9 @@ func (p *Probe) sampledPart(t procfs.CPUTime) time.Duration {
 // silent returns the CPUs that have worked and given no sample, each with the time that went unsampled.
 // An idle CPU gives none either, so the work is measured by other clocks. Call it after a Read.
 func (p *Probe) silent() map[int]time.Duration {
+	if p.pace != nil { // Work need not switch.
+		return nil
+	}
 	unsampled, anyHeard := map[int]time.Duration{}, false
 	var times map[int]procfs.CPUTime
 	for cpu, r := range p.rings {

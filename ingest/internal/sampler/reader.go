@@ -3,6 +3,7 @@ package sampler
 import (
 	"context"
 	"math"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -27,6 +28,9 @@ type backlog struct {
 	// lastPass is the index of the first entry of the latest pass over the rings.
 	lastPass int
 	warnings []string
+	// switches holds the context switches, apart from the other records. All records before horizon are in.
+	switches []perfevent.Switch
+	horizon  uint64
 }
 
 type entry struct {
@@ -35,6 +39,12 @@ type entry struct {
 }
 
 func (b *backlog) add(event *perfevent.Event, r perfevent.Record) {
+	if r.IsSwitch() {
+		if s, ok := event.Switch(r); ok && s.PID != 0 {
+			b.switches = append(b.switches, s)
+		}
+		return
+	}
 	start := len(b.data)
 	b.data = event.AppendTrimmed(b.data, r)
 	if r.Type() == perfevent.RecordMmap2 {
@@ -47,7 +57,9 @@ func (b *backlog) add(event *perfevent.Event, r perfevent.Record) {
 type reader struct {
 	probe *probe.Probe
 	tick  time.Duration
-	limit int
+	// uneven keeps the ticks out of step with the timers of sleepers.
+	uneven bool
+	limit  int
 	// ready signals after each reading, and is closed after the last.
 	ready chan struct{}
 
@@ -55,9 +67,16 @@ type reader struct {
 	pending backlog
 }
 
-func newReader(p *probe.Probe, frequency int) *reader {
-	tick := min(max(10*time.Second/time.Duration(frequency), 10*time.Millisecond), 500*time.Millisecond)
-	return &reader{probe: p, tick: tick, limit: backlogBytes(p), ready: make(chan struct{}, 1)}
+func tickFor(config probe.Config) time.Duration {
+	longest := 500 * time.Millisecond
+	if config.OffCPU { // Sleepers are looked at once in each.
+		longest = 100 * time.Millisecond
+	}
+	return min(max(10*time.Second/time.Duration(config.Frequency), 10*time.Millisecond), longest)
+}
+
+func newReader(p *probe.Probe, config probe.Config) *reader {
+	return &reader{probe: p, tick: tickFor(config), uneven: config.OffCPU, limit: backlogBytes(p), ready: make(chan struct{}, 1)}
 }
 
 func (r *reader) run(ctx context.Context) {
@@ -70,7 +89,11 @@ func (r *reader) run(ctx context.Context) {
 		case <-r.probe.Wake():
 		case <-timer.C:
 		}
-		timer.Reset(r.tick)
+		if r.uneven {
+			timer.Reset(r.tick/2 + rand.N(r.tick))
+		} else {
+			timer.Reset(r.tick)
+		}
 		refresh := time.Since(refreshed) > refreshEvery
 		if refresh {
 			refreshed = time.Now()
@@ -92,15 +115,19 @@ func (r *reader) read(refresh bool) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	b := &r.pending
-	if len(b.data) > r.limit {
+	const switchBytes = 24
+	before := len(b.switches)
+	if len(b.data)+before*switchBytes > r.limit {
 		return
 	}
+	b.horizon = monotonicNanos()
 	if refresh {
 		b.warnings = append(b.warnings, r.probe.Refresh(b.add)...)
 	}
 	r.probe.Read(b.add)
 	b.lastPass = len(b.entries)
 	r.probe.Read(b.add)
+	r.probe.PaceSwitches((len(b.switches) - before) / 2) // Each has a record for out, and one for in.
 }
 
 // swap trades a backlog that is done with for the one that waits.
@@ -111,5 +138,5 @@ func (r *reader) swap(b *backlog) {
 	}
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	*b, r.pending = r.pending, backlog{data: b.data[:0], entries: b.entries[:0]}
+	*b, r.pending = r.pending, backlog{data: b.data[:0], entries: b.entries[:0], switches: b.switches[:0]}
 }

@@ -10,8 +10,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/fleetprof/fleetprof/ingest/internal/assemble"
 	"github.com/fleetprof/fleetprof/ingest/internal/livenames"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
@@ -63,6 +61,8 @@ type Sampler struct {
 	warned    map[string]bool
 	// unidentified holds the files without an ID that the last sample was the first of its batch to point into.
 	unidentified []mappedFile
+	// offCPU is nil unless that was asked for.
+	offCPU *offCPU
 	// kernelRelease is the release of the kernel's own threads.
 	kernelRelease string
 
@@ -96,11 +96,17 @@ func Open(config Config) (*Sampler, error) {
 	s.assembler.Tracker.HoldsJIT = func(m *perfevent.Mmap, writers []track.Writer) bool { return s.jits.holdsJIT(m, writers, s.processes) }
 	s.pods, s.kernelRelease = podLabels, procfs.Sysctl("osrelease")
 	s.assembler.ProcessLabels, s.assembler.DefaultRelease = s.labels, "unknown"
+	if config.OffCPU {
+		s.offCPU = newOffCPU(s)
+	}
 	if config.Threads {
 		s.assembler.ThreadLabel = s.threads.label
 	}
 	if config.PID == 0 && !config.NextExec && procfs.Contained() {
 		s.warnOnce("processes outside this PID namespace have no names; run the container with the host's (--pid host, or hostPID: true)")
+	}
+	if config.NextExec && !p.UserOnly { // Later, it would keep us from a command's first processes and waits.
+		s.kernel.load(s.assembler.Tracker, p.Arch, s.warnOnce)
 	}
 	return s, nil
 }
@@ -119,7 +125,7 @@ func (s *Sampler) Totals() (samples, lost int64) {
 // Run samples until ctx or the sampled process ends, and then emits the rest. An error is one from Emit.
 func (s *Sampler) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
-	in := newReader(s.Probe, s.config.Frequency)
+	in := newReader(s.Probe, s.config.Config)
 	go in.run(ctx)
 	defer func() {
 		stop()
@@ -127,8 +133,11 @@ func (s *Sampler) Run(ctx context.Context) error {
 			continue
 		}
 	}()
-	if !s.Probe.UserOnly {
+	if !s.Probe.UserOnly && !s.config.NextExec {
 		s.kernel.load(s.assembler.Tracker, s.Probe.Arch, s.warnOnce)
+	}
+	if s.offCPU != nil {
+		s.offCPU.listThreads()
 	}
 	var taken backlog
 	for more := true; more; {
@@ -146,6 +155,9 @@ func (s *Sampler) Run(ctx context.Context) error {
 	if err := s.queue.Drain(); err != nil {
 		return err
 	}
+	if err := s.assembler.Settle(); err != nil {
+		return err
+	}
 	if err := s.assembler.Record(nil, perfevent.LostRecord(s.Probe.Unreported()), 0); err != nil {
 		return err
 	}
@@ -157,10 +169,11 @@ func (s *Sampler) take(b *backlog) error {
 	for _, text := range b.warnings {
 		s.config.Warn(text)
 	}
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)            // Every kernel has this clock.
-	s.assembler.ClockOffset = time.Now().UnixNano() - now.Nano() // The wall clock may be set, and runs on in suspend.
+	s.assembler.ClockOffset = time.Now().UnixNano() - int64(monotonicNanos()) // The wall clock may be set, and runs on in suspend.
 	s.files.round++
+	if s.offCPU != nil {
+		s.offCPU.switches.push(b.switches)
+	}
 	start := 0
 	for _, part := range [...][]entry{b.entries[:b.lastPass], b.entries[b.lastPass:]} {
 		for _, e := range part {
@@ -173,6 +186,9 @@ func (s *Sampler) take(b *backlog) error {
 			return err
 		}
 	}
+	if s.offCPU != nil {
+		return s.offCPU.caughtUp(b.horizon)
+	}
 	return nil
 }
 
@@ -183,6 +199,12 @@ func (s *Sampler) runPeriodic() error {
 		return nil
 	}
 	s.flushed = time.Now()
+	if s.offCPU != nil {
+		if err := s.assembler.Settle(); err != nil {
+			return err
+		}
+		s.offCPU.listThreads()
+	}
 	if err := s.assembler.Flush(); err != nil || time.Since(s.tidied) < tidyEvery {
 		return err
 	}
@@ -197,6 +219,11 @@ func (s *Sampler) runPeriodic() error {
 }
 
 func (s *Sampler) deliver(event *perfevent.Event, r perfevent.Record, at uint64) error {
+	if s.offCPU != nil {
+		if err := s.offCPU.advance(at); err != nil {
+			return err
+		}
+	}
 	if s.config.Threads {
 		s.threads.follow(r)
 	}
@@ -210,6 +237,10 @@ func (s *Sampler) deliver(event *perfevent.Event, r perfevent.Record, at uint64)
 		}
 		s.reconsider()
 		s.processes.beforeSample(&s.sample)
+		if event.Name == probe.SwitchEvent {
+			s.offCPU.Sample(event, r, &s.sample, at)
+			return nil
+		}
 	case perfevent.RecordLost:
 		s.processes.losses++
 	case recordThrottle:
@@ -231,7 +262,7 @@ func (s *Sampler) describe(b *track.Binary, _ batch.Arch) {
 	case b.BuildID != "" && !s.config.Wants(b.BuildID):
 		s.files.settled = append(s.files.settled, b)
 	default:
-		pid := s.sample.PID
+		pid := s.assembler.SampledPID()
 		if file := s.files.fetch(b, s.processes.mappingOf(pid, b), s.processes.roots(pid)); file != nil {
 			s.config.Offer(b.BuildID, b.Path, file)
 		} else if b.BuildID == "" {

@@ -39,6 +39,7 @@ tasks:
       - >-
         go test -race -short -vet=off ./stages ./unwind ./symbolize ./symbolize/internal/cache
         ./aggregate ./ingest ./ingest/agent ./ingest/internal/spool ./cmd/internal/server/receive ./cmd/internal/server ./internal/store
+        ./internal/archive ./stages/internal/jobs
 
   bench:
     desc: Measure every speed target beside its peer (about 10 minutes; see docs/performance.md)

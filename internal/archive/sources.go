@@ -7,59 +7,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/bits-and-blooms/bitset"
 
 	"github.com/fleetprof/fleetprof/internal/store"
 )
-
-// Listing is what a store holds for one date of the samples table or of the code table.
-type Listing struct {
-	Table Table
-	Date  time.Time
-	// Files names the commit files, and Parts describes the parts of the table's roll-ups.
-	Files []string
-	Parts []store.Info
-	Index *Index
-
-	// described holds, by key, the commit files of which the listing gave more than a name.
-	described map[string]store.Info
-}
-
-// List looks at a date. Rows only ever move from a finer table to a coarser one, and are written
-// there before they are deleted here. So a listing in this order misses none, whatever jobs do meanwhile.
-func List(ctx context.Context, bucket store.Bucket, table Table, date time.Time) (*Listing, error) {
-	folder := table.Folder(date)
-	objects, err := store.Direct(ctx, bucket, folder)
-	if err != nil {
-		return nil, err
-	}
-	listing := &Listing{Table: table, Date: date, described: map[string]store.Info{}}
-	for _, object := range objects {
-		if IsTableFile(object.Key) {
-			listing.Files = append(listing.Files, object.Key[len(folder):])
-		}
-		if object.Tag != "" {
-			listing.described[object.Key] = object
-		}
-	}
-	readIndex := sync.OnceValues(func() (*Index, error) { return ReadIndex(ctx, bucket, table, date) })
-	for i, rollUp := range table.RollUps() {
-		// The index must know the plans for all rows that were deleted before they could be listed. None leave the coarsest table.
-		if i == len(table.RollUps())-1 && !bucket.Local() {
-			go readIndex() //nolint:errcheck // The call below gets the error.
-		}
-		parts, err := Files(ctx, bucket, rollUp, date)
-		if err != nil {
-			return nil, err
-		}
-		listing.Parts = append(listing.Parts, parts...)
-	}
-	listing.Index, err = readIndex()
-	return listing, err
-}
 
 // Source is a file, or some regions of it, that a reader is to read.
 type Source struct {

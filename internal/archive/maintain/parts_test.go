@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -200,5 +201,33 @@ func TestARollUpOfTheFirstReleaseIsExtended(t *testing.T) {
 	wantSamples(t, folder, want)
 	if got := fmt.Sprint(partSizes(t, folder, archive.Samples), partSizes(t, folder, archive.Hourly), partSizes(t, folder, archive.Daily)); got != "map[] map[] map[hours.parquet:3]" {
 		t.Errorf("left %s", got)
+	}
+}
+
+// overtaken lets something happen once, after a reader has listed the commit files.
+type overtaken struct {
+	store.Folder
+	meanwhile func()
+}
+
+func (s overtaken) List(ctx context.Context, folder string) iter.Seq2[store.Info, error] {
+	if strings.HasPrefix(folder, "hourly/") {
+		s.meanwhile()
+	}
+	return s.Folder.List(ctx, folder)
+}
+
+func TestACommitThatIsRolledUpDuringAQueryIsSeenWhole(t *testing.T) {
+	folder := store.Folder(t.TempDir())
+	commitRows(t, folder, "first", dayAt(0), 1, "api")
+	reader := overtaken{folder, sync.OnceFunc(func() {
+		row := aggregate.Row{Time: dayAt(0).UnixMicro(), Series: rows.CPU("api", "h"), Stack: rows.Stack("main"), Counts: aggregate.Counts{Samples: 1}}
+		inOpenHour := row
+		inOpenHour.Time = dayAt(0).Add(5 * time.Hour).UnixMicro()
+		rows.Commit(t, folder, "second", []aggregate.Row{row, inOpenHour})
+		catchUp(t, folder, maintain.Policy{Now: dayAt(0).Add(2 * time.Hour)})
+	})}
+	if count := countRows(t, reader, archive.Request{Table: archive.Samples}); count != 3 {
+		t.Errorf("%d rows", count)
 	}
 }

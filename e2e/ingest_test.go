@@ -35,7 +35,8 @@ func TestEveryProducerReachesTheStore(t *testing.T) {
 	listed := fmt.Sprintf("(SELECT sum(value::BIGINT) FROM read_csv('%s', all_varchar = true) WHERE fact = ", testenv.Shared(t, "perfdata", "expected.tsv"))
 	for query, want := range map[string]string{
 		"SELECT sum(samples), sum(value) FROM %s WHERE service = 'public'":                                   duckdb(t, "SELECT "+listed+"'samples'), "+listed+"'period_sum')"),
-		"SELECT sum(samples) FROM %s WHERE service = 'android'":                                              "861",
+		"SELECT sum(samples) FROM %s WHERE service = 'android' AND event <> 'off-cpu'":                       "861",
+		"SELECT sum(value) // 1000000 FROM %s WHERE service = 'android' AND event = 'off-cpu'":               "359",
 		"SELECT leaf, sum(value) FROM %s WHERE service = 'abseil' GROUP BY ALL ORDER BY 2":                   "Finish,7\nParseRequest,500\nReserve,12288",
 		"SELECT sum(samples), sum(value) FROM %s WHERE service = 'pprof' AND event = 'cpu'":                  "930,9300000000",
 		"SELECT sum(value) FROM %s WHERE service = 'pprof' AND event <> 'cpu' GROUP BY event ORDER BY event": "83134\n350314738\n3500\n690508213\n11445\n7721316\n41063\n80935293",

@@ -33,7 +33,7 @@ type Jobs struct {
 func (w *Worker) jobRunner() *jobs.Runner {
 	return &jobs.Runner{
 		Settings: jobs.Settings(*w.options.Jobs), Bucket: w.bucket, Ledger: w.ledger, Symbolizer: w.options.Symbolizer,
-		Flush: w.options.Flush, MemoryBytes: w.options.MemoryBytes / 4, Log: w.log, Now: time.Now,
+		Flush: w.options.Flush, MemoryBytes: w.options.MemoryBytes / 4, Log: w.log, Now: w.now,
 		Ran: func(job, result string) { w.metrics.jobs.WithLabelValues(job, result).Inc() },
 	}
 }

@@ -86,9 +86,9 @@ type simulation struct {
 	// writes makes the time of each file distinct, as a real clock does.
 	writes atomic.Int64
 
-	idle     []*simulatedProcess
-	ordinals map[string]uint64
-	sent     []*batch.Batch
+	idle, started []*simulatedProcess
+	ordinals      map[string]uint64
+	sent          []*batch.Batch
 	// template is a real binary. A release is a copy with another build ID, and symbols come for the first so many.
 	template, templateID  []byte
 	releases, withSymbols int
@@ -223,6 +223,10 @@ func (s *simulation) release() {
 		bucket := &faultyStore{Folder: s.bucket, intercept: func(storeCall) error { return nil }, now: func() time.Time { return s.clock }}
 		_, err := symbolize.Add(s.t.Context(), bucket, symbolize.Source{Path: path})
 		s.require(err)
+		// A process remembers an absent file for two seconds of real time, which here would be days.
+		for _, p := range s.started {
+			p.options.Symbolizer.Forget(hex.EncodeToString(s.buildID(s.withSymbols)))
+		}
 	}
 	s.releases++
 	s.clock = s.clock.Add(10 * time.Minute)
@@ -240,7 +244,7 @@ func (s *simulation) job(name string) {
 	}
 	s.act(name, func(p *simulatedProcess) error {
 		runner := p.jobRunner()
-		runner.Now, runner.PartRows = func() time.Time { return s.clock }, s.partRows
+		runner.PartRows = s.partRows
 		return runner.RunOnce(s.t.Context(), name)
 	})
 }
@@ -320,7 +324,7 @@ func (s *simulation) checkStore() {
 
 // recover ends the faults. Then every job must succeed, and all that was sent must be there, with its names.
 func (s *simulation) recover() {
-	s.calm, s.idle = true, nil // A process remembers an absent symbol file for some seconds of real time.
+	s.calm = true
 	s.commit()
 	s.release()
 	for _, name := range []string{"upkeep", "upkeep", "retention", "pprof", "afdo"} {
@@ -409,6 +413,7 @@ func (s *simulation) startProcess() *simulatedProcess {
 	var err error
 	p.Worker, err = s.worker(bucket, WorkerOptions{NATS: p.conn, Jobs: &simulatedJobs, StopOnError: true})
 	testfleet.Must(s.t, err)
+	p.now, s.started = func() time.Time { return s.clock }, append(s.started, p)
 	return p
 }
 

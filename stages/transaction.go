@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -40,6 +41,7 @@ type transaction struct {
 	*shardWorker
 	commit *ledger.Commit
 	tally  *aggregate.Tally
+	began  time.Time
 
 	// ctx ends when one of the tasks fails.
 	ctx   context.Context
@@ -70,7 +72,7 @@ type transaction struct {
 
 func (s *shardWorker) newTransaction(ctx context.Context, commit *ledger.Commit) *transaction {
 	tx := &transaction{
-		shardWorker: s, commit: commit, tally: aggregate.NewTally(), start: commit.Last,
+		shardWorker: s, commit: commit, tally: aggregate.NewTally(), start: commit.Last, began: s.now(),
 		lastAdmitted: make(chan struct{}), parkedData: map[string][]byte{}, batchesOn: map[int64]int64{},
 	}
 	tx.tasks, tx.ctx = errgroup.WithContext(ctx)
@@ -274,7 +276,7 @@ func (tx *transaction) stage(ctx context.Context) error {
 		writers.Go(func() error {
 			day := date.Unix() / (24 * 60 * 60)
 			return tx.commit.Stage(ctx, archive.Samples.Key(date, tx.commit.Name()), tx.batchesOn[day], func(w io.Writer) error {
-				return sinks.WriteSamples(w, tx.tally.Samples(date))
+				return tx.writeSamples(w, date)
 			})
 		})
 		writers.Go(func() error {
@@ -284,4 +286,20 @@ func (tx *transaction) stage(ctx context.Context) error {
 		})
 	}
 	return writers.Wait()
+}
+
+// writeSamples notes in the file which symbols its rows have had, so that repair finds it for any that came later.
+func (tx *transaction) writeSamples(w io.Writer, date time.Time) error {
+	file, err := sinks.NewParquet(w, archive.Samples.Schema())
+	if err != nil {
+		return err
+	}
+	for record := range tx.tally.Samples(date) {
+		if err := file.Add(record); err != nil {
+			return err
+		}
+	}
+	// A symbolizer goes on for a moment without a new file, and clocks differ.
+	namedAt := tx.began.Add(-time.Minute)
+	return file.Close(map[string]string{archive.NamedAtKey: strconv.FormatInt(namedAt.Unix(), 10)})
 }

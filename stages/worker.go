@@ -74,6 +74,7 @@ type Worker struct {
 	symbols *arrivals
 	log     *slog.Logger
 	metrics *metrics
+	now     func() time.Time
 	process func(context.Context, *batch.Batch, int, *aggregate.Tally) (Stats, error)
 
 	// cores bounds the batches in hand over all shards.
@@ -116,7 +117,7 @@ func newWorker(ctx context.Context, bucket store.Bucket, options WorkerOptions) 
 	w := &Worker{
 		options: options, bucket: bucket, ledger: queueLedger,
 		log:     cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		process: processor.Process,
+		process: processor.Process, now: time.Now,
 		// One more than the cores keeps them busy while a batch waits for the one before it.
 		coreCount: int64(runtime.GOMAXPROCS(0)) + 1,
 	}

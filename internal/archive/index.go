@@ -26,6 +26,9 @@ const (
 	maxIndexRaces = 20
 )
 
+// NamedAtKey is where a file's metadata holds its [Entry.NamedAt].
+const NamedAtKey = "fleetprof.named_at"
+
 // Index describes the files of one date, so that readers and jobs need not open them, and plans its roll-ups.
 // No answer depends on it: without it readers open every file, and the jobs make it again from the files.
 type Index struct {

@@ -17,8 +17,6 @@ import (
 const (
 	// filesPerIndexTask keeps a task to about a minute on a distant S3.
 	filesPerIndexTask = 250
-	// namedAtKey is where a part's metadata holds its [archive.Entry.NamedAt].
-	namedAtKey = "fleetprof.named_at"
 )
 
 // indexTasks covers the commit files that the index lacks, and the parts that have changed since it saw them.
@@ -85,10 +83,15 @@ func describe(ctx context.Context, bucket store.Bucket, task Task, key string) (
 	}
 	file := &described{object: object, namedAt: object.Modified.Add(-task.NameLag)}
 	return file, archive.WithFile(ctx, bucket, key, func(f *archive.File) (err error) {
-		if archive.TableOf(key) != task.Table {
-			text, _ := f.Lookup(namedAtKey)
-			seconds, _ := strconv.ParseInt(text, 10, 64)
-			file.namedAt, file.stamp = time.Unix(seconds, 0), f.Stamp()
+		// A commit file of the first release does not say. One that does may have waited long to be moved into place.
+		text, stated := f.Lookup(archive.NamedAtKey)
+		seconds, _ := strconv.ParseInt(text, 10, 64)
+		isPart := archive.TableOf(key) != task.Table
+		if isPart || stated && seconds < file.namedAt.Unix() {
+			file.namedAt = time.Unix(seconds, 0)
+		}
+		if isPart {
+			file.stamp = f.Stamp()
 			if file.coverage, err = f.Coverage(); err != nil {
 				return err
 			}

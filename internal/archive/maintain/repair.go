@@ -132,9 +132,9 @@ func (r Runner) writeRenamed(ctx context.Context, w io.Writer, key string, f *ar
 		return done, err
 	}
 	metadata := f.CoverageMetadata()
-	if text, isPart := f.Lookup(namedAtKey); isPart {
+	if text, found := f.Lookup(archive.NamedAtKey); found {
 		before, _ := strconv.ParseInt(text, 10, 64)
-		metadata[namedAtKey] = strconv.FormatInt(max(before, asOf.Unix()), 10)
+		metadata[archive.NamedAtKey] = strconv.FormatInt(max(before, asOf.Unix()), 10)
 	}
 	return done, merged.close(metadata)
 }

@@ -170,7 +170,7 @@ func (r Runner) writePart(ctx context.Context, w io.Writer, listing *archive.Lis
 	if err != nil {
 		return err
 	}
-	metadata[namedAtKey] = strconv.FormatInt(namedAt(choice.Sources), 10)
+	metadata[archive.NamedAtKey] = strconv.FormatInt(namedAt(choice.Sources), 10)
 	return merged.close(metadata)
 }
 

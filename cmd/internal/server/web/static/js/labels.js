@@ -2,8 +2,8 @@
 
 import { naturalOrder } from "./format.js";
 
-// What changed is most often a release; then come the places where it runs.
-const likelyCauses = [/release|version|commit|revision|build/i, /^host$/, /^service$/, /^arch$/, /^(?!process$)/, /^/];
+// What changed is most often a release; then come the places where it runs. A build ID mostly repeats the release.
+const likelyCauses = [/^(?!build_id$).*(release|version|commit|revision|build)/i, /^host$/, /^service$/, /^arch$/, /^(?!process$)/, /^/];
 
 /**
  * A catalog's labels with their values, those that most often explain a cost first.

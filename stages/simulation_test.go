@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -256,7 +257,7 @@ func (s *simulation) query() {
 		return archive.Recovering(s.t.Context(), p.bucket, func() error {
 			got, err := readTotals(s.t.Context(), p.bucket, request)
 			if err == nil {
-				s.require(s.check(got, before, allDates))
+				s.require(s.checkAnswer(got, before))
 			}
 			return err
 		})
@@ -395,7 +396,8 @@ func (s *simulation) act(name string, work func(*simulatedProcess) error) {
 	}
 	p.readsOnly = name == "query"
 	s.note("%s", name)
-	if err := work(p); err != nil && !p.faulted {
+	// A worker that holds a tally beside this one may win the shard's head.
+	if err := work(p); err != nil && !p.faulted && (s.stalls == 0 || !errors.Is(err, ledger.ErrConflict)) {
 		s.require(fmt.Errorf("%s failed with no fault: %w", name, err))
 	}
 	if p.fault = ""; p.dead {

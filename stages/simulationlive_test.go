@@ -29,7 +29,7 @@ func (s *simulation) liveQuery() {
 	server, sent := live.NewClient(s.ledger), s.progress(true)
 	request := archive.Request{ByMinute: s.random.IntN(2) == 0, Detail: archive.Detail(s.random.IntN(3))}
 	testfleet.Eventually(s.t, "the tallies have all that was sent", func() bool {
-		return s.violation != nil || s.checkServed(s.soundTotalsUnder(server.Watch(s.t.Context()), request), sent) == nil
+		return s.violation != nil || s.checkAnswer(s.soundTotalsUnder(server.Watch(s.t.Context()), request), sent) == nil
 	})
 
 	event := slices.MinFunc([]string{"commit", "kill", "stall"}, func(a, b string) int { return s.fired[a+inLiveQuery] - s.fired[b+inLiveQuery] })
@@ -55,7 +55,7 @@ func (s *simulation) liveQuery() {
 		return archive.Recovering(query, p.bucket, func() error {
 			got, err := readTotals(query, p.bucket, request)
 			if err == nil {
-				s.require(s.checkServed(got, sent))
+				s.require(s.checkAnswer(got, sent))
 			}
 			return err
 		})
@@ -75,15 +75,4 @@ func (s *simulation) holdTallies() (holder *simulatedProcess, stop func()) {
 		}
 	}
 	return holder, func() { cancel(); shards.Wait() }
-}
-
-// checkServed is [model.check] for an answer with uncommitted rows, which the store need not show afterwards.
-func (m *model) checkServed(got totals, atLeast map[hostDay]int) error {
-	visible := m.progress(false)
-	defer func() {
-		for at, batches := range visible {
-			m.histories[at].visible = batches
-		}
-	}()
-	return m.check(got, atLeast, allDates)
 }

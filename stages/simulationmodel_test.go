@@ -86,6 +86,28 @@ func (m *model) check(got totals, atLeast map[hostDay]int, covers func(date stri
 	return nil
 }
 
+// checkAnswer is for a query beside which the store changes. It must have the batches of atLeast, and may have any later ones, each once.
+func (m *model) checkAnswer(got totals, atLeast map[hostDay]int) error {
+	for at, h := range m.histories {
+		required := h.running[atLeast[at]]
+		extra := testfleet.Total{Samples: got[at].Samples + h.destroyed.Samples - required.Samples, Value: got[at].Value + h.destroyed.Value - required.Value}
+		if at.date >= m.expiredBefore && !h.someBatchesMake(extra, atLeast[at]) {
+			return fmt.Errorf("%v has %v and lost %v to damage, but must have one of %v, or some of those batches", at, got[at], h.destroyed, h.running[atLeast[at]:])
+		}
+	}
+	return m.checkNoneDoubled(got)
+}
+
+// someBatchesMake reports whether some of the batches after the first so many add up to a total.
+func (h *history) someBatchesMake(total testfleet.Total, after int) bool {
+	if available := h.running[len(h.running)-1].Value - h.running[after].Value; total.Value <= 0 || total.Value > available {
+		return total == testfleet.Total{}
+	}
+	before, with := h.running[after], h.running[after+1]
+	rest := testfleet.Total{Samples: total.Samples - with.Samples + before.Samples, Value: total.Value - with.Value + before.Value}
+	return h.someBatchesMake(rest, after+1) || h.someBatchesMake(total, after+1)
+}
+
 // checkNoneDoubled is for a table that may lag.
 func (m *model) checkNoneDoubled(got totals) error {
 	for at, total := range got {

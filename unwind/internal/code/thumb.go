@@ -125,9 +125,9 @@ func (s *search) runHighRegisters(word uint32) {
 	const add, compare, move = 0, 1, 2
 	rd, rm := word>>4&8|word&7, field(word, 6, 3)
 	result := s.read(rm)
-	switch operation := field(word, 9, 8); {
-	case operation == compare:
-	case operation == add || operation == move:
+	switch operation := field(word, 9, 8); operation {
+	case compare:
+	case add, move:
 		if operation == add {
 			result = sum(s.read(rd), result)
 		}

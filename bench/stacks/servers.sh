@@ -23,9 +23,9 @@ compare() {
   shift
   rm -rf "$name.store" "$name.ready" && mkfifo "$name.ready"
   # The copy is the agent's. The rate decides only how many samples there are to judge.
+  # shellcheck disable=SC2016 # The inner shell expands them.
   "$fleetprof" record --store "$name.store" -F 499 --stack-bytes 16KiB -- \
     perf record -q -N -g -e cpu-clock -F 499 -o "$name.data" -- \
-    # shellcheck disable=SC2016 # The inner shell expands them.
     sh -c 'exec timeout "$@" >"$0"' "$name.ready" "$seconds" "$@" >"$name.log" 2>&1 &
   read -r ready <"$name.ready"
   if [[ $ready == 127.0.0.1:* ]]; then

@@ -60,8 +60,8 @@ func drawDay(stacks *rig.Pool, s settings) (*day, error) {
 	// Yesterday is not closed in the first minutes of today.
 	d := &day{settings: s, date: time.Now().UTC().AddDate(0, 0, -2).Truncate(24 * time.Hour), mappings: stacks.Mapping}
 	switch {
-	case min(s.rows, s.peerRows, s.hosts, s.services, s.perBatch) < 1:
-		return nil, errors.New("-rows, -peer-rows, -hosts, -services and -stacks must be positive")
+	case min(s.rows, s.hosts, s.services, s.perBatch) < 1:
+		return nil, errors.New("-rows, -hosts, -services and -stacks must be positive")
 	case s.perBatch > len(stacks.Sample)/2:
 		return nil, fmt.Errorf("-stacks must be at most half of the source's %d", len(stacks.Sample))
 	case d.minutesFor(s.rows) > minutesInADay:

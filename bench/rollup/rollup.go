@@ -21,10 +21,10 @@ import (
 const killGap = 25 * time.Second
 
 // rollUp has new workers run their jobs until the day is rolled up, and kills them as they write.
-func rollUp(ctx context.Context, fleet *rig.Fleet, fleetDay *day, r release) (shift, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, fleetDay.patience, fmt.Errorf("the roll-ups took over %s", fleetDay.patience))
+func rollUp(ctx context.Context, fleet *rig.Fleet, date time.Time, s settings, r release) (shift, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, s.patience, fmt.Errorf("the roll-ups took over %s", s.patience))
 	defer cancel()
-	c, err := startCrew(ctx, fleet, fleetDay.memoryMiB)
+	c, err := startCrew(ctx, fleet, s.memoryMiB)
 	if err != nil {
 		return shift{}, err
 	}
@@ -41,7 +41,7 @@ func rollUp(ctx context.Context, fleet *rig.Fleet, fleetDay *day, r release) (sh
 			return false, nil
 		}
 		lastLook = time.Now()
-		finished, err := r.finished(ctx, c, fleetDay.date)
+		finished, err := r.finished(ctx, c, date)
 		return finished, errors.Join(err, c.alive())
 	})
 	if err != nil {

@@ -54,6 +54,11 @@ func NewFleet(program, dir string) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
+	return OpenFleet(program, dir)
+}
+
+// OpenFleet starts a fleet that keeps its files in dir, where one that has stopped may have left its own.
+func OpenFleet(program, dir string) (*Fleet, error) {
 	s, err := server.NewServer(&server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, JetStream: true, StoreDir: filepath.Join(dir, "nats"), SyncAlways: true,
 	})

@@ -171,7 +171,7 @@ func (b *Builder) measure(e *Entry) (cost int, expanded int64) {
 			cost += entryOverhead + proto.Size(frame.Binary)
 		}
 	}
-	return cost, stack.RowBytes(listEntries(e.Series))
+	return cost, stack.RowBytes(expansion.Entries(e.Series))
 }
 
 // place returns the index of key in a table, to which it adds a copy the first time.

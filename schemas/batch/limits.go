@@ -4,7 +4,7 @@ package batch
 const Version = 1
 
 // Limits on one batch. A producer starts another batch before it reaches one.
-// [Batch.ExpandedBytes] checks those on the rows that a batch becomes.
+// [Batch.Validate] also checks those on the rows that a batch becomes.
 const (
 	// MaxEncodedBytes leaves room for headers under the 1 MiB that NATS allows.
 	MaxEncodedBytes = 900 << 10
@@ -21,8 +21,6 @@ const (
 	MaxInlineDepth = 256
 	// MaxStackBytes is the largest stack copy that the kernel makes.
 	MaxStackBytes = 64 << 10
-	// MaxEarlierBytes bounds how far above its copy a sample's earlier words reach.
-	MaxEarlierBytes = 1 << 20
 	// MaxLabels bounds the text labels of a series, and likewise its numeric labels.
 	MaxLabels = 128
 	// MaxLabelBytes bounds a label's key or value, and the names in a series.

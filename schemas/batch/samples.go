@@ -18,7 +18,7 @@ type Sample struct {
 	KernelChain []uint64
 	UserChain   []uint64
 	State       []byte
-	// EarlierWords is for [State.Extend].
+	// EarlierWords is the stack above the copy in State, as earlier samples saw it. [State.Extend] reads it.
 	EarlierWords []byte
 	// Branches holds (from, to) pairs, newest first.
 	Branches  []uint64

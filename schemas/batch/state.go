@@ -131,13 +131,15 @@ func (s *State) Decode(arch Arch, data []byte) error {
 	return nil
 }
 
-// Extend lengthens the stack copy of a state that was just decoded, by a sample's earlier words.
+// Extend lengthens the stack copy of a state that was just decoded, by [Sample.EarlierWords].
+// Those were copied with earlier samples of the thread, and may be stale. So walk the state without them first,
+// and believe a second walk only if it begins with the same frames and reaches the outermost one.
 // After an error, decode the state again.
 func (s *State) Extend(earlierWords []byte) error {
 	in, copied := varints{data: earlierWords}, len(s.places)
 	added := in.next()
 	// The bound on the bytes keeps each value's place within 16 bits.
-	if added > MaxEarlierBytes>>s.wordShift || len(earlierWords) > MaxStackBytes {
+	if added > statecode.MaxEarlierBytes>>s.wordShift || len(earlierWords) > MaxStackBytes {
 		return errDamagedState
 	}
 	s.places = append(s.places, make([]uint16, added)...)

@@ -19,11 +19,7 @@ func (b *Batch) Validate() error {
 			return fmt.Errorf("invalid batch: %w", err)
 		}
 	}
-	if b.isFarFromExpansionLimits() {
-		return nil
-	}
-	_, err := b.ExpandedBytes()
-	return err
+	return b.checkExpansion()
 }
 
 func (b *Batch) checkIdentity() error {

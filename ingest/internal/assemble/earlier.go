@@ -163,7 +163,7 @@ func (e *earlierStacks) encode(dst []byte, pending *pendingBatch, words []stackW
 	wordBytes := uint64(pending.arch.WordBytes())
 	e.encoded = e.encoded[:0]
 	for _, word := range words {
-		if word.address < start || word.address-start >= batch.MaxEarlierBytes || word.isCode && !pending.touchUser(word.value, true) {
+		if word.address < start || word.address-start >= statecode.MaxEarlierBytes || word.isCode && !pending.touchUser(word.value, true) {
 			break
 		}
 		e.encoded = append(e.encoded, batch.Word{Slot: uint32((word.address - start) / wordBytes), Value: word.value})

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/fleetprof/fleetprof/internal/limit/budget"
+	"github.com/fleetprof/fleetprof/internal/limit/expansion"
 	"github.com/fleetprof/fleetprof/internal/limit/pattern"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -52,9 +53,9 @@ func (t *Target) expand(bytes int64) error {
 
 // hold takes each batch from the builder.
 func (t *Target) hold(b *batch.Batch) error {
-	rows, err := b.ExpandedBytes()
+	rows, err := expansion.OfBatch(b.Samples, b.Series, b.Locations)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", batch.ErrTooLarge, err)
 	}
 	if err := t.expand(rows + batchByteWeight*wireBytes(b)); err != nil {
 		return err

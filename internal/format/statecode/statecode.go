@@ -15,6 +15,8 @@ const (
 	nearBytes = 1 << 23
 	// maxValueBytes bounds one value, with its gap.
 	maxValueBytes = binary.MaxVarintLen32 + binary.MaxVarintLen64
+	// MaxEarlierBytes bounds how far above its copy a sample's earlier words reach.
+	MaxEarlierBytes = 1 << 20
 	// Continuations has the bit of each byte that says that a varint goes on.
 	Continuations = 0x8080808080808080
 )

@@ -38,8 +38,9 @@ type Options struct {
 	// Anonymous gives the batches a fresh identity instead of the input's hash,
 	// and lets their times be rough. That saves passes over the input.
 	Anonymous bool
-	// Saved says that a reader holds a finished recording. One in perf's pipe mode is
-	// then read to its end first, and is known by its hash, as any file is.
+	// Saved says that the reader given to [Read] holds a finished recording, such as an upload that may be sent again.
+	// One in perf's pipe mode is then copied to its end first and known by its hash, so that it counts once, as any file does.
+	// Leave it unset for the output of a running perf, whose batches should not wait.
 	Saved bool
 	// MaxCaptureBytes, if set, bounds the temporary copy of a perf.data that is compressed or cannot seek.
 	MaxCaptureBytes int64
@@ -70,8 +71,8 @@ var ErrTooLarge = convert.ErrTooLarge
 // and belongs to emit. An error names the input, and wraps emit's if that was the cause.
 //
 // The same bytes with the same labels give the same identity and ordinals, so
-// that they count once. Only perf's pipe mode, when read from a pipe, gets a
-// fresh identity: its batches are emitted as they come.
+// that they count once. Only perf's pipe mode, when read from a pipe without
+// [Options.Saved], gets a fresh identity: its batches are emitted as they come.
 func ReadFile(ctx context.Context, path string, options Options, emit func(*batch.Batch) error) (Report, error) {
 	if path == "-" {
 		return Read(ctx, "standard input", os.Stdin, options, emit)

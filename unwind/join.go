@@ -7,7 +7,9 @@ import (
 )
 
 // FollowChain goes on where [Walker.Walk] has stopped, along the chain that the kernel made from the same
-// sample's frame pointers: a pc, then return addresses. dst and stop are the walk's results.
+// sample's frame pointers: a pc, then return addresses. dst and stop are the walk's results, space and
+// state its arguments, and chain is [batch.Sample.UserChain]. Call it after each walk of a sample that has both a
+// state and a chain, or stacks that are deeper than their copy stay cut. It does nothing except on x86-64 and arm64.
 //
 // It appends frames only if the chain agrees with the walk in every frame record up to the last frame, and
 // only while each function keeps a frame record, since the chain skips the caller of one that does not.

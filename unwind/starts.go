@@ -5,7 +5,8 @@ import (
 	"github.com/fleetprof/fleetprof/internal/machine"
 )
 
-// FunctionStart returns where the function that holds an ELF address begins. It needs no symbols.
+// FunctionStart returns where the function that holds an ELF address begins. It needs no symbols,
+// so it tells which addresses of a stripped binary belong together. found is false where no table covers the address.
 // On 32-bit ARM the answer may be an estimate: few functions there have a table entry of their own.
 func (t *Table) FunctionStart(address uint64) (start uint64, found bool) {
 	t.report(elfimage.Guard(func() error { start, found = t.functionStart(address); return nil }))

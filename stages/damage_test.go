@@ -24,6 +24,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -313,7 +314,7 @@ func TestOlderManifestsReplaceNoFileAndReuseNoName(t *testing.T) {
 			}
 			former := f.keys("samples/")
 			if strings.HasSuffix(form, "rolled up") {
-				testfleet.Must(t, maintain.Runner{Bucket: f.bucket}.CatchUp(t.Context(), maintain.Policy{Now: time.Now(), Retention: maintain.Retention{MinutesFor: day}}))
+				testfleet.Must(t, rows.CatchUp(t.Context(), maintain.Runner{Bucket: f.bucket}, maintain.Policy{Now: time.Now(), Retention: maintain.Retention{MinutesFor: day}}))
 			}
 			if !strings.HasSuffix(form, "same queue") {
 				f.replaceQueue()
@@ -411,7 +412,7 @@ func TestAFileThatRetentionTookIsNotCountedAgain(t *testing.T) {
 		}
 		thinned = true
 		policy := maintain.Policy{Now: time.Now(), Retention: maintain.Retention{MinutesFor: day}}
-		return errors.Join(f.ledger.Settle(t.Context()), maintain.Runner{Bucket: f.bucket}.CatchUp(t.Context(), policy))
+		return errors.Join(f.ledger.Settle(t.Context()), rows.CatchUp(t.Context(), maintain.Runner{Bucket: f.bucket}, policy))
 	}}, WorkerOptions{StopOnError: true})
 	testfleet.Must(t, err)
 	if err := w.workOn(ended(), 0); !thinned || !errors.Is(err, ledger.ErrConflict) {

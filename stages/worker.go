@@ -22,6 +22,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store/storeurl"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/stages/internal/lease"
+	"github.com/fleetprof/fleetprof/stages/internal/wait"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -176,7 +177,7 @@ func (w *Worker) runTask(ctx context.Context, task int) {
 
 // watchStore keeps a worker that cannot reach the store from holding shards that others could serve.
 func (w *Worker) watchStore(ctx context.Context) {
-	for sleep(ctx, w.options.Lease/2) {
+	for wait.For(ctx, w.options.Lease/2) {
 		err := w.ledger.CheckStore(ctx)
 		if errors.Is(err, ledger.ErrRefused) {
 			w.fail(err)
@@ -189,13 +190,3 @@ func (w *Worker) watchStore(ctx context.Context) {
 
 // memoryShare is how much one shard may gather. Writing it takes up to as much again, and the collector doubles both.
 func (w *Worker) memoryShare() int64 { return w.options.MemoryBytes / 5 / max(w.shardsHeld.Load(), 1) }
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

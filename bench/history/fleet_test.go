@@ -108,7 +108,7 @@ func (f *fleet) commit(b *testing.B, at time.Time, samplesEach int) (key string,
 // runJobs does for a date what workers would.
 func runJobs(b *testing.B, bucket store.Bucket, date time.Time) error {
 	runner := maintain.Runner{Bucket: bucket, MemoryBytes: 256 << 20}
-	_, err := maintain.Policy{Now: time.Now()}.KeepUp(b.Context(), bucket, archive.Samples, date, runner.RunAll)
+	_, err := maintain.Policy{Now: time.Now()}.KeepUp(b.Context(), bucket, archive.Samples, date, rows.RunAll(runner))
 	return err
 }
 

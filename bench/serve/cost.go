@@ -15,6 +15,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 )
 
 // taskMemory is what a task may hold at the default --memory.
@@ -81,7 +82,7 @@ func rollUp(ctx context.Context, folder string, hour time.Time) (map[archive.Tab
 	runner, policy := maintain.Runner{Bucket: store.Folder(folder), MemoryBytes: taskMemory}, maintain.Policy{Now: hour.Add(time.Hour)}
 	// A day's last hour closes the day too.
 	runAllButDaily := func(ctx context.Context, tasks []maintain.Task) error {
-		return runner.RunAll(ctx, slices.DeleteFunc(tasks, func(task maintain.Task) bool { return archive.TableOf(task.Keys[0]) == archive.Daily }))
+		return rows.RunAll(runner)(ctx, slices.DeleteFunc(tasks, func(task maintain.Task) bool { return archive.TableOf(task.Keys[0]) == archive.Daily }))
 	}
 	used := map[archive.Table]time.Duration{}
 	for _, table := range []archive.Table{archive.Hourly, archive.CodeHourly} {

@@ -113,8 +113,8 @@ func BenchmarkFleet(b *testing.B) {
 			check(b, err)
 		})
 		runner := maintain.Runner{Bucket: bucket, MemoryBytes: taskBytes}
-		measure("close-hour", func() { check(b, runner.CatchUp(ctx, maintain.Policy{Now: rows.Start.Add(2 * time.Hour)})) })
-		measure("close-day", func() { check(b, runner.CatchUp(ctx, maintain.Policy{Now: rows.Start.Add(26 * time.Hour)})) })
+		measure("close-hour", func() { check(b, rows.CatchUp(ctx, runner, maintain.Policy{Now: rows.Start.Add(2 * time.Hour)})) })
+		measure("close-day", func() { check(b, rows.CatchUp(ctx, runner, maintain.Policy{Now: rows.Start.Add(26 * time.Hour)})) })
 	}
 	for step, total := range spent {
 		b.ReportMetric(float64(total.Nanoseconds())/float64(b.N*fleetSamples), step+"-ns/sample")

@@ -69,7 +69,7 @@ func keepUp(t *testing.T, bucket store.Bucket, policy maintain.Policy) (kinds []
 	for day := range 3 {
 		_, err := policy.KeepUp(t.Context(), bucket, archive.Samples, rows.Start.AddDate(0, 0, day), func(ctx context.Context, tasks []maintain.Task) error {
 			kinds = append(kinds, tasks[0].Kind)
-			return maintain.Runner{Bucket: bucket, MemoryBytes: 1 << 20}.RunAll(ctx, tasks)
+			return rows.RunAll(maintain.Runner{Bucket: bucket, MemoryBytes: 1 << 20})(ctx, tasks)
 		})
 		if err != nil {
 			t.Fatal(err)

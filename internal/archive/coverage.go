@@ -28,9 +28,6 @@ type Hours uint32
 // AllHours is a whole date.
 const AllHours Hours = 1<<24 - 1
 
-// HourOf returns the hour in which a time lies.
-func HourOf(t time.Time) Hours { return 1 << t.UTC().Hour() }
-
 // HoursBetween returns the hours of a date that overlap from <= time < to. A zero time is no bound.
 func HoursBetween(date, from, to time.Time) (hours Hours) {
 	for hour := range AllHours.Each() {

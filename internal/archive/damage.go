@@ -39,36 +39,43 @@ func (e *DamageError) Unwrap() error { return e.Cause }
 // Recovering runs work, which must be safe to repeat. It sets aside each damaged file that work
 // meets and starts again, as it does when a file is replaced or deleted under it.
 func Recovering(ctx context.Context, bucket store.Bucket, work func() error) error {
-	for starts := 1; ; {
-		err := work()
-		damage, damaged := errors.AsType[*DamageError](err)
-		moved := false
-		if damaged {
-			var failure error
-			if moved, failure = setAsideWithNeighbours(ctx, bucket, damage.Key); failure != nil {
-				return fmt.Errorf("%w (setting it aside failed: %w)", err, failure)
+	return startAfresh(func() (again bool, _ error) {
+		for {
+			err := work()
+			damage, damaged := errors.AsType[*DamageError](err)
+			if !damaged {
+				return overtaken(err), err
+			}
+			if moved, failure := setAsideWithNeighbours(ctx, bucket, damage.Key); failure != nil {
+				return false, fmt.Errorf("%w (setting it aside failed: %w)", err, failure)
+			} else if !moved {
+				return true, err
 			}
 		}
-		if !moved {
-			starts++
-		}
-		if !damaged && !overtaken(err) || starts > maxFreshStarts {
-			return err
-		}
-	}
+	})
 }
 
 // Restarting is [Recovering] for those who may only read: a damaged file stays where it is, and is an error.
-func Restarting[T any](work func() (T, error)) (T, error) {
-	for starts := 1; ; starts++ {
-		result, err := work()
-		if !overtaken(err) {
-			return result, err
-		}
-		if starts == maxFreshStarts {
-			return result, fmt.Errorf("%w; files were replaced or deleted during each of %d tries, so try again later or choose a shorter time", err, starts)
+func Restarting[T any](work func() (T, error)) (result T, err error) {
+	err = startAfresh(func() (again bool, err error) {
+		result, err = work()
+		return overtaken(err), err
+	})
+	return result, err
+}
+
+// startAfresh repeats a try for as long as it asks for that, up to [maxFreshStarts] times.
+func startAfresh(try func() (again bool, _ error)) (err error) {
+	for range maxFreshStarts {
+		var again bool
+		if again, err = try(); !again {
+			return err
 		}
 	}
+	if overtaken(err) {
+		return fmt.Errorf("%w; files were replaced or deleted during each of %d tries, so try again later or choose a shorter time", err, maxFreshStarts)
+	}
+	return err
 }
 
 // overtaken reports whether an error may come of a job that replaced or deleted a file.

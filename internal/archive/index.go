@@ -11,6 +11,7 @@ import (
 
 	"github.com/bits-and-blooms/bitset"
 	"github.com/klauspost/compress/zstd"
+	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/store"
 )
@@ -42,7 +43,13 @@ type Index struct {
 	Files map[string]*Entry `json:"files"`
 	// Parts holds the parts of roll-ups by key, from the moment that they are planned.
 	Parts map[string]*PartEntry `json:"parts"`
+
+	// digest is that of the stored form, and zero if there is none.
+	digest xxh3.Uint128
 }
+
+// SameAs reports whether two indexes were read from, or stored as, the same bytes.
+func (x *Index) SameAs(other *Index) bool { return x.digest == other.digest }
 
 // Entry says what a file holds.
 type Entry struct {
@@ -175,7 +182,7 @@ func ReadIndex(ctx context.Context, bucket store.Bucket, table Table, date time.
 
 // parseIndex returns an index, the version that it was stored in, and about how much memory it takes.
 func parseIndex(compressed []byte) (index *Index, version int, size int64) {
-	index = new(Index)
+	index = &Index{digest: xxh3.Hash128(compressed)}
 	text, err := indexDecoder.DecodeAll(compressed, nil)
 	if err == nil {
 		err = json.Unmarshal(text, index)
@@ -219,7 +226,9 @@ func UpdateIndex(ctx context.Context, bucket store.Bucket, table Table, date tim
 		err = store.Replace(ctx, bucket, key, version, func(w io.Writer) error {
 			text, err := json.Marshal(index)
 			if err == nil {
-				_, err = w.Write(indexEncoder.EncodeAll(text, nil))
+				compressed := indexEncoder.EncodeAll(text, nil)
+				index.digest = xxh3.Hash128(compressed)
+				_, err = w.Write(compressed)
 			}
 			return err
 		})

@@ -47,9 +47,8 @@ func newPartPlanner(listing *archive.Listing, rollUp archive.Table, partRows int
 	return p
 }
 
-// plan plans some hours, and reports whether it changed the index.
-func (p *partPlanner) plan(hours archive.Hours) bool {
-	units := p.unplanned(hours)
+// plan plans the units of some hours, and reports whether it changed the index.
+func (p *partPlanner) plan(units []unit, hours archive.Hours) bool {
 	if p.rollUp == archive.Daily {
 		p.pack(units)
 		return p.changed
@@ -65,7 +64,13 @@ func (p *partPlanner) keys() []string {
 }
 
 // unplanned returns the units of some hours that are in no plan, by hour and then by service.
-func (p *partPlanner) unplanned(hours archive.Hours) (units []unit) {
+func (p *partPlanner) unplanned(hours archive.Hours) (units []unit, _ error) {
+	for _, object := range p.Parts {
+		// A part that the index has not seen may hold any rows.
+		if archive.TableOf(object.Key) == p.rollUp && p.Index.Parts[object.Key] == nil {
+			return nil, fmt.Errorf("%s is not in its index yet", object.Key)
+		}
+	}
 	grid := archive.NewGrid(p.Index, hours)
 	var plans archive.Coverage
 	for _, key := range p.keys() {
@@ -105,7 +110,7 @@ func (p *partPlanner) unplanned(hours archive.Hours) (units []unit) {
 			units = append(units, unit{archive.Block{Region: cell, Sources: []string{name}}, p.Index.Files[name]})
 		}
 	}
-	return units
+	return units, nil
 }
 
 // eachService estimates the rows that each service has in a unit.

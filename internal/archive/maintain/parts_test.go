@@ -62,7 +62,7 @@ func commitRows(t *testing.T, bucket store.Bucket, name string, at time.Time, ho
 
 func catchUp(t *testing.T, bucket store.Bucket, policy maintain.Policy) {
 	t.Helper()
-	testfleet.Must(t, maintain.Runner{Bucket: bucket, MemoryBytes: 1 << 20}.CatchUp(t.Context(), policy))
+	testfleet.Must(t, rows.CatchUp(t.Context(), maintain.Runner{Bucket: bucket, MemoryBytes: 1 << 20}, policy))
 }
 
 func countRows(t *testing.T, bucket store.Bucket, request archive.Request) (count int) {
@@ -160,14 +160,14 @@ func TestRepairOpensOnlyTheFilesThatLackTheNewSymbols(t *testing.T) {
 
 	runner := maintain.Runner{Bucket: folder, Symbolizer: symbolizer}
 	policy.Symbols = map[string]time.Time{"abcd": time.Now().Add(time.Minute)}
-	testfleet.Must(t, runner.CatchUp(t.Context(), policy))
+	testfleet.Must(t, rows.CatchUp(t.Context(), runner, policy))
 	folder.wantOpened(t)
 	policy.Symbols[exampleBuildID] = time.Now().Add(time.Minute)
 	for range 2 { // The second pass enters the new versions in the index.
-		testfleet.Must(t, runner.CatchUp(t.Context(), policy))
+		testfleet.Must(t, rows.CatchUp(t.Context(), runner, policy))
 	}
 	folder.wantOpened(t, "daily/hours", "hourly/00-0", "samples/nameless")
-	testfleet.Must(t, runner.CatchUp(t.Context(), policy))
+	testfleet.Must(t, rows.CatchUp(t.Context(), runner, policy))
 	folder.wantOpened(t)
 	for _, table := range archive.Samples.WithRollUps() {
 		if count := countRows(t, folder, archive.Request{Table: table, Select: selector.Selector{selector.Equal("leaf", "crc32")}}); count != 1 {

@@ -1,6 +1,7 @@
 package maintain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -39,23 +40,8 @@ func (d *datePlanner) rollUpTasks(ctx context.Context, rollUp archive.Table) (ta
 	if hours == 0 {
 		return nil, nil
 	}
-	// A part that the index has not seen may hold any rows.
-	if i := slices.IndexFunc(d.Parts, func(part store.Info) bool {
-		return archive.TableOf(part.Key) == rollUp && d.Index.Parts[part.Key] == nil
-	}); i >= 0 {
-		return nil, fmt.Errorf("%s is not in its index yet", d.bucket.Location(d.Parts[i].Key))
-	}
-	if len(newPartPlanner(d.Listing, rollUp, d.PartRows).unplanned(hours)) > 0 {
-		index, err := archive.UpdateIndex(ctx, d.bucket, d.Table, d.Date, func(index *archive.Index) bool {
-			latest := *d.Listing
-			latest.Index = index
-			lost := slices.ContainsFunc(d.Parts, func(part store.Info) bool { return archive.TableOf(part.Key) == rollUp && index.Parts[part.Key] == nil })
-			return !lost && newPartPlanner(&latest, rollUp, d.PartRows).plan(hours)
-		})
-		if err != nil {
-			return nil, err
-		}
-		d.Index = index
+	if err := d.planParts(ctx, rollUp, hours); err != nil {
+		return nil, err
 	}
 	written := map[string]store.Info{}
 	for _, object := range d.Parts {
@@ -83,6 +69,27 @@ func (d *datePlanner) rollUpTasks(ctx context.Context, rollUp archive.Table) (ta
 		}
 	}
 	return tasks, nil
+}
+
+// planParts gives a part in the index to the rows of some hours that have none.
+func (d *datePlanner) planParts(ctx context.Context, rollUp archive.Table, hours archive.Hours) error {
+	units, failure := newPartPlanner(d.Listing, rollUp, d.PartRows).unplanned(hours)
+	if len(units) == 0 {
+		return failure
+	}
+	index, err := archive.UpdateIndex(ctx, d.bucket, d.Table, d.Date, func(index *archive.Index) bool {
+		latest := *d.Listing
+		latest.Index = index
+		planner, units := newPartPlanner(&latest, rollUp, d.PartRows), slices.Clone(units)
+		if !index.SameAs(d.Index) {
+			units, failure = planner.unplanned(hours)
+		}
+		return planner.plan(units, hours)
+	})
+	if err == nil {
+		d.Index = index
+	}
+	return cmp.Or(err, failure)
 }
 
 // sourcesOfPart chooses what to make a part from.
@@ -118,11 +125,14 @@ func (r Runner) rollUp(ctx context.Context, task Task) error {
 	if err != nil {
 		return err
 	}
+	if !gainsRows(choice, key) {
+		return r.index(ctx, task)
+	}
 	// An unfinished commit that loses a file is made again under another name, so no roll-up may hold its rows yet.
-	if gainsRows(choice, key) && r.Settle != nil {
+	if r.Settle != nil {
 		err = r.Settle(ctx)
 	}
-	if gainsRows(choice, key) && err == nil {
+	if err == nil {
 		err = store.Replace(ctx, r.Bucket, key, unchanged, func(w io.Writer) error {
 			if err := r.writePart(ctx, w, listing, key, choice); err != nil {
 				return err

@@ -166,24 +166,3 @@ func (r Runner) Run(ctx context.Context, task Task) error {
 		return fmt.Errorf("this release knows no task of the kind %q; upgrade fleetprof", task.Kind)
 	}
 }
-
-// RunAll does tasks one after another, and goes on past those that fail.
-func (r Runner) RunAll(ctx context.Context, tasks []Task) (failures error) {
-	for _, task := range tasks {
-		failures = errors.Join(failures, r.Run(ctx, task))
-	}
-	return failures
-}
-
-// CatchUp does all that a policy calls for on every date, in this process.
-func (r Runner) CatchUp(ctx context.Context, policy Policy) (failures error) {
-	for _, table := range []archive.Table{archive.Samples, archive.Code} {
-		dates, err := archive.Dates(ctx, r.Bucket, table.WithRollUps()...)
-		failures = errors.Join(failures, err)
-		for _, date := range dates {
-			_, err := policy.KeepUp(ctx, r.Bucket, table, date, r.RunAll)
-			failures = errors.Join(failures, err)
-		}
-	}
-	return failures
-}

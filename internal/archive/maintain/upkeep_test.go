@@ -55,7 +55,7 @@ func retain(t *testing.T, bucket store.Bucket, retention maintain.Retention, now
 	t.Helper()
 	_, err := retention.Apply(t.Context(), bucket, maintain.RetentionPass{Now: now})
 	testfleet.Must(t, err)
-	testfleet.Must(t, maintain.Runner{Bucket: bucket}.CatchUp(t.Context(), maintain.Policy{Now: now, Retention: retention}))
+	testfleet.Must(t, rows.CatchUp(t.Context(), maintain.Runner{Bucket: bucket}, maintain.Policy{Now: now, Retention: retention}))
 }
 
 // interrupted lets something happen just before the first replacement of a roll-up takes effect.
@@ -176,7 +176,7 @@ func (unreadableObject) ReadAt([]byte, int64) (int, error) { return 0, syscall.E
 func TestAFailingStoreIsNotTakenForDamage(t *testing.T) {
 	folder := store.Folder(t.TempDir())
 	commitSamples(t, folder, "a", dayAt(0), 7)
-	if err := (maintain.Runner{Bucket: unreadable{folder}}).CatchUp(t.Context(), maintain.Policy{Now: dayAt(2)}); !errors.Is(err, syscall.ETIMEDOUT) || errors.As(err, new(*archive.DamageError)) {
+	if err := rows.CatchUp(t.Context(), maintain.Runner{Bucket: unreadable{folder}}, maintain.Policy{Now: dayAt(2)}); !errors.Is(err, syscall.ETIMEDOUT) || errors.As(err, new(*archive.DamageError)) {
 		t.Errorf("got %v", err)
 	}
 	wantSamples(t, folder, map[string]int64{"a": 7})

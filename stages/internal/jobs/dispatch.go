@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
+	"github.com/fleetprof/fleetprof/stages/internal/wait"
 )
 
 // Tasks travel as plain NATS requests to the workers that are idle. They need no stream: a task is safe
@@ -100,7 +101,7 @@ func (d *dispatcher) offer(ctx context.Context, t task) (*nats.Subscription, err
 				return replies, err
 			}
 		}
-		if !sleep(ctx, pause) {
+		if !wait.For(ctx, pause) {
 			return nil, context.Cause(ctx)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
+	"github.com/fleetprof/fleetprof/stages/internal/wait"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -131,7 +132,7 @@ func (l *leader) passOnce(ctx context.Context, names ...string) (failures error)
 
 func (l *leader) repeat(ctx context.Context, j job) {
 	var state health
-	for rest := time.Duration(0); sleep(ctx, rest); {
+	for rest := time.Duration(0); wait.For(ctx, rest); {
 		started := time.Now()
 		err := l.pass(ctx, j)
 		if ctx.Err() != nil {
@@ -187,14 +188,4 @@ func (r *Runner) recordOutcome(ctx context.Context, name string, state *health, 
 	_ = incident.Report(ctx, r.Bucket, incident.Incident{ // The store may be what fails.
 		Kind: failingJobIncident, Subject: name, Cause: failure.Error(), Remedy: "The job is tried again by itself, and the other jobs go on.",
 	})
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

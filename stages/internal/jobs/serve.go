@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
+	"github.com/fleetprof/fleetprof/stages/internal/wait"
 )
 
 // Serve does the tasks that the fleet's leader hands out, until ctx ends. Every worker does so.
@@ -25,12 +26,12 @@ func (r *Runner) serveQueue(ctx context.Context, queue string) {
 	for ctx.Err() == nil {
 		request, err := r.nextTask(ctx, queue)
 		if err != nil {
-			sleep(ctx, heartbeatEvery)
+			wait.For(ctx, heartbeatEvery)
 			continue
 		}
 		failed := r.serveTask(ctx, request)
 		// A worker that has lost the store would fail every task faster than the others can take them.
-		for failed && r.Ledger.CheckStore(ctx) != nil && sleep(ctx, silenceLimit/2) {
+		for failed && r.Ledger.CheckStore(ctx) != nil && wait.For(ctx, silenceLimit/2) {
 			r.Log.Debug("taking no tasks until the store answers")
 		}
 	}

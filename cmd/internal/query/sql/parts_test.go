@@ -42,7 +42,7 @@ func (s *servicesStore) commit(t *testing.T, name string, samples int64) {
 func (s *servicesStore) keepUp(t *testing.T, retention maintain.Retention, passes func(maintain.Task) bool) {
 	runner, policy := maintain.Runner{Bucket: s.Folder, MemoryBytes: 1 << 20}, maintain.Policy{Now: time.Now().AddDate(1, 0, 0), PartRows: 16, Retention: retention}
 	_, err := policy.KeepUp(t.Context(), s.Folder, archive.Samples, rows.Start, func(ctx context.Context, tasks []maintain.Task) error {
-		return runner.RunAll(ctx, slices.DeleteFunc(tasks, func(task maintain.Task) bool { return !passes(task) }))
+		return rows.RunAll(runner)(ctx, slices.DeleteFunc(tasks, func(task maintain.Task) bool { return !passes(task) }))
 	})
 	if err != nil {
 		t.Error(err)

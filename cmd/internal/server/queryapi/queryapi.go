@@ -163,15 +163,21 @@ func (r *routes) writeProfile(w http.ResponseWriter, request *http.Request, valu
 	return r.send(w, request, answer, header)
 }
 
+// pageQuery reads a request of the web page, which may have parameters beyond those of its query.
+func pageQuery(request *http.Request) (*query.Query, url.Values, error) {
+	values, err := parameters(request)
+	if err != nil {
+		return nil, nil, err
+	}
+	q, err := query.Parse(values, time.Now())
+	return q, values, err
+}
+
 // pageRoute answers the web page with a value to send as JSON.
 type pageRoute func(context.Context, *query.Query, url.Values) (any, error)
 
 func (route pageRoute) serve(w http.ResponseWriter, request *http.Request) error {
-	values, err := parameters(request)
-	if err != nil {
-		return err
-	}
-	q, err := query.Parse(values, time.Now())
+	q, values, err := pageQuery(request)
 	if err != nil {
 		return err
 	}
@@ -183,11 +189,7 @@ func (route pageRoute) serve(w http.ResponseWriter, request *http.Request) error
 }
 
 func (r *routes) flame(w http.ResponseWriter, request *http.Request) error {
-	values, err := parameters(request)
-	if err != nil {
-		return err
-	}
-	q, err := query.Parse(values, time.Now())
+	q, values, err := pageQuery(request)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ type Processor struct {
 	// NoInline and NoDemangle leave out inlined frames and keep linkage names. Set them before the first batch.
 	NoInline, NoDemangle bool
 
-	// noLeaves leaves Stats.Leaves empty, and advice general, where no one reads them.
+	// noLeaves leaves Stats.Leaves and Stats.Advice empty, where no one reads them.
 	noLeaves bool
 
 	builds buildCache

@@ -1,8 +1,6 @@
 package stages
 
 import (
-	"cmp"
-
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -52,14 +50,9 @@ func (ws *workspace) describeStops(rows []aggregate.Row, stats *Stats) {
 		if row := &rows[i]; row.Unwind != aggregate.Complete {
 			last := row.Stack.Locations[len(row.Stack.Locations)-1]
 			stop, how := Stop{row.Unwind, last.Binary}, ws.stacks.Values[i].recording
-			if known, found := stats.Remedies[stop]; !found || int64(how.ranOutBytes) > known.CopyBytes {
-				stats.Remedies[stop] = Remedy{ws.describeStop(row.Unwind, how, row.Series.Series, last).Advice(), int64(how.ranOutBytes)}
+			if known, found := stats.CopyBytes[stop]; !found || int64(how.ranOutBytes) > known {
+				stats.Advice[stop], stats.CopyBytes[stop] = ws.describeStop(row.Unwind, how, row.Series.Series, last).Advice(), int64(how.ranOutBytes)
 			}
 		}
 	}
-}
-
-// Advice returns what to do about the walks that ended at a stop, for their kind of code and of recording.
-func (s *Stats) Advice(stop Stop) string {
-	return cmp.Or(s.Remedies[stop].Advice, advice.Stop{Reason: stop.Reason}.Advice())
 }

@@ -25,14 +25,11 @@ type Stats struct {
 	Missing map[Binary]string
 	// Problems holds the first damage that was found in a binary's files.
 	Problems map[Binary]string
-	// Remedies is what [Stats.Advice] draws on.
-	Remedies map[Stop]Remedy
-}
-
-// Remedy is the advice for a stop. Where copies ran out, it is for the largest, of CopyBytes.
-type Remedy struct {
-	Advice    string
-	CopyBytes int64
+	// Advice says what to do about the walks that ended at a stop, for their kind of code and of recording.
+	// A worker gives none unless [WorkerOptions.OnCommit] is set.
+	Advice map[Stop]string
+	// CopyBytes is the size of the largest stack copy that ran out at a stop, which its advice is for.
+	CopyBytes map[Stop]int64
 }
 
 // Stop is how a walk ended. Binary is where, unless the walk was complete.
@@ -59,8 +56,8 @@ func (s *Stats) init() {
 		s.Stops, s.Leaves, s.Unnamed = map[Stop]int64{}, map[Leaf]int64{}, map[Binary]int64{}
 		s.Missing, s.Problems = map[Binary]string{}, map[Binary]string{}
 	}
-	if s.Remedies == nil {
-		s.Remedies = map[Stop]Remedy{}
+	if s.Advice == nil {
+		s.Advice, s.CopyBytes = map[Stop]string{}, map[Stop]int64{}
 	}
 }
 
@@ -76,9 +73,9 @@ func (s *Stats) Add(other Stats) {
 	addCounts(s.Unnamed, other.Unnamed)
 	maps.Copy(s.Missing, other.Missing)
 	maps.Copy(s.Problems, other.Problems)
-	for stop, remedy := range other.Remedies {
-		if remedy.CopyBytes >= s.Remedies[stop].CopyBytes {
-			s.Remedies[stop] = remedy
+	for stop, advice := range other.Advice {
+		if other.CopyBytes[stop] >= s.CopyBytes[stop] {
+			s.Advice[stop], s.CopyBytes[stop] = advice, other.CopyBytes[stop]
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/stages"
@@ -84,7 +85,8 @@ func (s summary) printStops() {
 		if stop.Binary != "" {
 			where = " in " + ShortName(stop.Binary)
 		}
-		fmt.Fprintf(s.w, "%s  %6s  %s%s. %s\n", heading, Percent(cut[stop], s.stats.Samples), stop.Reason, where, s.stats.Advice(stop))
+		remedy := cmp.Or(s.stats.Advice[stop], advice.Stop{Reason: stop.Reason}.Advice())
+		fmt.Fprintf(s.w, "%s  %6s  %s%s. %s\n", heading, Percent(cut[stop], s.stats.Samples), stop.Reason, where, remedy)
 		heading = ""
 	}
 }

@@ -2,15 +2,15 @@ package aggregate
 
 import "time"
 
-// Progress says how far a tally has got.
+// Progress says how far a tally has got, so that a reader knows whether a new [Tally.Snapshot] would hold anything for it.
 type Progress struct {
-	// Generation counts the calls of [Tally.Add].
+	// Generation counts the calls of [Tally.Add]. A snapshot has the rows of exactly that many.
 	Generation uint64
-	// First and Last are the times of the earliest and the latest row. They are zero while there is none.
+	// First and Last are the starts of the periods of the earliest and the latest row of samples. They are zero while there is none.
 	First, Last time.Time
 }
 
-// Progress may be called while others add.
+// Progress may be called while others add. For a snapshot it describes the whole tally at the moment of taking it.
 func (t *Tally) Progress() Progress {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -27,11 +27,11 @@ func (p *Progress) include(micros int64) {
 	}
 }
 
-// SnapshotFilter says which rows a snapshot has.
+// SnapshotFilter says which rows a snapshot has. The zero value chooses all.
 type SnapshotFilter struct {
-	// From <= time < To. A zero time is no bound.
+	// From <= time < To, for the start of a row's period. A zero time is no bound.
 	From, To time.Time
-	// Series, unless nil, chooses the series.
+	// Series, unless nil, chooses the series. It must not call the tally.
 	Series func(*Series) bool
 	// Stackless adds up the rows that differ only in their stacks, on an empty one.
 	Stackless bool

@@ -61,7 +61,8 @@ func NewLocation(l Location) *Location {
 // Named reports whether the location's function is known.
 func (l *Location) Named() bool { return l.named }
 
-// FoldedBytes returns what the location's frames add to a folded stack.
+// FoldedBytes returns what the location's frames add to a folded stack, with escapes and separators. It reads no name.
+// A tally takes stacks of any size, so add this up to refuse those whose rows would not fit in memory.
 func (l *Location) FoldedBytes() int64 { return l.textBytes }
 
 func placeholder(binary string) string {

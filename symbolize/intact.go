@@ -8,7 +8,8 @@ import (
 )
 
 // Intact reports whether the module's mapped files are as they were when it was opened. It costs a stat of each.
-// If they are not, what was read from the module may be wrong: ask [Symbolizer.Module] for a new one.
+// A file that is overwritten in place gives wrong names and no error, so call it after reading and before keeping the results.
+// If it is false, drop them and ask [Symbolizer.Module] for a new module.
 func (m *Module) Intact() bool {
 	return m.checkFiles(
 		func(f file) bool { return f.image.Unchanged(func() bool { return m.stillHolds(f) }) },
@@ -16,6 +17,7 @@ func (m *Module) Intact() bool {
 }
 
 // Verify is [Module.Intact] by reading every byte, which also finds damage that changed no file's size or times.
+// It is slow. Call it after a panic in code that read the files, to tell their fault from the input's.
 func (m *Module) Verify() bool {
 	return m.Intact() && m.checkFiles(m.stillHolds, (*cachedIndex).isSound)
 }

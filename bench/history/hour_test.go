@@ -65,10 +65,11 @@ func BenchmarkHour(b *testing.B) {
 
 // compareStores measures the stores in turn, many times, and prints the medians.
 func compareStores(way string, first [stores]float64, measure func(store, round int) time.Duration) {
-	const rounds = 15
+	const rounds = 45
 	var seconds [stores][]float64
 	for round := range rounds {
-		for i := range seconds {
+		for turn := range stores {
+			i := (round + turn) % stores // Whichever goes first finds the caches coldest.
 			seconds[i] = append(seconds[i], measure(i, round).Seconds())
 		}
 	}

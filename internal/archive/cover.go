@@ -52,7 +52,9 @@ func (g *Grid) Lay(coverage Coverage) Layer {
 		}
 		sources := new(bitset.BitSet)
 		for _, name := range block.Sources {
-			sources.Set(g.number(name))
+			if g.index.HoursOf(name)&g.hours != 0 {
+				sources.Set(g.number(name))
+			}
 		}
 		layer.blocks = append(layer.blocks, layerBlock{block.Region, sources})
 	}

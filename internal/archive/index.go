@@ -46,6 +46,8 @@ type Index struct {
 
 	// digest is that of the stored form, and zero if there is none.
 	digest xxh3.Uint128
+	// undeleted counts the Files that were not marked as deleted when the index was read.
+	undeleted int
 }
 
 // SameAs reports whether two indexes were read from, or stored as, the same bytes.
@@ -63,6 +65,8 @@ type Entry struct {
 	Unnamed *bitset.BitSet `json:"unnamed,omitempty"`
 	// NamedAt is the time, in seconds since 1970, up to which stored symbols have been applied to the rows.
 	NamedAt int64 `json:"named_at,omitempty"`
+	// Deleted says that a commit file is gone, so a listing that lacks it is not out of date.
+	Deleted bool `json:"deleted,omitempty"`
 }
 
 // PartEntry is the plan for one part, and what the part held when it was last looked at.
@@ -190,7 +194,12 @@ func parseIndex(compressed []byte) (index *Index, version int, size int64) {
 	if version = index.Version; err != nil || version != indexVersion || !index.valid() {
 		index = newIndex()
 	}
-	return index, version, 1024 + 2*int64(len(text))
+	for _, entry := range index.Files {
+		if !entry.Deleted {
+			index.undeleted++
+		}
+	}
+	return index, version, bytesPerEntry + 2*int64(len(text))
 }
 
 func readIndexForUpdate(ctx context.Context, bucket store.Bucket, key string) (*Index, store.Version, error) {

@@ -9,11 +9,14 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
+// bytesPerName is what a remembered name takes beyond its text.
+const bytesPerName = 32
+
 // Listing is what a store holds for one date of the samples table or of the code table.
 type Listing struct {
 	Table Table
 	Date  time.Time
-	// Files names the commit files, and Parts describes the parts of the table's roll-ups.
+	// Files names the commit files in order, and must not be changed. Parts describes the parts of the table's roll-ups.
 	Files []string
 	Parts []store.Info
 	Index *Index
@@ -53,28 +56,59 @@ func List(ctx context.Context, bucket store.Bucket, table Table, date time.Time)
 }
 
 func (l *Listing) addCommitFiles(ctx context.Context, bucket store.Bucket) error {
+	names, err := l.commitFiles(ctx, bucket)
+	if len(l.Files) > 0 {
+		names = slices.Concat(l.Files, names)
+		slices.Sort(names)
+		names = slices.Compact(names)
+	}
+	l.Files = names
+	return err
+}
+
+// commitFiles returns the names in order. It reads a local folder only if that has changed since the last time.
+func (l *Listing) commitFiles(ctx context.Context, bucket store.Bucket) ([]string, error) {
 	folder := l.Table.Folder(l.Date)
+	var listed parsed[[]string]
+	if local, ok := bucket.(store.Folder); ok {
+		listed.tag = local.ListingTag(folder)
+	}
+	if known, found := listedFolders().GetIfPresent(bucket.Location(folder)); found && known.tag == listed.tag {
+		return known.value, nil
+	}
 	objects, err := store.Direct(ctx, bucket, folder)
+	if err != nil {
+		return nil, err
+	}
 	for _, object := range objects {
 		if IsTableFile(object.Key) {
-			l.Files = append(l.Files, object.Key[len(folder):])
+			listed.value = append(listed.value, object.Key[len(folder):])
+			listed.bytes += int64(len(object.Key)) + bytesPerName
 		}
 		if object.Tag != "" {
 			l.described[object.Key] = object
 		}
 	}
-	slices.Sort(l.Files)
-	l.Files = slices.Compact(l.Files)
-	return err
+	if listed.tag != "" {
+		listed.bytes += bytesPerEntry
+		listedFolders().Set(bucket.Location(folder), listed)
+	}
+	return listed.value, nil
 }
 
-// lacksIndexedFile reports whether the index knows a commit file that was not listed. It is either new, or deleted.
+// lacksIndexedFile reports whether the index knows a commit file that was not listed, and that may be new.
 func (l *Listing) lacksIndexedFile() bool {
 	listed := 0
 	for _, name := range l.Files {
-		if l.Index.Files[name] != nil {
+		if entry := l.Index.Files[name]; entry != nil && !entry.Deleted {
 			listed++
 		}
 	}
-	return listed < len(l.Index.Files)
+	return listed < l.Index.undeleted
+}
+
+// Has reports whether a commit file was listed.
+func (l *Listing) Has(name string) bool {
+	_, found := slices.BinarySearch(l.Files, name)
+	return found
 }

@@ -7,12 +7,15 @@ import (
 	"github.com/maypok86/otter/v2"
 )
 
-// maxParsedBytes bounds the parsed footers of a process, and likewise its parsed indexes.
+// maxParsedBytes bounds the parsed footers of a process, and likewise its parsed indexes and its lists of commit files.
 const maxParsedBytes = 16 << 20
+
+// bytesPerEntry is about what even an empty index or list takes in its cache.
+const bytesPerEntry = 1024
 
 // parsed is what was made of one version of an object. Whoever gets it must not change it.
 type parsed[T any] struct {
-	// tag is the object's [store.Info.Tag], which each use compares with the store's.
+	// tag is the object's [store.Info.Tag] or the folder's [store.Folder.ListingTag], which each use compares with the store's.
 	tag   string
 	value T
 	bytes int64
@@ -22,6 +25,7 @@ type parsed[T any] struct {
 var (
 	parsedFooters = sync.OnceValue(newParsedCache[footer])
 	parsedIndexes = sync.OnceValue(newParsedCache[*Index])
+	listedFolders = sync.OnceValue(newParsedCache[[]string])
 )
 
 func newParsedCache[T any]() *otter.Cache[string, parsed[T]] {

@@ -84,7 +84,7 @@ type Choice struct {
 	// Coverage is what they hold. It is set only for a part to extend.
 	Coverage Coverage
 
-	// considered names at least the commit files of which the sources hold rows.
+	// considered names at least the commit files of which the sources hold rows in the wanted hours.
 	considered []string
 }
 
@@ -175,8 +175,7 @@ func (l *Listing) newChooser(want Want, parts []*part) *chooser {
 	for _, p := range parts {
 		p.layer = c.grid.Lay(p.coverage)
 	}
-	inHours := slices.DeleteFunc(slices.Clone(l.Files), func(name string) bool { return l.Index.HoursOf(name)&want.Hours == 0 })
-	c.files, c.planned = c.grid.LayFiles(inHours), c.grid.Lay(want.Planned)
+	c.files, c.planned = c.grid.LayFiles(l.Files), c.grid.Lay(want.Planned)
 	return c
 }
 

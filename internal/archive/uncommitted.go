@@ -85,7 +85,7 @@ func (p pending) choose(ctx context.Context, bucket store.Bucket, table Table, d
 		if err != nil {
 			return nil, Choice{}, err
 		}
-		files = slices.DeleteFunc(files, func(file Uncommitted) bool { return slices.Contains(listing.Files, file.name()) })
+		files = slices.DeleteFunc(files, func(file Uncommitted) bool { return listing.Has(file.name()) })
 		before := len(files)
 		files = slices.DeleteFunc(files, func(file Uncommitted) bool { return p.superseded(ctx, file, choice.considered) })
 		if len(files) < before {

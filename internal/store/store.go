@@ -108,15 +108,3 @@ func Direct(ctx context.Context, bucket Bucket, folder string) (objects []Info, 
 	slices.SortFunc(objects, func(a, b Info) int { return strings.Compare(a.Key, b.Key) })
 	return objects, err
 }
-
-// Names returns the names of the objects that [Direct] finds.
-func Names(ctx context.Context, bucket Bucket, folder string) (names []string, _ error) {
-	objects, err := Direct(ctx, bucket, folder)
-	if err != nil {
-		return nil, err
-	}
-	for _, object := range objects {
-		names = append(names, strings.TrimPrefix(object.Key, folder))
-	}
-	return names, nil
-}

@@ -41,6 +41,29 @@ func (d *datePlanner) indexTasks(context.Context) (tasks []Task, _ error) {
 	return tasks, nil
 }
 
+// markDeleted notes in the index which commit files are gone, which spares readers a second listing, and which
+// have been restored. That is one small write, so it makes no task.
+func (d *datePlanner) markDeleted(ctx context.Context) ([]Task, error) {
+	var mismarked []string
+	for name, entry := range d.listedIndex.Files {
+		if entry.Deleted == d.Has(name) {
+			mismarked = append(mismarked, name)
+		}
+	}
+	if len(mismarked) == 0 {
+		return nil, nil
+	}
+	_, err := archive.UpdateIndex(ctx, d.bucket, d.Table, d.Date, func(index *archive.Index) (changed bool) {
+		for _, name := range mismarked {
+			if entry := index.Files[name]; entry != nil && entry.Deleted == d.Has(name) {
+				entry.Deleted, changed = !d.Has(name), true
+			}
+		}
+		return changed
+	})
+	return nil, err
+}
+
 // described is a file, ready to be entered in an index.
 type described struct {
 	archive.Description

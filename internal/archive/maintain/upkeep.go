@@ -86,11 +86,11 @@ func (p Policy) KeepUp(ctx context.Context, bucket store.Bucket, table archive.T
 		return Outcome{}, nil
 	}
 	d := &datePlanner{Policy: p, bucket: bucket}
-	steps := []func(context.Context) ([]Task, error){d.indexTasks}
+	steps := []func(context.Context) ([]Task, error){d.indexTasks, d.markDeleted}
 	for _, rollUp := range table.RollUps() {
 		steps = append(steps, func(ctx context.Context) ([]Task, error) { return d.rollUpTasks(ctx, rollUp) })
 	}
-	steps = append(steps, d.thinFileTasks, d.thinPartTasks, d.repairTasks)
+	steps = append(steps, d.thinFileTasks, d.markDeleted, d.thinPartTasks, d.repairTasks)
 
 	var failures error
 	stale := true
@@ -101,6 +101,7 @@ func (p Policy) KeepUp(ctx context.Context, bucket store.Bucket, table archive.T
 				if d.Listing, err = archive.List(ctx, bucket, table, date); err != nil {
 					return err
 				}
+				d.listedIndex = d.Index
 			}
 			tasks, err = step(ctx)
 			stale = err != nil || len(tasks) > 0
@@ -123,6 +124,8 @@ type datePlanner struct {
 	*archive.Listing
 	bucket  store.Bucket
 	outcome Outcome
+	// listedIndex is the index as the listing found it. Planning may move on to one that knows later commit files.
+	listedIndex *archive.Index
 }
 
 func (d *datePlanner) task(kind Kind, keys ...string) Task {

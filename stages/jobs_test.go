@@ -1,21 +1,32 @@
 package stages
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"math"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/google/pprof/profile"
 
+	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/internal/testkit/testfleet"
 	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/sinks"
 	"github.com/fleetprof/fleetprof/stages/internal/jobs"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
@@ -31,13 +42,38 @@ func (f *fleet) jobRunner(settings Jobs) *jobs.Runner {
 	return w.jobRunner()
 }
 
+// runOnce makes one pass of the named job in this process. The name "upkeep" stands for all that is due on every date.
+func runOnce(ctx context.Context, runner *jobs.Runner, name string) (failures error) {
+	leader := runner.NewLeader(func(ctx context.Context, tasks []jobs.Task) (results []error) {
+		for _, task := range tasks {
+			results = append(results, runner.Do(ctx, task))
+		}
+		return results
+	})
+	names := []string{name}
+	if name == "upkeep" {
+		names = []string{"symbols", "commits"}
+	}
+	for _, name := range names {
+		failures = errors.Join(failures, leader.Pass(ctx, jobNamed(leader, name)))
+	}
+	for _, keepUp := range leader.DueUpkeep(math.MaxInt) {
+		failures = errors.Join(failures, keepUp(ctx))
+	}
+	return failures
+}
+
+func jobNamed(leader *jobs.Leader, name string) *jobs.Job {
+	return leader.Jobs[slices.IndexFunc(leader.Jobs, func(job *jobs.Job) bool { return job.Name == name })]
+}
+
 // runJob runs one job, and reports whether it wrote anything.
 func (f *fleet) runJob(settings Jobs, name string) (wrote bool) {
 	f.t.Helper()
 	runner := f.jobRunner(settings)
 	before, err := store.All(f.t.Context(), f.bucket, "")
 	testfleet.Must(f.t, err)
-	testfleet.Must(f.t, runner.RunOnce(f.t.Context(), name))
+	testfleet.Must(f.t, runOnce(f.t.Context(), runner, name))
 	after, err := store.All(f.t.Context(), f.bucket, "")
 	testfleet.Must(f.t, err)
 	return !slices.Equal(before, after)
@@ -137,12 +173,65 @@ func TestNightsAreCaughtUpOnce(t *testing.T) {
 	}
 }
 
+func TestANightResumesWithTheBinariesThatAreLeft(t *testing.T) {
+	const binaries, failing, lastBeforeTheKill = 70, "app-03", "app-40"
+	f := newFleet(t, soleWorker)
+	tally, date := aggregate.NewTally(), daysAgo(2).Truncate(day)
+	for i := range binaries {
+		tally.Add(nil, []aggregate.CodeRow{{
+			FirstSeen: date.UnixMicro(), Series: rows.CPU("api", "a"), Binary: fmt.Sprintf("/bin/app-%02d", i), BuildID: "c0de", Kind: aggregate.CodeSample, Samples: 1,
+		}})
+	}
+	runner := f.jobRunner(Jobs{AutoFDO: true})
+	testfleet.Must(t, f.bucket.Write(t.Context(), archive.Code.Key(date, "0-1"), func(w io.Writer) error { return sinks.WriteCode(w, tally.Code(date)) }))
+
+	// lead returns the binaries for which a new leader offers tasks.
+	lead := func(fails, killsLeader string) (offered []string, _ error) {
+		ctx, kill := context.WithCancel(t.Context())
+		defer kill()
+		leader := runner.NewLeader(func(ctx context.Context, tasks []jobs.Task) (results []error) {
+			for _, task := range tasks {
+				sent, err := json.Marshal(task)
+				testfleet.Must(t, err)
+				var received jobs.Task
+				testfleet.Must(t, json.Unmarshal(sent, &received))
+				offered, err = append(offered, received.AutoFDO.Binary.Name), runner.Do(ctx, received)
+				switch received.AutoFDO.Binary.Name {
+				case fails:
+					err = io.ErrUnexpectedEOF
+				case killsLeader:
+					kill()
+					runtime.Goexit()
+				}
+				results = append(results, err)
+			}
+			return results
+		})
+		var err error
+		var leading sync.WaitGroup
+		leading.Go(func() { err = leader.Pass(ctx, jobNamed(leader, "afdo")) })
+		leading.Wait()
+		return offered, err
+	}
+	if offered, _ := lead(failing, lastBeforeTheKill); len(offered) != 41 {
+		t.Errorf("the first leader offered %q", offered)
+	}
+	if offered, err := lead(failing, ""); err == nil || len(offered) != binaries-32+1 || offered[0] != "app-32" {
+		t.Errorf("the second leader offered %q: %v", offered, err)
+	}
+	for _, want := range [][]string{{failing}, nil} {
+		if offered, err := lead("", ""); err != nil || !slices.Equal(offered, want) {
+			t.Errorf("offered %q, want %q: %v", offered, want, err)
+		}
+	}
+}
+
 func TestAFastWorkerClockDeletesNothing(t *testing.T) {
 	f := newFleet(t, soleWorker)
 	f.send(testfleet.Batch("a", 0, 10, daysAgo(2)))
 	runner := f.jobRunner(Jobs{RetainFor: 7 * day})
 	runner.Now = func() time.Time { return time.Now().AddDate(1, 0, 0) }
-	testfleet.Must(t, runner.RunOnce(t.Context(), "retention"))
+	testfleet.Must(t, runOnce(t.Context(), runner, "retention"))
 	f.want(map[string]int64{"a": 10})
 }
 
@@ -152,7 +241,7 @@ func TestAnHourThatFailsHoldsUpNoOtherAndIsNamed(t *testing.T) {
 	// A file where the hour's folder belongs makes writing there fail.
 	obstacle := strings.TrimSuffix(maintain.PeriodPprof(daysAgo(3)), "/")
 	testfleet.Must(t, store.Put(t.Context(), f.bucket, obstacle, nil))
-	if err := f.jobRunner(Jobs{}).RunOnce(t.Context(), "pprof"); err == nil {
+	if err := runOnce(t.Context(), f.jobRunner(Jobs{}), "pprof"); err == nil {
 		t.Error("the job should fail")
 	}
 	if incidents := f.status().Incidents; f.pprofSamples(maintain.LatestPprof) != 8 || incidents.Counts["job-failing"] != 1 || !strings.Contains(incidents.Latest[0].Cause, obstacle) {

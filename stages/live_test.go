@@ -81,7 +81,7 @@ func TestServedTotalsNeverDipOrDoubleWhileDataArrives(t *testing.T) {
 			f.awaitServed(server, sent.Load())
 		}
 		if n%20 == 10 {
-			testfleet.Must(t, upkeep.RunOnce(t.Context(), "upkeep"))
+			testfleet.Must(t, runOnce(t.Context(), upkeep, "upkeep"))
 		}
 	}
 	if f.wait(); len(f.keys("hourly/")) == 0 {
@@ -98,7 +98,7 @@ func TestRowsThatAreCommittedAndRolledUpDuringAQueryCountOnce(t *testing.T) {
 	f.want(map[string]int64{})
 	f.wait()
 	f.wantServed(query, 10)
-	testfleet.Must(t, upkeep.RunOnce(t.Context(), "upkeep"))
+	testfleet.Must(t, runOnce(t.Context(), upkeep, "upkeep"))
 	for _, folder := range []string{"samples", archive.IndexFolder} {
 		testfleet.Must(t, os.RemoveAll(f.bucket.Location(folder)))
 		f.wantServed(query, 10)

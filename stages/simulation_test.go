@@ -246,7 +246,7 @@ func (s *simulation) job(name string) {
 	s.act(name, func(p *simulatedProcess) error {
 		runner := p.jobRunner()
 		runner.PartRows = s.partRows
-		return runner.RunOnce(s.t.Context(), name)
+		return runOnce(s.t.Context(), runner, name)
 	})
 }
 

@@ -56,12 +56,16 @@ type Skip struct {
 }
 
 // List returns the manifests of the latest profiles, by architecture and name.
-func List(ctx context.Context, bucket store.Bucket) (manifests []*Manifest, _ error) {
+func List(ctx context.Context, bucket store.Bucket) ([]*Manifest, error) {
+	return list(ctx, bucket, func(string) bool { return true })
+}
+
+func list(ctx context.Context, bucket store.Bucket, wanted func(stem string) bool) (manifests []*Manifest, _ error) {
 	for info, err := range bucket.List(ctx, Latest) {
 		if err != nil {
 			return nil, err
 		}
-		if stem, ok := strings.CutSuffix(info.Key, manifestExtension); ok {
+		if stem, ok := strings.CutSuffix(info.Key, manifestExtension); ok && wanted(stem) {
 			manifest, err := readManifest(ctx, bucket, stem)
 			if err != nil {
 				return nil, err

@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -43,6 +44,25 @@ type Options struct {
 	Select selector.Selector
 	// MinSamples is what a profile needs to replace one that had more. Zero means [DefaultMinSamples].
 	MinSamples int64
+	// Only, if set, limits the night to one binary of its [Survey].
+	Only *Binary
+}
+
+func (o Options) window() archive.Request {
+	return archive.Request{Table: archive.Code, From: o.From, To: o.To, Select: o.Select}
+}
+
+// count returns the builds that the night is to publish.
+func (o Options) count(ctx context.Context, bucket store.Bucket) (_ []*derive.Build, err error) {
+	request := o.window()
+	if o.Only != nil {
+		if request, err = o.Only.narrow(request); err != nil {
+			return nil, err
+		}
+	}
+	var counts derive.Counts
+	err = archive.Scan(ctx, bucket, request, func(record arrow.Record) error { counts.Add(record); return nil })
+	return slices.DeleteFunc(counts.Builds(), func(b *derive.Build) bool { return o.Only != nil && asInJSON(b.Name) != o.Only.Name }), err
 }
 
 // Result is what a night did for one program.
@@ -56,7 +76,7 @@ type Result struct {
 }
 
 // Publish makes a profile for each program that was sampled in the window, over all its hosts and releases.
-// It may be repeated, and nights may be caught up in any order, but only one call may run on a store at a time.
+// It may be repeated, and nights may be caught up in any order, but only one call at a time may publish a binary.
 // An error means that the store or a symbol server failed, and that the night should be tried again.
 func Publish(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Symbolizer, options Options) ([]Result, error) {
 	if options.Date.IsZero() {
@@ -64,16 +84,15 @@ func Publish(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Sym
 	}
 	options.MinSamples = cmp.Or(options.MinSamples, DefaultMinSamples)
 
-	var counts derive.Counts
-	request := archive.Request{Table: archive.Code, From: options.From, To: options.To, Select: options.Select}
-	if err := archive.Scan(ctx, bucket, request, func(record arrow.Record) error { counts.Add(record); return nil }); err != nil {
-		return nil, err
-	}
-	programs, err := derive.Programs(ctx, symbolizer, counts.Builds())
+	builds, err := options.count(ctx, bucket)
 	if err != nil {
 		return nil, err
 	}
-	published, err := List(ctx, bucket)
+	programs, err := derive.Programs(ctx, symbolizer, builds)
+	if err != nil {
+		return nil, err
+	}
+	published, err := list(ctx, bucket, namesakesOf(programs))
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package nightly
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -75,15 +76,15 @@ func day(n int) time.Time { return time.Date(2030, 1, n, 0, 0, 0, 0, time.UTC) }
 // samples is a row of the code table. Its zero fields mean /opt/app on x86-64, sampled by the clock at 1 kHz.
 type samples struct {
 	release
-	function, host, path, event string
-	arch                        batch.Arch
-	count, period               int64
+	function, service, host, path, event string
+	arch                                 batch.Arch
+	count, period                        int64
 }
 
 func (f *fleet) add(date int, all ...samples) {
 	tally := aggregate.NewTally()
 	for _, s := range all {
-		series := &batch.Series{Host: s.host, Arch: or(s.arch, batch.Arch_ARCH_X86_64), Event: or(s.event, "cpu")}
+		series := &batch.Series{Service: s.service, Host: s.host, Arch: or(s.arch, batch.Arch_ARCH_X86_64), Event: or(s.event, "cpu")}
 		tally.Add(nil, []aggregate.CodeRow{{
 			FirstSeen: day(date).UnixMicro(), Series: aggregate.NewSeries(series), Binary: or(s.path, "/opt/app"), BuildID: s.buildID,
 			Kind: aggregate.CodeSample, Address: s.functions[s.function], Samples: s.count, Value: s.count * or(s.period, 1e6),
@@ -102,15 +103,24 @@ func or[T comparable](value, fallback T) (zero T) {
 	return value
 }
 
-// publish runs the night for one day's samples, and returns each program's key or reason.
+// publish runs the night for one day's samples binary by binary, as workers do, and returns each program's key or reason.
 func (f *fleet) publish(date int, conditions ...selector.Matcher) (outcomes []string) {
 	symbolizer, err := symbolize.New(symbolize.Options{Paths: []string{f.binaries}})
 	f.must(err)
 	defer symbolizer.Close()
-	results, err := Publish(f.Context(), f.bucket, symbolizer, Options{From: day(date), To: day(date + 1), Date: day(date), Select: conditions})
+	options := Options{From: day(date), To: day(date + 1), Date: day(date), Select: conditions}
+	binaries, err := Survey(f.Context(), f.bucket, options)
 	f.must(err)
-	for _, result := range results {
-		outcomes = append(outcomes, result.Key+result.Reason)
+	for _, binary := range binaries {
+		sent, err := json.Marshal(binary)
+		f.must(err)
+		options.Only = new(Binary)
+		f.must(json.Unmarshal(sent, options.Only))
+		results, err := Publish(f.Context(), f.bucket, symbolizer, options)
+		f.must(err)
+		for _, result := range results {
+			outcomes = append(outcomes, result.Key+result.Reason)
+		}
 	}
 	return outcomes
 }
@@ -241,4 +251,58 @@ func TestALaterManifestIsRefused(t *testing.T) {
 	if _, err := List(t.Context(), f.bucket); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestBinariesOneByOneEqualTheWholeNight(t *testing.T) {
+	f := newFleet(t)
+	app := f.build("-g", "hot")
+	paths := []string{"/opt/app", "/srv/app (deleted)", "app", "/opt/app/lib.so", "/opt/myapp", "/opt/c++ (1)", "/opt/a\xffb", "/opt/a\xfeb", "/", " (deleted)"}
+	for i, path := range paths {
+		f.add(1+i%3, samples{release: app, function: "hot", path: path, service: fmt.Sprint("s|\xff", i), count: 1 << i})
+	}
+	for i := range maxServices + 2 {
+		f.add(2, samples{release: app, function: "hot", path: "/lib/libc.so", service: fmt.Sprint(i), count: 1})
+	}
+	symbolizer, err := symbolize.New(symbolize.Options{Paths: []string{f.binaries}})
+	f.must(err)
+	defer symbolizer.Close()
+	options := Options{From: day(1), To: day(4), Date: day(4)}
+	binaries, err := Survey(f.Context(), f.bucket, options)
+	f.must(err)
+	var oneByOne []Result
+	for _, binary := range binaries {
+		options.Only = &binary
+		results, err := Publish(f.Context(), f.bucket, symbolizer, options)
+		f.must(err)
+		oneByOne = append(oneByOne, results...)
+	}
+	options.Only = nil
+	whole, err := Publish(f.Context(), f.bucket, symbolizer, options)
+	f.must(err)
+	var names []string
+	for _, result := range whole {
+		names = append(names, result.Binary)
+	}
+	f.want(names, []string{".", "/", "app", "a\ufffdb", "c++ (1)", "lib.so", "libc.so", "myapp"})
+	f.want(oneByOne, whole)
+}
+
+func TestABinaryNeedsNothingOfAnother(t *testing.T) {
+	f := newFleet(t)
+	app := f.build("-g", "hot")
+	f.add(1, samples{release: app, function: "hot", count: 5000})
+	f.add(2, samples{release: app, function: "hot", path: "/opt/other", count: 5000})
+	options := Options{From: day(1), To: day(3), Date: day(3)}
+	binaries, err := Survey(f.Context(), f.bucket, options)
+	f.must(err)
+	for _, key := range []string{archive.Code.Key(day(2), fmt.Sprint(f.files)), Latest + "x86-64/other.json"} {
+		f.must(store.Put(f.Context(), f.bucket, key, []byte("damaged")))
+	}
+	symbolizer, err := symbolize.New(symbolize.Options{Paths: []string{f.binaries}})
+	f.must(err)
+	defer symbolizer.Close()
+	options.Only = &binaries[0]
+	results, err := Publish(f.Context(), f.bucket, symbolizer, options)
+	f.must(err)
+	f.want(results, []Result{{Binary: "app", Arch: "x86-64", Samples: 5000, Key: latestApp}})
 }

@@ -54,11 +54,23 @@ func assignPaths(programs []*derive.Program, published []*Manifest) []string {
 	return paths
 }
 
+// namesakesOf returns a test for the published paths that some programs may hold or compete for.
+func namesakesOf(programs []*derive.Program) func(stem string) bool {
+	names := map[string]bool{}
+	for _, program := range programs {
+		names[store.EscapeName(program.Name)] = true
+	}
+	return func(stem string) bool {
+		name := stem[strings.LastIndexByte(stem, '/')+1:]
+		suffix := strings.LastIndexByte(name, '~')
+		return names[name] || suffix >= 0 && names[name[:suffix]]
+	}
+}
+
 // matchScore says how surely a manifest is about a program. A shared build ID scores 1 or more,
 // and so is never beaten by similar functions alone.
 func matchScore(program *derive.Program, manifest *Manifest) float64 {
-	// JSON has turned any bytes that are not UTF-8 into U+FFFD.
-	if string([]rune(program.Name)) != manifest.Binary || program.Arch != manifest.Arch {
+	if asInJSON(program.Name) != manifest.Binary || program.Arch != manifest.Arch {
 		return 0
 	}
 	for _, known := range manifest.Builds {

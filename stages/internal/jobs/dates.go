@@ -41,7 +41,7 @@ type dateState struct {
 
 // dateUpkeep decides when each date is looked at. It remembers only what spares work: a new leader looks at every date.
 type dateUpkeep struct {
-	*leader
+	*Leader
 	wake chan struct{}
 
 	// commits and sweptHour belong to watchCommits, and symbolFiles to watchSymbols.
@@ -56,8 +56,8 @@ type dateUpkeep struct {
 	namedBefore time.Time
 }
 
-func newDateUpkeep(l *leader) *dateUpkeep {
-	return &dateUpkeep{leader: l, wake: make(chan struct{}, 1), commits: &progress{Commits: map[int]uint64{}}, dates: map[tableDate]*dateState{}}
+func newDateUpkeep(l *Leader) *dateUpkeep {
+	return &dateUpkeep{Leader: l, wake: make(chan struct{}, 1), commits: &progress{Commits: map[int]uint64{}}, dates: map[tableDate]*dateState{}}
 }
 
 // commitLag is how long after its time a sample that came at once is in a commit file.
@@ -85,7 +85,7 @@ func (u *dateUpkeep) signal() {
 
 // watchCommits wants the dates that have gained files. Once an hour, as an hour closes, it wants
 // them all, which also finds what retention has come to and what was done to the store by hand.
-func (u *dateUpkeep) watchCommits(ctx context.Context, _ *progress) (bool, error) {
+func (u *dateUpkeep) watchCommits(ctx context.Context) error {
 	hours, err := u.newHours(ctx, u.commits)
 	closed := u.Now().Add(-u.commitLag()).Truncate(time.Hour)
 	for _, table := range keptTables {
@@ -99,19 +99,19 @@ func (u *dateUpkeep) watchCommits(ctx context.Context, _ *progress) (bool, error
 	if err == nil {
 		u.sweptHour = closed
 	}
-	return false, err
+	return err
 }
 
 // watchSymbols wants the dates that lack names in a binary which has gained a symbol file.
-func (u *dateUpkeep) watchSymbols(ctx context.Context, _ *progress) (bool, error) {
+func (u *dateUpkeep) watchSymbols(ctx context.Context) error {
 	stored, err := symbolize.List(ctx, u.Bucket)
 	if err != nil {
-		return false, err
+		return err
 	}
 	// The first release went through the whole archive for every symbol file, and noted how far it had got.
 	firstRelease, err := u.loadProgress(ctx, "repair")
 	if err != nil {
-		return false, err
+		return err
 	}
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
@@ -136,7 +136,7 @@ func (u *dateUpkeep) watchSymbols(ctx context.Context, _ *progress) (bool, error
 		state.wanted = state.wanted || unseen || slices.ContainsFunc(state.buildIDs, func(id string) bool { return gained[id] })
 	}
 	u.signal()
-	return false, nil
+	return nil
 }
 
 func latest(a, b time.Time) time.Time {
@@ -153,9 +153,9 @@ func (u *dateUpkeep) run(ctx context.Context) {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for {
-		for _, at := range u.takeDue(olderDatesAtOnce) {
+		for _, keepUp := range u.DueUpkeep(olderDatesAtOnce) {
 			running.Go(func() {
-				_ = u.keepUp(ctx, at) // It is logged, and recorded as an incident.
+				_ = keepUp(ctx) // It is logged, and recorded as an incident.
 				u.signal()
 			})
 		}
@@ -168,11 +168,12 @@ func (u *dateUpkeep) run(ctx context.Context) {
 	}
 }
 
-func (u *dateUpkeep) runDueOnce(ctx context.Context) (failures error) {
-	for _, at := range u.takeDue(len(u.dates)) {
-		failures = errors.Join(failures, u.keepUp(ctx, at))
+// DueUpkeep returns the upkeep of each date that is due, of which only so many are before yesterday. Each must be run.
+func (l *Leader) DueUpkeep(olderAtOnce int) (upkeep []func(context.Context) error) {
+	for _, at := range l.dates.takeDue(olderAtOnce) {
+		upkeep = append(upkeep, func(ctx context.Context) error { return l.dates.keepUp(ctx, at) })
 	}
-	return failures
+	return upkeep
 }
 
 // takeDue marks the dates that are due as running, newest first.
@@ -189,7 +190,7 @@ func (u *dateUpkeep) takeDue(olderAtOnce int) (due []tableDate) {
 	}
 	slices.SortFunc(due, func(a, b tableDate) int { return cmp.Or(b.date.Compare(a.date), cmp.Compare(b.table, a.table)) })
 	if older := slices.IndexFunc(due, func(at tableDate) bool { return at.date.Before(yesterday) }); older >= 0 {
-		due = due[:min(len(due), older+max(olderAtOnce, 0))]
+		due = due[:older+min(len(due)-older, max(olderAtOnce, 0))]
 	}
 	for _, at := range due {
 		u.dates[at].wanted, u.dates[at].running = false, true
@@ -210,7 +211,7 @@ func (u *dateUpkeep) keepUp(ctx context.Context, at tableDate) error {
 		defer catchPanic(&err)
 		return policy.KeepUp(ctx, u.Bucket, at.table, at.date, func(ctx context.Context, planned []maintain.Task) error {
 			defer func(since time.Time) { delegated += time.Since(since) }(time.Now())
-			tasks := make([]task, len(planned))
+			tasks := make([]Task, len(planned))
 			for i := range planned {
 				tasks[i].Upkeep = &planned[i]
 			}

@@ -37,17 +37,8 @@ type report struct {
 	Error   string `json:"error,omitempty"`
 }
 
-// executor does tasks, and returns the result of each. One that fails does not stop the others.
-type executor func(context.Context, []task) []error
-
-// runHere is the executor that needs no other worker.
-func (r *Runner) runHere(ctx context.Context, tasks []task) []error {
-	results := make([]error, len(tasks))
-	for i, t := range tasks {
-		results[i] = r.do(ctx, t)
-	}
-	return results
-}
+// Executor does tasks, and returns the result of each. One that fails does not stop the others.
+type Executor func(context.Context, []Task) []error
 
 // dispatcher hands tasks to the workers of a fleet.
 type dispatcher struct {
@@ -60,8 +51,8 @@ func newDispatcher(conn *nats.Conn) *dispatcher {
 	return &dispatcher{conn, map[string]chan struct{}{upkeepQueue: make(chan struct{}, 1), profileQueue: make(chan struct{}, 1)}}
 }
 
-// run is an [executor].
-func (d *dispatcher) run(ctx context.Context, tasks []task) []error {
+// run is an [Executor].
+func (d *dispatcher) run(ctx context.Context, tasks []Task) []error {
 	results := make([]error, len(tasks))
 	var running sync.WaitGroup
 	for i, t := range tasks {
@@ -81,7 +72,7 @@ func (d *dispatcher) run(ctx context.Context, tasks []task) []error {
 }
 
 // offer returns once a worker has taken a task.
-func (d *dispatcher) offer(ctx context.Context, t task) (*nats.Subscription, error) {
+func (d *dispatcher) offer(ctx context.Context, t Task) (*nats.Subscription, error) {
 	t.Version = taskVersion
 	request, err := json.Marshal(t)
 	if err != nil {

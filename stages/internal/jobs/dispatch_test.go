@@ -72,7 +72,7 @@ func (f *testFleet) serve() (*Runner, func()) {
 	return runner, stop
 }
 
-func (f *testFleet) dispatch(tasks ...task) <-chan []error {
+func (f *testFleet) dispatch(tasks ...Task) <-chan []error {
 	results, dispatcher := make(chan []error, 1), newDispatcher(testfleet.Connect(f.t, f.url))
 	go func() { results <- dispatcher.run(f.t.Context(), tasks) }()
 	return results
@@ -89,7 +89,7 @@ func TestWorkersShareTasksAndOneFailsAlone(t *testing.T) {
 	f.serve()
 	f.serve()
 	unknown := &maintain.Task{Kind: "from the future", Table: archive.Samples, Keys: []string{archive.Samples.Key(rows.Start, "0")}}
-	results := f.dispatch(task{Pprof: &pprofTask{Hour: hourAt(0)}}, task{Upkeep: unknown}, task{Pprof: &pprofTask{Hour: hourAt(1)}})
+	results := f.dispatch(Task{Pprof: &pprofTask{Hour: hourAt(0)}}, Task{Upkeep: unknown}, Task{Pprof: &pprofTask{Hour: hourAt(1)}})
 	// A worker takes one profile at a time, so both are in hand only if two workers have one each.
 	<-f.began
 	<-f.began
@@ -110,7 +110,7 @@ func TestTheTaskOfAWorkerThatGoesIsGivenToAnother(t *testing.T) {
 			t.Parallel()
 			f := newTestFleet(t)
 			first, stop := f.serve()
-			results := f.dispatch(task{Pprof: &pprofTask{Hour: hourAt(0)}})
+			results := f.dispatch(Task{Pprof: &pprofTask{Hour: hourAt(0)}})
 			<-f.began
 			end(first, stop)
 			close(f.proceed)
@@ -125,7 +125,7 @@ func TestANewLeaderWaitsForATaskThatIsUnderWay(t *testing.T) {
 	f := newTestFleet(t)
 	f.serve()
 	f.serve()
-	pprof := task{Pprof: &pprofTask{Hour: hourAt(0)}}
+	pprof := Task{Pprof: &pprofTask{Hour: hourAt(0)}}
 	f.dispatch(pprof)
 	<-f.began
 	replies, err := newDispatcher(testfleet.Connect(t, f.url)).offer(t.Context(), pprof)

@@ -4,10 +4,7 @@ package jobs
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -59,106 +56,75 @@ type Runner struct {
 	Ran func(name, result string)
 }
 
-// job is work that the leader does again and again.
-type job struct {
-	name string
+// Job is work that the leader does again and again.
+type Job struct {
+	Name string
 	// After a pass the job rests for restFactor times as long as that took, but within these bounds.
 	shortestRest, longestRest time.Duration
 	restFactor                time.Duration
-	// run reports whether it changed the progress.
-	run func(context.Context, *progress) (bool, error)
+	run                       func(context.Context) error
+	health                    health
 }
 
-// leader holds what the jobs remember while one worker leads.
-type leader struct {
+// Leader holds what the jobs remember while one worker leads.
+type Leader struct {
 	*Runner
-	execute executor
+	Jobs    []*Job
+	execute Executor
 	dates   *dateUpkeep
 }
 
-func (r *Runner) newLeader(execute executor) *leader {
-	l := &leader{Runner: r, execute: execute}
+// NewLeader returns a leader that knows only what the store says.
+func (r *Runner) NewLeader(execute Executor) *Leader {
+	l := &Leader{Runner: r, execute: execute}
 	l.dates = newDateUpkeep(l)
-	return l
-}
-
-func (l *leader) jobs() []job {
-	return []job{
-		{"symbols", 10 * time.Second, 10 * time.Minute, 20, l.dates.watchSymbols},
-		{"commits", 5 * time.Second, time.Minute, 20, l.dates.watchCommits},
-		{"retention", time.Minute, 6 * time.Hour, 20, l.retain},
-		{"pprof", 5 * time.Second, 10 * time.Minute, 60, l.publishHours},
-		{"afdo", 5 * time.Second, time.Hour, 20, l.publishNights},
-		{"sweep", time.Hour, 6 * time.Hour, 20, l.sweep},
-		{"incidents", time.Minute, time.Hour, 20, l.reviewIncidents},
+	l.Jobs = []*Job{
+		{"symbols", 10 * time.Second, 10 * time.Minute, 20, l.dates.watchSymbols, health{}},
+		{"commits", 5 * time.Second, time.Minute, 20, l.dates.watchCommits, health{}},
+		{retentionJob, time.Minute, 6 * time.Hour, 20, l.resuming(retentionJob, l.retain), health{}},
+		{pprofJob, 5 * time.Second, 10 * time.Minute, 60, l.resuming(pprofJob, l.publishHours), health{}},
+		{afdoJob, 5 * time.Second, time.Hour, 20, l.resuming(afdoJob, l.publishNights), health{}},
+		{"sweep", time.Hour, 6 * time.Hour, 20, l.sweep, health{}},
+		{"incidents", time.Minute, time.Hour, 20, l.reviewIncidents, health{}},
 	}
+	return l
 }
 
 // Lead plans the jobs until ctx ends. One worker of a fleet does so at a time, and it must [Runner.Serve] too.
 func (r *Runner) Lead(ctx context.Context) {
 	r.Log.Info("took the periodic jobs")
-	l := r.newLeader(newDispatcher(r.Ledger.JetStream().Conn()).run)
+	l := r.NewLeader(newDispatcher(r.Ledger.JetStream().Conn()).run)
 	var running sync.WaitGroup
-	for _, j := range l.jobs() {
+	for _, j := range l.Jobs {
 		running.Go(func() { l.repeat(ctx, j) })
 	}
 	l.dates.run(ctx)
 	running.Wait()
 }
 
-// RunOnce makes one pass of the named job in this process. The name "upkeep" stands for all that is due on every date.
-func (r *Runner) RunOnce(ctx context.Context, name string) error {
-	l := r.newLeader(r.runHere)
-	if name == "upkeep" {
-		return errors.Join(l.passOnce(ctx, "symbols", "commits"), l.dates.runDueOnce(ctx))
-	}
-	return l.passOnce(ctx, name)
-}
-
-func (l *leader) passOnce(ctx context.Context, names ...string) (failures error) {
-	found := 0
-	for _, j := range l.jobs() {
-		if slices.Contains(names, j.name) {
-			err := l.pass(ctx, j)
-			l.recordOutcome(ctx, j.name, new(health), err)
-			failures, found = errors.Join(failures, err), found+1
-		}
-	}
-	if found < len(names) {
-		return fmt.Errorf("there is no job %q", names)
-	}
-	return failures
-}
-
-func (l *leader) repeat(ctx context.Context, j job) {
-	var state health
+func (l *Leader) repeat(ctx context.Context, j *Job) {
 	for rest := time.Duration(0); wait.For(ctx, rest); {
 		started := time.Now()
-		err := l.pass(ctx, j)
-		if ctx.Err() != nil {
-			return
-		}
-		l.Ran(j.name, resultOf(err))
-		l.recordOutcome(ctx, j.name, &state, err)
-		rest = max(min(max(j.restFactor*time.Since(started), j.shortestRest), j.longestRest), state.retryAfter())
+		err := l.Pass(ctx, j)
+		rest = max(min(max(j.restFactor*time.Since(started), j.shortestRest), j.longestRest), j.health.retryAfter())
 		if err != nil {
 			rest = min(rest, longestRetry)
 		}
 	}
 }
 
-func (l *leader) pass(ctx context.Context, j job) (err error) {
-	defer catchPanic(&err)
-	if err := l.Ledger.CheckStore(ctx); err != nil {
-		return err
-	}
-	done, err := l.loadProgress(ctx, j.name)
-	if err != nil {
-		return err
-	}
-	changed, err := j.run(ctx, done)
-	if changed {
-		err = errors.Join(err, l.saveProgress(ctx, j.name, done))
+// Pass runs a job once, and records how that went.
+func (l *Leader) Pass(ctx context.Context, j *Job) error {
+	err := func() (err error) {
+		defer catchPanic(&err)
+		if err := l.Ledger.CheckStore(ctx); err != nil {
+			return err
+		}
+		return j.run(ctx)
+	}()
+	if ctx.Err() == nil {
+		l.Ran(j.Name, resultOf(err))
+		l.recordOutcome(ctx, j.Name, &j.health, err)
 	}
 	return err
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 )
 
+const pprofJob = "pprof"
+
 // pprofTask is the profile of one hour, or the latest, which reaches from the hour before on so that it is never thin.
 type pprofTask struct {
 	Hour   time.Time `json:"hour"`
@@ -19,20 +21,20 @@ type pprofTask struct {
 }
 
 // publishHours has the pprof of each hour that changed written again.
-func (l *leader) publishHours(ctx context.Context, done *progress) (bool, error) {
+func (l *Leader) publishHours(ctx context.Context, done *progress) (bool, error) {
 	hours, err := l.newHours(ctx, done)
 	if err != nil || len(hours) == 0 {
 		return false, err
 	}
-	var tasks []task
+	var tasks []Task
 	for _, hour := range slices.Backward(hours) {
-		tasks = append(tasks, task{Pprof: &pprofTask{Hour: hour, Commits: done.Commits}})
+		tasks = append(tasks, Task{Pprof: &pprofTask{Hour: hour, Commits: done.Commits}})
 		if hour.After(done.Time) && hour.Before(l.Now().Add(time.Minute)) { // One fast clock must not hide the fleet.
 			done.Time = hour
 		}
 	}
 	if !hours[len(hours)-1].Before(done.Time.Add(-time.Hour)) {
-		tasks = slices.Insert(tasks, 0, task{Pprof: &pprofTask{Hour: done.Time, Latest: true, Commits: done.Commits}})
+		tasks = slices.Insert(tasks, 0, Task{Pprof: &pprofTask{Hour: done.Time, Latest: true, Commits: done.Commits}})
 	}
 	results := l.execute(ctx, tasks)
 	for i, err := range results {

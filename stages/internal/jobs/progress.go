@@ -26,6 +26,8 @@ type progress struct {
 	Time time.Time `json:"time,omitzero"`
 	// Failed holds the hours whose work failed, and is still to be done.
 	Failed []time.Time `json:"failed,omitempty"`
+	// Nights holds those whose AutoFDO profiles are not all made yet.
+	Nights []openNight `json:"nights,omitempty"`
 	// Deleting is the date that retention has begun to delete.
 	Deleting string `json:"deleting,omitempty"`
 }
@@ -58,6 +60,21 @@ func (r *Runner) saveProgress(ctx context.Context, job string, done *progress) e
 		return err
 	}
 	return store.Put(ctx, r.Bucket, progressKey(job), data)
+}
+
+// resuming gives a job its progress, and saves that if the job reports a change.
+func (r *Runner) resuming(job string, run func(context.Context, *progress) (changed bool, _ error)) func(context.Context) error {
+	return func(ctx context.Context) error {
+		done, err := r.loadProgress(ctx, job)
+		if err != nil {
+			return err
+		}
+		changed, err := run(ctx, done)
+		if changed {
+			err = errors.Join(err, r.saveProgress(ctx, job, done))
+		}
+		return err
+	}
 }
 
 // newHours returns, in order, the hours that gained visible samples since the job's last pass or that failed in it, and moves its progress on.

@@ -12,6 +12,8 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store/incident"
 )
 
+const retentionJob = "retention"
+
 // forgetEvery is how often the marks of files are gone through, even if no date has been deleted.
 const forgetEvery = 6 * time.Hour
 
@@ -41,7 +43,7 @@ func (r *Runner) retain(ctx context.Context, done *progress) (bool, error) {
 		Begin: func(date string) {
 			if date != done.Deleting {
 				done.Deleting = date
-				_ = r.saveProgress(ctx, "retention", done) // A full disk is when deleting matters most.
+				_ = r.saveProgress(ctx, retentionJob, done) // A full disk is when deleting matters most.
 			}
 		},
 	})
@@ -53,16 +55,16 @@ func (r *Runner) retain(ctx context.Context, done *progress) (bool, error) {
 }
 
 // sweep removes what killed writers and retention left in a local store.
-func (r *Runner) sweep(context.Context, *progress) (bool, error) {
+func (r *Runner) sweep(context.Context) error {
 	if local, ok := r.Bucket.(store.Folder); ok {
 		for _, folder := range append([]string{ledger.StagingFolder, ledger.SeenFolder, ledger.MarksFolder, "symbols/", incident.Folder, jobsFolder}, maintain.DatedFolders...) {
 			local.Sweep(folder, time.Now().Add(-time.Hour))
 		}
 	}
-	return false, nil
+	return nil
 }
 
 // reviewIncidents closes the incidents that have been dealt with, or that nobody has met for a week.
-func (r *Runner) reviewIncidents(ctx context.Context, _ *progress) (bool, error) {
-	return false, errors.Join(archive.ReviewSetAside(ctx, r.Bucket), incident.Expire(ctx, r.Bucket, r.Now()))
+func (r *Runner) reviewIncidents(ctx context.Context) error {
+	return errors.Join(archive.ReviewSetAside(ctx, r.Bucket), incident.Expire(ctx, r.Bucket, r.Now()))
 }

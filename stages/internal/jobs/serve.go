@@ -58,10 +58,10 @@ func (r *Runner) serveTask(ctx context.Context, request *nats.Msg) (failed bool)
 		defer subscription.Unsubscribe() //nolint:errcheck // A closed connection has no subscriptions.
 	}
 	go func() {
-		var t task
+		var t Task
 		err := json.Unmarshal(request.Data, &t)
 		if err == nil {
-			err = r.do(ctx, t)
+			err = r.Do(ctx, t)
 		}
 		result <- err
 	}()

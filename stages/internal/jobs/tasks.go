@@ -23,23 +23,23 @@ const (
 	profileQueue = "profiles"
 )
 
-// task is one piece of work that any worker can do. One of its pointers is set.
-type task struct {
+// Task is one piece of work that any worker can do. One of its pointers is set.
+type Task struct {
 	Version int            `json:"version"`
 	Upkeep  *maintain.Task `json:"upkeep,omitempty"`
 	Pprof   *pprofTask     `json:"pprof,omitempty"`
-	Night   *nightTask     `json:"night,omitempty"`
+	AutoFDO *afdoTask      `json:"afdo,omitempty"`
 }
 
-func (t task) queue() string {
+func (t Task) queue() string {
 	if t.Upkeep != nil {
 		return upkeepQueue
 	}
 	return profileQueue
 }
 
-// do runs a task in this process.
-func (r *Runner) do(ctx context.Context, t task) (err error) {
+// Do runs a task in this process.
+func (r *Runner) Do(ctx context.Context, t Task) (err error) {
 	defer catchPanic(&err)
 	limit := profileLimit
 	if t.queue() == upkeepQueue {
@@ -57,8 +57,8 @@ func (r *Runner) do(ctx context.Context, t task) (err error) {
 		return r.doUpkeep(ctx, *t.Upkeep)
 	case t.Pprof != nil:
 		return r.doPprof(ctx, *t.Pprof)
-	case t.Night != nil:
-		return r.doNight(ctx, *t.Night)
+	case t.AutoFDO != nil:
+		return r.doAutoFDO(ctx, *t.AutoFDO)
 	default:
 		return errors.New("this worker does not know the kind of task; upgrade fleetprof")
 	}

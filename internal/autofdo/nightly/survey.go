@@ -1,0 +1,113 @@
+package nightly
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/autofdo/derive"
+	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
+)
+
+// maxServices bounds the services that a [Binary] lists. A library that more of them load is looked for in all.
+const maxServices = 32
+
+// Binary says where the rows of one file name lie. It is the least that can be published
+// on its own, since the programs of one name share out their paths. It travels as JSON.
+type Binary struct {
+	Name string `json:"name"`
+	// Services is empty if there are many.
+	Services []string `json:"services,omitempty"`
+	// From and To lie within the night's window, and around all of its rows.
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}
+
+// Survey returns the binaries that were sampled in a night's window, by name. It reads no addresses or counts.
+func Survey(ctx context.Context, bucket store.Bucket, options Options) ([]Binary, error) {
+	found := map[string]*Binary{}
+	err := archive.ScanGroups(ctx, bucket, options.window(), func(group *archive.Group) error {
+		first, last, err := group.Times()
+		if err != nil {
+			return err
+		}
+		read, err := group.Columns("binary", "service")
+		if err != nil {
+			return err
+		}
+		for mapped, service := range distinctPairs(&read[0], &read[1]) {
+			name := asInJSON(derive.BinaryName(mapped))
+			if found[name] == nil {
+				found[name] = &Binary{Name: name, From: first}
+			}
+			found[name].include(asInJSON(service), first, last.Add(time.Microsecond))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	var binaries []Binary
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		if len(found[name].Services) > maxServices {
+			found[name].Services = nil
+		}
+		binaries = append(binaries, *found[name])
+	}
+	return binaries, nil
+}
+
+func distinctPairs(a, b *columns.Column) iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
+		seen, previous := map[[2]int32]bool{}, [2]int32{-1, -1}
+		for row := range a.Leaves[0].Int32s {
+			pair := [2]int32{a.Int32(row), b.Int32(row)}
+			if pair == previous {
+				continue
+			}
+			if !seen[pair] && !yield(a.Text(row), b.Text(row)) {
+				return
+			}
+			seen[pair], previous = true, pair
+		}
+	}
+}
+
+func (b *Binary) include(service string, from, to time.Time) {
+	if len(b.Services) <= maxServices && !slices.Contains(b.Services, service) {
+		b.Services = append(b.Services, service)
+	}
+	if from.Before(b.From) {
+		b.From = from
+	}
+	if to.After(b.To) {
+		b.To = to
+	}
+}
+
+// narrow returns a request for at least the binary's rows among those of a night.
+func (b *Binary) narrow(request archive.Request) (archive.Request, error) {
+	// These are the paths that [derive.BinaryName] can turn into the name.
+	path, err := selector.Pattern("binary", `((.*/)?`+regexp.QuoteMeta(b.Name)+`/*)?( \(deleted\))?`)
+	request.From, request.To, request.Select = b.From, b.To, request.Select.And(path)
+	if err != nil || len(b.Services) == 0 {
+		return request, err
+	}
+	var services []string
+	for _, service := range b.Services {
+		services = append(services, regexp.QuoteMeta(service))
+	}
+	service, err := selector.Pattern("service", strings.Join(services, "|"))
+	request.Select = request.Select.And(service)
+	return request, err
+}
+
+// asInJSON turns each byte that is not UTF-8 into U+FFFD. A regular expression reads it as that too.
+func asInJSON(text string) string { return string([]rune(text)) }

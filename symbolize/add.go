@@ -11,6 +11,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/soundness"
 	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 
@@ -51,7 +52,7 @@ func (s *Symbolizer) Keep(ctx context.Context, buildID, mappedPath string) error
 	held := map[string]Holdings{}
 	for _, source := range sources {
 		if _, listed := held[source.BuildID]; !listed {
-			if held[source.BuildID], err = HeldSound(ctx, s.options.Store, source.BuildID); err != nil {
+			if held[source.BuildID], err = heldSound(ctx, s.options.Store, source.BuildID); err != nil {
 				return err
 			}
 		}
@@ -178,7 +179,7 @@ func write(ctx context.Context, bucket Bucket, source Source, data []byte, damag
 		if stored.Key != key {
 			err = bucket.Delete(ctx, stored.Key)
 		}
-		if err = cmp.Or(err, unmark(ctx, bucket, damageMarkOf(stored), stored.Key)); err != nil {
+		if err = cmp.Or(err, soundness.Unmark(ctx, bucket, stored.soundness().Mark(), stored.Key)); err != nil {
 			return fmt.Errorf("removing a damaged file that %s replaces: %w", source.Name, err)
 		}
 	}
@@ -237,7 +238,7 @@ func withStored(ctx context.Context, bucket Bucket, stored Stored, use func(*elf
 	scratch := cache.New("", stored.Size)
 	defer scratch.Close()
 	path, err := fetch(ctx, bucket, scratch, stored)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errDamaged) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, soundness.ErrDamaged) {
 		return nil
 	} else if err == nil {
 		_ = withImage(path, use)

@@ -12,10 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
+	"github.com/fleetprof/fleetprof/internal/store/soundness"
 	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 
@@ -31,8 +30,7 @@ func (h *search) listStore(id string) (Holdings, error) {
 	h.watch.add(id, found.usable)
 	found.dropOutdatedMarks(h.ctx, bucket)
 	for _, stored := range found.damaged {
-		reportDamage(h.ctx, bucket, stored)
-		h.addProblem(damageOf(stored))
+		h.addProblem(stored.soundness().Report(h.ctx, bucket))
 	}
 	return found.usable, err
 }
@@ -40,7 +38,7 @@ func (h *search) listStore(id string) (Holdings, error) {
 // fetch returns "" for a damaged file.
 func (h *search) fetch(stored Stored) (string, error) {
 	path, err := fetch(h.ctx, h.options.Store, h.cache, stored)
-	if errors.Is(err, errDamaged) {
+	if errors.Is(err, soundness.ErrDamaged) {
 		h.addProblem(err)
 		return "", nil
 	}
@@ -48,14 +46,14 @@ func (h *search) fetch(stored Stored) (string, error) {
 }
 
 // fetch returns a path on this machine for a stored file, once its bytes have the hash in its key.
-// A damaged local copy is fetched again. An error that matches errDamaged is about the stored file itself.
+// A damaged local copy is fetched again. An error that matches [soundness.ErrDamaged] is about the stored file itself.
 func fetch(ctx context.Context, bucket Bucket, into *cache.Folder, stored Stored) (string, error) {
 	if bucket.Local() {
 		if into.HashFile(stored.Path) == stored.Hash {
 			return stored.Path, nil
 		}
 		into.ForgetHash(stored.Path)
-		if err := copyVerified(ctx, bucket, stored, io.Discard); !errors.Is(err, fs.ErrPermission) {
+		if err := stored.soundness().Copy(ctx, bucket, io.Discard); !errors.Is(err, fs.ErrPermission) {
 			return stored.Path, err
 		}
 		return stored.Path, nil // Waiting would not make it readable. Whoever opens it says so.
@@ -65,29 +63,8 @@ func fetch(ctx context.Context, bucket Bucket, into *cache.Folder, stored Stored
 		into.Remove(name)
 	}
 	return into.FileOrMemory(ctx, name, stored.Size, func(to *os.File) error {
-		return cmp.Or(copyVerified(ctx, bucket, stored, to), to.Sync())
+		return cmp.Or(stored.soundness().Copy(ctx, bucket, to), to.Sync())
 	})
-}
-
-// copyVerified reads a stored file through, and marks it as damaged if it lacks the hash in its key.
-func copyVerified(ctx context.Context, bucket Bucket, stored Stored, to io.Writer) error {
-	object, err := bucket.Open(ctx, stored.Key)
-	if err != nil {
-		return err
-	}
-	defer object.Close()
-	bufferBytes := int64(256 << 10)
-	if !bucket.Local() { // Each read is a request.
-		bufferBytes = 16 << 20
-	}
-	hash := xxh3.New()
-	_, err = io.CopyBuffer(io.MultiWriter(hash, to), io.NewSectionReader(object, 0, object.Size()), make([]byte, min(object.Size()+1, bufferBytes)))
-	badSector := bucket.Local() && errors.Is(err, syscall.EIO)
-	if badSector || err == nil && fmt.Sprintf("%x", hash.Sum128().Bytes()) != stored.Hash {
-		markDamaged(ctx, bucket, stored)
-		return damageOf(stored)
-	}
-	return err
 }
 
 // cacheReporter keeps an incident open in the store for as long as this host's cache takes no files.

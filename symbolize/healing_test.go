@@ -13,6 +13,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
+	"github.com/fleetprof/fleetprof/internal/store/soundness"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
@@ -66,7 +67,7 @@ func TestDamagedCacheIsRebuilt(t *testing.T) {
 					damageAll(t, filepath.Join(options.Cache, "*", pattern), damage)
 					wantInlining(t, moduleOf(t, newSymbolizer(t, options), id), full)
 				}
-				wantIncidents(t, bucket, damagedSymbols, 0)
+				wantIncidents(t, bucket, soundness.Incident, 0)
 			})
 		}
 	}
@@ -113,12 +114,12 @@ func TestDamagedStoredFileIsMissingUntilItIsAddedAgain(t *testing.T) {
 				s.now = func() time.Time { return now }
 				if bucket.Local() {
 					wantInlining(t, moduleOf(t, s, id), full)
-					must(HeldSound(t.Context(), bucket, id))
+					must(heldSound(t.Context(), bucket, id))
 				}
 				damageAll(t, folder.Location("symbols/*/v1_*"), damage)
 
 				if finder == "host" {
-					must(HeldSound(t.Context(), bucket, id))
+					must(heldSound(t.Context(), bucket, id))
 				} else if finder != "add" {
 					wantAbsent(t, s, id, "", "is damaged")
 				}
@@ -126,7 +127,7 @@ func TestDamagedStoredFileIsMissingUntilItIsAddedAgain(t *testing.T) {
 					if !must(Held(t.Context(), bucket, id)).Lacks(source) {
 						t.Error("the damaged file counts as held")
 					}
-					wantIncidents(t, bucket, damagedSymbols, 1)
+					wantIncidents(t, bucket, soundness.Incident, 1)
 				}
 
 				if !add(t, bucket, dir, "renamed") || add(t, bucket, dir, "full") {
@@ -187,7 +188,7 @@ func TestDamagedCompanionsAreReplaced(t *testing.T) {
 			t.Errorf("%s: %v, problems %v", kind, m.sources(), m.Problems())
 		}
 		wantInlining(t, m, app)
-		wantIncidents(t, bucket, damagedSymbols, 0)
+		wantIncidents(t, bucket, soundness.Incident, 0)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/soundness"
 )
 
 // A file's key is symbols/BUILD-ID/v1_KIND_CONTENT_DETAIL_HASH_NAME. One listing so tells all that the store
@@ -69,9 +70,6 @@ func parseKey(bucket Bucket, info store.Info) (Stored, bool, error) {
 	return Stored{source, info.Key, info.Modified}, contentErr == nil && detailErr == nil, nil
 }
 
-// revision identifies one write of a key, so that a file differs from the one that it replaced.
-func (s Stored) revision() string { return fmt.Sprint(s.Key, " ", s.Size, " ", s.Modified.UnixNano()) }
-
 // contents is what a folder of the symbol store holds.
 type contents struct {
 	// usable are the files that nobody has found damaged.
@@ -93,15 +91,15 @@ func listFolder(ctx context.Context, bucket Bucket, folder string) (contents, er
 		}
 		if ok {
 			all = append(all, stored)
-		} else if strings.HasPrefix(path.Base(info.Key), damageMarkPrefix) {
+		} else if soundness.IsMark(info.Key) {
 			marks[info.Key] = true
 		}
 	}
 	slices.SortFunc(all, func(a, b Stored) int { return strings.Compare(a.Key, b.Key) })
 	var found contents
 	for _, stored := range all {
-		if len(marks) > 0 && marks[damageMarkOf(stored)] {
-			delete(marks, damageMarkOf(stored))
+		if len(marks) > 0 && marks[stored.soundness().Mark()] {
+			delete(marks, stored.soundness().Mark())
 			found.damaged = append(found.damaged, stored)
 		} else {
 			found.usable = append(found.usable, stored)
@@ -193,7 +191,7 @@ type watch struct {
 func (w *watch) add(id string, held Holdings) {
 	w.ids = append(w.ids, id)
 	for _, stored := range held {
-		w.revisions = append(w.revisions, stored.revision())
+		w.revisions = append(w.revisions, stored.soundness().Revision())
 	}
 }
 

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/scratch"
+	"github.com/fleetprof/fleetprof/internal/store/soundness"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -29,7 +31,11 @@ func Missing(ctx context.Context, bucket store.Bucket, offers []bus.Offer) ([]bo
 	}
 	missing := make([]bool, len(offers))
 	for i, offer := range offers {
-		switch held, err := symbolize.HeldSound(ctx, bucket, offer.BuildID); {
+		held, err := symbolize.Held(ctx, bucket, offer.BuildID)
+		held = slices.DeleteFunc(held, func(s symbolize.Stored) bool {
+			return soundness.File{Key: s.Key, Hash: s.Hash, Size: s.Size, Modified: s.Modified}.ProvesDamaged(ctx, bucket)
+		})
+		switch {
 		case errors.Is(err, symbolize.ErrNotFound): // It is no build ID, so nothing could be stored under it.
 		case err != nil:
 			return nil, err

@@ -44,3 +44,25 @@ func TestNothingOfAnotherKindOfFileIsWritten(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAHostIsAskedForAFileThatIsDamagedInTheStore(t *testing.T) {
+	bucket := store.Folder(t.TempDir())
+	if _, err := symbolize.Add(t.Context(), bucket, symbolize.Source{Path: testenv.Root("examples", "fleet", "arm64", "gateway"), Name: "gateway"}); err != nil {
+		t.Fatal(err)
+	}
+	stored, err := symbolize.List(t.Context(), bucket)
+	if err != nil || len(stored) != 1 {
+		t.Fatalf("the store holds %v, error %v", stored, err)
+	}
+	wantMissing := func(want bool) {
+		t.Helper()
+		if missing, err := Missing(t.Context(), bucket, []bus.Offer{{BuildID: stored[0].BuildID}}); err != nil || missing[0] != want {
+			t.Errorf("missing: %v, error %v, want %v", missing, err, want)
+		}
+	}
+	wantMissing(false)
+	if err := os.Truncate(stored[0].Path, 40); err != nil {
+		t.Fatal(err)
+	}
+	wantMissing(true)
+}

@@ -41,12 +41,7 @@ func writeParquet(w io.Writer, schema *arrow.Schema, records iter.Seq[arrow.Reco
 	if err != nil {
 		return err
 	}
-	for record := range records {
-		if err := file.Add(record); err != nil {
-			return err
-		}
-	}
-	return file.Close(nil)
+	return columns.WriteAll(file, records, nil)
 }
 
 // Parquet writes the records of one table as a Parquet file, a row group for each.

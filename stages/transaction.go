@@ -18,6 +18,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/queue/bus"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/sinks"
 )
 
@@ -294,12 +295,7 @@ func (tx *transaction) writeSamples(w io.Writer, date time.Time) error {
 	if err != nil {
 		return err
 	}
-	for record := range tx.tally.Samples(date) {
-		if err := file.Add(record); err != nil {
-			return err
-		}
-	}
 	// A symbolizer goes on for a moment without a new file, and clocks differ.
 	namedAt := tx.began.Add(-time.Minute)
-	return file.Close(map[string]string{archive.NamedAtKey: strconv.FormatInt(namedAt.Unix(), 10)})
+	return columns.WriteAll(file, tx.tally.Samples(date), map[string]string{archive.NamedAtKey: strconv.FormatInt(namedAt.Unix(), 10)})
 }

@@ -178,12 +178,7 @@ func writeRows(w io.Writer, snapshot *aggregate.Tally, date time.Time, detail ar
 	if err != nil {
 		return err
 	}
-	for record := range snapshot.Samples(date, names...) {
-		if err := file.Add(record); err != nil {
-			return err
-		}
-	}
-	return file.Close(nil)
+	return columns.WriteAll(file, snapshot.Samples(date, names...), nil)
 }
 
 // chunkWriter sends one date's file. It waits for each chunk to be taken, since NATS drops what a slow reader leaves.

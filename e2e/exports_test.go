@@ -15,9 +15,14 @@ import (
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 )
 
-const exportsFile = "testdata/exports.txt"
+const (
+	// releasedFile lists the names of the first release. It never loses a line.
+	releasedFile = "testdata/exports.txt"
+	// nextFile lists the names that the next release adds. Until then they may change or go.
+	nextFile = "testdata/exports-next.txt"
+)
 
-var addExports = flag.Bool("add-exports", false, "add new exported names to "+exportsFile)
+var addExports = flag.Bool("add-exports", false, "rewrite "+nextFile+" with the exported names that no release has")
 
 // exports lists what other programs can use, a line for each name. That includes the
 // members of types under internal/ that a public package hands out or gives an alias.
@@ -117,26 +122,36 @@ func currentExports(t *testing.T) []string {
 	return e.lines
 }
 
-func TestExportedNamesStay(t *testing.T) {
-	text, err := os.ReadFile(exportsFile)
+func readExports(t *testing.T, file string) []string {
+	t.Helper()
+	text, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)
 	}
-	promised, current := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' }), currentExports(t)
-	for _, line := range promised {
-		if !slices.Contains(current, line) {
-			t.Errorf("programs may rely on %s, which is gone or has changed", line)
-		}
+	return strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
+}
+
+// without returns the lines that others lacks, sorted.
+func without(lines, others []string) []string {
+	return slices.DeleteFunc(slices.Sorted(slices.Values(lines)), func(line string) bool { return slices.Contains(others, line) })
+}
+
+func TestExportedNamesStay(t *testing.T) {
+	released, current := readExports(t, releasedFile), currentExports(t)
+	for _, line := range without(released, current) {
+		t.Errorf("programs may rely on %s, which is gone or has changed", line)
 	}
-	for _, line := range current {
-		if !*addExports && !slices.Contains(promised, line) {
-			t.Errorf("%s is new; unexport it, or promise to keep it by running this test with -add-exports", line)
-		}
-	}
+	added := without(current, released)
 	if *addExports {
-		all := slices.Compact(slices.Sorted(slices.Values(append(promised, current...))))
-		if err := os.WriteFile(exportsFile, fmt.Appendln(nil, strings.Join(all, "\n")), 0o666); err != nil {
+		if err := os.WriteFile(nextFile, fmt.Appendln(nil, strings.Join(added, "\n")), 0o666); err != nil {
 			t.Fatal(err)
 		}
+	}
+	next := readExports(t, nextFile)
+	for _, line := range without(added, next) {
+		t.Errorf("%s is new; unexport it, or list it in %s by running this test with -add-exports", line, nextFile)
+	}
+	for _, line := range without(next, added) {
+		t.Errorf("%s lists %s, which is gone, has changed or is released; run this test with -add-exports", nextFile, line)
 	}
 }

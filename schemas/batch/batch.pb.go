@@ -13,12 +13,11 @@
 package batch
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -27,6 +26,61 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+// Anchor says which frame, of those at a site's addresses, a runtime frame belongs to.
+type Anchor int32
+
+const (
+	// Each of them, unless an anchored runtime frame fits it. The narrowest site wins.
+	Anchor_ANCHOR_NONE Anchor = 0
+	// The one whose frame pointer is the anchor's address.
+	Anchor_ANCHOR_FRAME_POINTER Anchor = 1
+	// The innermost one that reaches above the anchor's address, and that no other anchor has
+	// taken. Neighbours with one address share that frame, as when one call of an interpreter
+	// runs several functions. If the walk is cut below the address, they follow its last frame.
+	Anchor_ANCHOR_WITHIN Anchor = 2
+)
+
+// Enum value maps for Anchor.
+var (
+	Anchor_name = map[int32]string{
+		0: "ANCHOR_NONE",
+		1: "ANCHOR_FRAME_POINTER",
+		2: "ANCHOR_WITHIN",
+	}
+	Anchor_value = map[string]int32{
+		"ANCHOR_NONE":          0,
+		"ANCHOR_FRAME_POINTER": 1,
+		"ANCHOR_WITHIN":        2,
+	}
+)
+
+func (x Anchor) Enum() *Anchor {
+	p := new(Anchor)
+	*p = x
+	return p
+}
+
+func (x Anchor) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Anchor) Descriptor() protoreflect.EnumDescriptor {
+	return file_schemas_batch_batch_proto_enumTypes[0].Descriptor()
+}
+
+func (Anchor) Type() protoreflect.EnumType {
+	return &file_schemas_batch_batch_proto_enumTypes[0]
+}
+
+func (x Anchor) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Anchor.Descriptor instead.
+func (Anchor) EnumDescriptor() ([]byte, []int) {
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{0}
+}
 
 // Kind says how the values of an event combine.
 type Kind int32
@@ -65,11 +119,11 @@ func (x Kind) String() string {
 }
 
 func (Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_schemas_batch_batch_proto_enumTypes[0].Descriptor()
+	return file_schemas_batch_batch_proto_enumTypes[1].Descriptor()
 }
 
 func (Kind) Type() protoreflect.EnumType {
-	return &file_schemas_batch_batch_proto_enumTypes[0]
+	return &file_schemas_batch_batch_proto_enumTypes[1]
 }
 
 func (x Kind) Number() protoreflect.EnumNumber {
@@ -78,7 +132,7 @@ func (x Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Kind.Descriptor instead.
 func (Kind) EnumDescriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{0}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{1}
 }
 
 // Arch is an instruction set.
@@ -123,11 +177,11 @@ func (x Arch) String() string {
 }
 
 func (Arch) Descriptor() protoreflect.EnumDescriptor {
-	return file_schemas_batch_batch_proto_enumTypes[1].Descriptor()
+	return file_schemas_batch_batch_proto_enumTypes[2].Descriptor()
 }
 
 func (Arch) Type() protoreflect.EnumType {
-	return &file_schemas_batch_batch_proto_enumTypes[1]
+	return &file_schemas_batch_batch_proto_enumTypes[2]
 }
 
 func (x Arch) Number() protoreflect.EnumNumber {
@@ -136,7 +190,7 @@ func (x Arch) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Arch.Descriptor instead.
 func (Arch) EnumDescriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{1}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{2}
 }
 
 // Origin says where code comes from.
@@ -178,11 +232,11 @@ func (x Origin) String() string {
 }
 
 func (Origin) Descriptor() protoreflect.EnumDescriptor {
-	return file_schemas_batch_batch_proto_enumTypes[2].Descriptor()
+	return file_schemas_batch_batch_proto_enumTypes[3].Descriptor()
 }
 
 func (Origin) Type() protoreflect.EnumType {
-	return &file_schemas_batch_batch_proto_enumTypes[2]
+	return &file_schemas_batch_batch_proto_enumTypes[3]
 }
 
 func (x Origin) Number() protoreflect.EnumNumber {
@@ -191,7 +245,7 @@ func (x Origin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Origin.Descriptor instead.
 func (Origin) EnumDescriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{2}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{3}
 }
 
 // Batch is a run of consecutive samples from one producer.
@@ -209,12 +263,13 @@ type Batch struct {
 	// long as the samples are kept; any other is forgotten after 7 idle days.
 	FromFile bool `protobuf:"varint,4,opt,name=from_file,json=fromFile,proto3" json:"from_file,omitempty"`
 	// No batch of this producer follows.
-	Last          bool        `protobuf:"varint,5,opt,name=last,proto3" json:"last,omitempty"`
-	Series        []*Series   `protobuf:"bytes,6,rep,name=series,proto3" json:"series,omitempty"`
-	Binaries      []*Binary   `protobuf:"bytes,7,rep,name=binaries,proto3" json:"binaries,omitempty"`
-	Spaces        []*Space    `protobuf:"bytes,8,rep,name=spaces,proto3" json:"spaces,omitempty"`
-	Locations     []*Location `protobuf:"bytes,9,rep,name=locations,proto3" json:"locations,omitempty"`
-	Samples       *Samples    `protobuf:"bytes,10,opt,name=samples,proto3" json:"samples,omitempty"`
+	Last          bool           `protobuf:"varint,5,opt,name=last,proto3" json:"last,omitempty"`
+	Series        []*Series      `protobuf:"bytes,6,rep,name=series,proto3" json:"series,omitempty"`
+	Binaries      []*Binary      `protobuf:"bytes,7,rep,name=binaries,proto3" json:"binaries,omitempty"`
+	Spaces        []*Space       `protobuf:"bytes,8,rep,name=spaces,proto3" json:"spaces,omitempty"`
+	Locations     []*Location    `protobuf:"bytes,9,rep,name=locations,proto3" json:"locations,omitempty"`
+	Samples       *Samples       `protobuf:"bytes,10,opt,name=samples,proto3" json:"samples,omitempty"`
+	RuntimeSites  []*RuntimeSite `protobuf:"bytes,11,rep,name=runtime_sites,json=runtimeSites,proto3" json:"runtime_sites,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -319,6 +374,13 @@ func (x *Batch) GetSamples() *Samples {
 	return nil
 }
 
+func (x *Batch) GetRuntimeSites() []*RuntimeSite {
+	if x != nil {
+		return x.RuntimeSites
+	}
+	return nil
+}
+
 // Samples holds one column for each field. `series` has an entry for every
 // sample. Each other column is either as long or empty, unless it says otherwise.
 //
@@ -385,9 +447,18 @@ type Samples struct {
 	//
 	//	uvarint  how many words it spans; it starts where the copy ends
 	//	value    for each word that is sent, as in `states`; base is at first 0 again
-	EarlierWords  []byte `protobuf:"bytes,19,opt,name=earlier_words,json=earlierWords,proto3" json:"earlier_words,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EarlierWords []byte `protobuf:"bytes,19,opt,name=earlier_words,json=earlierWords,proto3" json:"earlier_words,omitempty"`
+	// How many runtime frames the sample has: frames of Python, Java or JavaScript that
+	// the producer read from the process. A worker may ignore them. Each has an index into
+	// Batch.runtime_sites, and its anchor's address in bytes above the sample's stack
+	// pointer, or 0 if it has none. They are leaf first, all samples end to end.
+	//
+	// They are offers. One that fits no frame of the unwound stack is left out.
+	RuntimeDepths  []uint32 `protobuf:"varint,20,rep,packed,name=runtime_depths,json=runtimeDepths,proto3" json:"runtime_depths,omitempty"`
+	RuntimeSites   []uint32 `protobuf:"varint,21,rep,packed,name=runtime_sites,json=runtimeSites,proto3" json:"runtime_sites,omitempty"`
+	RuntimeAnchors []uint32 `protobuf:"varint,22,rep,packed,name=runtime_anchors,json=runtimeAnchors,proto3" json:"runtime_anchors,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Samples) Reset() {
@@ -553,6 +624,233 @@ func (x *Samples) GetEarlierWords() []byte {
 	return nil
 }
 
+func (x *Samples) GetRuntimeDepths() []uint32 {
+	if x != nil {
+		return x.RuntimeDepths
+	}
+	return nil
+}
+
+func (x *Samples) GetRuntimeSites() []uint32 {
+	if x != nil {
+		return x.RuntimeSites
+	}
+	return nil
+}
+
+func (x *Samples) GetRuntimeAnchors() []uint32 {
+	if x != nil {
+		return x.RuntimeAnchors
+	}
+	return nil
+}
+
+// RuntimeSite says what a language's runtime knows of a frame of the machine's stack.
+type RuntimeSite struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It fits only a frame whose run-time address is from start up to, but not including,
+	// limit. A return address is first stepped back by 1. A limit of 0 fits any address.
+	Start  uint64 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
+	Limit  uint64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	Anchor Anchor `protobuf:"varint,3,opt,name=anchor,proto3,enum=fleetprof.batch.v1.Anchor" json:"anchor,omitempty"`
+	// Index into Batch.locations, of what stands in the frame's place. That location's binary
+	// gives the language: "[python]", "[java]" or "[javascript]". If unset, the frame stays.
+	Location *uint32 `protobuf:"varint,4,opt,name=location,proto3,oneof" json:"location,omitempty"`
+	// How to reach the caller, where no unwind table says it.
+	Rule          *FrameRule `protobuf:"bytes,5,opt,name=rule,proto3" json:"rule,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RuntimeSite) Reset() {
+	*x = RuntimeSite{}
+	mi := &file_schemas_batch_batch_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RuntimeSite) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RuntimeSite) ProtoMessage() {}
+
+func (x *RuntimeSite) ProtoReflect() protoreflect.Message {
+	mi := &file_schemas_batch_batch_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RuntimeSite.ProtoReflect.Descriptor instead.
+func (*RuntimeSite) Descriptor() ([]byte, []int) {
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RuntimeSite) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *RuntimeSite) GetLimit() uint64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *RuntimeSite) GetAnchor() Anchor {
+	if x != nil {
+		return x.Anchor
+	}
+	return Anchor_ANCHOR_NONE
+}
+
+func (x *RuntimeSite) GetLocation() uint32 {
+	if x != nil && x.Location != nil {
+		return *x.Location
+	}
+	return 0
+}
+
+func (x *RuntimeSite) GetRule() *FrameRule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
+// FrameRule gives a caller's registers from those of a frame.
+type FrameRule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	StackPointer  *Place                 `protobuf:"bytes,1,opt,name=stack_pointer,json=stackPointer,proto3" json:"stack_pointer,omitempty"`
+	ReturnAddress *Place                 `protobuf:"bytes,2,opt,name=return_address,json=returnAddress,proto3" json:"return_address,omitempty"`
+	// If unset, the caller has the same frame pointer.
+	FramePointer  *Place `protobuf:"bytes,3,opt,name=frame_pointer,json=framePointer,proto3" json:"frame_pointer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FrameRule) Reset() {
+	*x = FrameRule{}
+	mi := &file_schemas_batch_batch_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FrameRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FrameRule) ProtoMessage() {}
+
+func (x *FrameRule) ProtoReflect() protoreflect.Message {
+	mi := &file_schemas_batch_batch_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FrameRule.ProtoReflect.Descriptor instead.
+func (*FrameRule) Descriptor() ([]byte, []int) {
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FrameRule) GetStackPointer() *Place {
+	if x != nil {
+		return x.StackPointer
+	}
+	return nil
+}
+
+func (x *FrameRule) GetReturnAddress() *Place {
+	if x != nil {
+		return x.ReturnAddress
+	}
+	return nil
+}
+
+func (x *FrameRule) GetFramePointer() *Place {
+	if x != nil {
+		return x.FramePointer
+	}
+	return nil
+}
+
+// Place is a register plus an offset or, with load, the stack word at that address.
+type Place struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By DWARF number.
+	Register      uint32 `protobuf:"varint,1,opt,name=register,proto3" json:"register,omitempty"`
+	Offset        int32  `protobuf:"zigzag32,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Load          bool   `protobuf:"varint,3,opt,name=load,proto3" json:"load,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Place) Reset() {
+	*x = Place{}
+	mi := &file_schemas_batch_batch_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Place) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Place) ProtoMessage() {}
+
+func (x *Place) ProtoReflect() protoreflect.Message {
+	mi := &file_schemas_batch_batch_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Place.ProtoReflect.Descriptor instead.
+func (*Place) Descriptor() ([]byte, []int) {
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Place) GetRegister() uint32 {
+	if x != nil {
+		return x.Register
+	}
+	return 0
+}
+
+func (x *Place) GetOffset() int32 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Place) GetLoad() bool {
+	if x != nil {
+		return x.Load
+	}
+	return false
+}
+
 // Series is what many samples share: where they ran and what they measure.
 type Series struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -582,7 +880,7 @@ type Series struct {
 
 func (x *Series) Reset() {
 	*x = Series{}
-	mi := &file_schemas_batch_batch_proto_msgTypes[2]
+	mi := &file_schemas_batch_batch_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -594,7 +892,7 @@ func (x *Series) String() string {
 func (*Series) ProtoMessage() {}
 
 func (x *Series) ProtoReflect() protoreflect.Message {
-	mi := &file_schemas_batch_batch_proto_msgTypes[2]
+	mi := &file_schemas_batch_batch_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -607,7 +905,7 @@ func (x *Series) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Series.ProtoReflect.Descriptor instead.
 func (*Series) Descriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{2}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Series) GetService() string {
@@ -734,7 +1032,7 @@ type NumericLabel struct {
 
 func (x *NumericLabel) Reset() {
 	*x = NumericLabel{}
-	mi := &file_schemas_batch_batch_proto_msgTypes[3]
+	mi := &file_schemas_batch_batch_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +1044,7 @@ func (x *NumericLabel) String() string {
 func (*NumericLabel) ProtoMessage() {}
 
 func (x *NumericLabel) ProtoReflect() protoreflect.Message {
-	mi := &file_schemas_batch_batch_proto_msgTypes[3]
+	mi := &file_schemas_batch_batch_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +1057,7 @@ func (x *NumericLabel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NumericLabel.ProtoReflect.Descriptor instead.
 func (*NumericLabel) Descriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{3}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NumericLabel) GetKey() string {
@@ -802,7 +1100,7 @@ type Binary struct {
 
 func (x *Binary) Reset() {
 	*x = Binary{}
-	mi := &file_schemas_batch_batch_proto_msgTypes[4]
+	mi := &file_schemas_batch_batch_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +1112,7 @@ func (x *Binary) String() string {
 func (*Binary) ProtoMessage() {}
 
 func (x *Binary) ProtoReflect() protoreflect.Message {
-	mi := &file_schemas_batch_batch_proto_msgTypes[4]
+	mi := &file_schemas_batch_batch_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +1125,7 @@ func (x *Binary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binary.ProtoReflect.Descriptor instead.
 func (*Binary) Descriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{4}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Binary) GetPath() string {
@@ -877,7 +1175,7 @@ type Symbol struct {
 
 func (x *Symbol) Reset() {
 	*x = Symbol{}
-	mi := &file_schemas_batch_batch_proto_msgTypes[5]
+	mi := &file_schemas_batch_batch_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +1187,7 @@ func (x *Symbol) String() string {
 func (*Symbol) ProtoMessage() {}
 
 func (x *Symbol) ProtoReflect() protoreflect.Message {
-	mi := &file_schemas_batch_batch_proto_msgTypes[5]
+	mi := &file_schemas_batch_batch_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1200,7 @@ func (x *Symbol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Symbol.ProtoReflect.Descriptor instead.
 func (*Symbol) Descriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{5}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Symbol) GetStart() uint64 {
@@ -937,7 +1235,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_schemas_batch_batch_proto_msgTypes[6]
+	mi := &file_schemas_batch_batch_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1247,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_schemas_batch_batch_proto_msgTypes[6]
+	mi := &file_schemas_batch_batch_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +1260,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{6}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Space) GetMappings() []*Mapping {
@@ -987,7 +1285,7 @@ type Mapping struct {
 
 func (x *Mapping) Reset() {
 	*x = Mapping{}
-	mi := &file_schemas_batch_batch_proto_msgTypes[7]
+	mi := &file_schemas_batch_batch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1297,7 @@ func (x *Mapping) String() string {
 func (*Mapping) ProtoMessage() {}
 
 func (x *Mapping) ProtoReflect() protoreflect.Message {
-	mi := &file_schemas_batch_batch_proto_msgTypes[7]
+	mi := &file_schemas_batch_batch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1310,7 @@ func (x *Mapping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mapping.ProtoReflect.Descriptor instead.
 func (*Mapping) Descriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{7}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Mapping) GetStart() uint64 {
@@ -1060,7 +1358,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_schemas_batch_batch_proto_msgTypes[8]
+	mi := &file_schemas_batch_batch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1370,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_schemas_batch_batch_proto_msgTypes[8]
+	mi := &file_schemas_batch_batch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1383,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{8}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Location) GetBinary() uint32 {
@@ -1132,7 +1430,7 @@ type Line struct {
 
 func (x *Line) Reset() {
 	*x = Line{}
-	mi := &file_schemas_batch_batch_proto_msgTypes[9]
+	mi := &file_schemas_batch_batch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1442,7 @@ func (x *Line) String() string {
 func (*Line) ProtoMessage() {}
 
 func (x *Line) ProtoReflect() protoreflect.Message {
-	mi := &file_schemas_batch_batch_proto_msgTypes[9]
+	mi := &file_schemas_batch_batch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1455,7 @@ func (x *Line) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Line.ProtoReflect.Descriptor instead.
 func (*Line) Descriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{9}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Line) GetFunction() string {
@@ -1199,7 +1497,7 @@ var File_schemas_batch_batch_proto protoreflect.FileDescriptor
 
 const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\n" +
-	"\x19schemas/batch/batch.proto\x12\x12fleetprof.batch.v1\"\xa5\x03\n" +
+	"\x19schemas/batch/batch.proto\x12\x12fleetprof.batch.v1\"\xeb\x03\n" +
 	"\x05Batch\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1a\n" +
 	"\bproducer\x18\x02 \x01(\fR\bproducer\x12#\n" +
@@ -1211,7 +1509,8 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\x06spaces\x18\b \x03(\v2\x19.fleetprof.batch.v1.SpaceR\x06spaces\x12:\n" +
 	"\tlocations\x18\t \x03(\v2\x1c.fleetprof.batch.v1.LocationR\tlocations\x125\n" +
 	"\asamples\x18\n" +
-	" \x01(\v2\x1b.fleetprof.batch.v1.SamplesR\asamples\"\xc2\x04\n" +
+	" \x01(\v2\x1b.fleetprof.batch.v1.SamplesR\asamples\x12D\n" +
+	"\rruntime_sites\x18\v \x03(\v2\x1f.fleetprof.batch.v1.RuntimeSiteR\fruntimeSites\"\xb7\x05\n" +
 	"\aSamples\x12\x16\n" +
 	"\x06series\x18\x01 \x03(\rR\x06series\x12\x1f\n" +
 	"\vtime_deltas\x18\x02 \x03(\x12R\n" +
@@ -1235,7 +1534,25 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\x04lost\x18\x10 \x03(\x04R\x04lost\x12\x1b\n" +
 	"\tleaf_only\x18\x11 \x03(\bR\bleafOnly\x12#\n" +
 	"\rearlier_sizes\x18\x12 \x03(\rR\fearlierSizes\x12#\n" +
-	"\rearlier_words\x18\x13 \x01(\fR\fearlierWords\"\x82\x05\n" +
+	"\rearlier_words\x18\x13 \x01(\fR\fearlierWords\x12%\n" +
+	"\x0eruntime_depths\x18\x14 \x03(\rR\rruntimeDepths\x12#\n" +
+	"\rruntime_sites\x18\x15 \x03(\rR\fruntimeSites\x12'\n" +
+	"\x0fruntime_anchors\x18\x16 \x03(\rR\x0eruntimeAnchors\"\xce\x01\n" +
+	"\vRuntimeSite\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x04R\x05start\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\x04R\x05limit\x122\n" +
+	"\x06anchor\x18\x03 \x01(\x0e2\x1a.fleetprof.batch.v1.AnchorR\x06anchor\x12\x1f\n" +
+	"\blocation\x18\x04 \x01(\rH\x00R\blocation\x88\x01\x01\x121\n" +
+	"\x04rule\x18\x05 \x01(\v2\x1d.fleetprof.batch.v1.FrameRuleR\x04ruleB\v\n" +
+	"\t_location\"\xcd\x01\n" +
+	"\tFrameRule\x12>\n" +
+	"\rstack_pointer\x18\x01 \x01(\v2\x19.fleetprof.batch.v1.PlaceR\fstackPointer\x12@\n" +
+	"\x0ereturn_address\x18\x02 \x01(\v2\x19.fleetprof.batch.v1.PlaceR\rreturnAddress\x12>\n" +
+	"\rframe_pointer\x18\x03 \x01(\v2\x19.fleetprof.batch.v1.PlaceR\fframePointer\"O\n" +
+	"\x05Place\x12\x1a\n" +
+	"\bregister\x18\x01 \x01(\rR\bregister\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x11R\x06offset\x12\x12\n" +
+	"\x04load\x18\x03 \x01(\bR\x04load\"\x82\x05\n" +
 	"\x06Series\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1296,7 +1613,11 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\x04file\x18\x03 \x01(\tR\x04file\x12\x12\n" +
 	"\x04line\x18\x04 \x01(\rR\x04line\x12\x1d\n" +
 	"\n" +
-	"start_line\x18\x05 \x01(\rR\tstartLine*8\n" +
+	"start_line\x18\x05 \x01(\rR\tstartLine*F\n" +
+	"\x06Anchor\x12\x0f\n" +
+	"\vANCHOR_NONE\x10\x00\x12\x18\n" +
+	"\x14ANCHOR_FRAME_POINTER\x10\x01\x12\x11\n" +
+	"\rANCHOR_WITHIN\x10\x02*8\n" +
 	"\x04Kind\x12\x10\n" +
 	"\fKIND_SAMPLED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1328,43 +1649,53 @@ func file_schemas_batch_batch_proto_rawDescGZIP() []byte {
 	return file_schemas_batch_batch_proto_rawDescData
 }
 
-var file_schemas_batch_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_schemas_batch_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_schemas_batch_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_schemas_batch_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_schemas_batch_batch_proto_goTypes = []any{
-	(Kind)(0),            // 0: fleetprof.batch.v1.Kind
-	(Arch)(0),            // 1: fleetprof.batch.v1.Arch
-	(Origin)(0),          // 2: fleetprof.batch.v1.Origin
-	(*Batch)(nil),        // 3: fleetprof.batch.v1.Batch
-	(*Samples)(nil),      // 4: fleetprof.batch.v1.Samples
-	(*Series)(nil),       // 5: fleetprof.batch.v1.Series
-	(*NumericLabel)(nil), // 6: fleetprof.batch.v1.NumericLabel
-	(*Binary)(nil),       // 7: fleetprof.batch.v1.Binary
-	(*Symbol)(nil),       // 8: fleetprof.batch.v1.Symbol
-	(*Space)(nil),        // 9: fleetprof.batch.v1.Space
-	(*Mapping)(nil),      // 10: fleetprof.batch.v1.Mapping
-	(*Location)(nil),     // 11: fleetprof.batch.v1.Location
-	(*Line)(nil),         // 12: fleetprof.batch.v1.Line
-	nil,                  // 13: fleetprof.batch.v1.Series.LabelsEntry
+	(Anchor)(0),          // 0: fleetprof.batch.v1.Anchor
+	(Kind)(0),            // 1: fleetprof.batch.v1.Kind
+	(Arch)(0),            // 2: fleetprof.batch.v1.Arch
+	(Origin)(0),          // 3: fleetprof.batch.v1.Origin
+	(*Batch)(nil),        // 4: fleetprof.batch.v1.Batch
+	(*Samples)(nil),      // 5: fleetprof.batch.v1.Samples
+	(*RuntimeSite)(nil),  // 6: fleetprof.batch.v1.RuntimeSite
+	(*FrameRule)(nil),    // 7: fleetprof.batch.v1.FrameRule
+	(*Place)(nil),        // 8: fleetprof.batch.v1.Place
+	(*Series)(nil),       // 9: fleetprof.batch.v1.Series
+	(*NumericLabel)(nil), // 10: fleetprof.batch.v1.NumericLabel
+	(*Binary)(nil),       // 11: fleetprof.batch.v1.Binary
+	(*Symbol)(nil),       // 12: fleetprof.batch.v1.Symbol
+	(*Space)(nil),        // 13: fleetprof.batch.v1.Space
+	(*Mapping)(nil),      // 14: fleetprof.batch.v1.Mapping
+	(*Location)(nil),     // 15: fleetprof.batch.v1.Location
+	(*Line)(nil),         // 16: fleetprof.batch.v1.Line
+	nil,                  // 17: fleetprof.batch.v1.Series.LabelsEntry
 }
 var file_schemas_batch_batch_proto_depIdxs = []int32{
-	5,  // 0: fleetprof.batch.v1.Batch.series:type_name -> fleetprof.batch.v1.Series
-	7,  // 1: fleetprof.batch.v1.Batch.binaries:type_name -> fleetprof.batch.v1.Binary
-	9,  // 2: fleetprof.batch.v1.Batch.spaces:type_name -> fleetprof.batch.v1.Space
-	11, // 3: fleetprof.batch.v1.Batch.locations:type_name -> fleetprof.batch.v1.Location
-	4,  // 4: fleetprof.batch.v1.Batch.samples:type_name -> fleetprof.batch.v1.Samples
-	1,  // 5: fleetprof.batch.v1.Series.arch:type_name -> fleetprof.batch.v1.Arch
-	13, // 6: fleetprof.batch.v1.Series.labels:type_name -> fleetprof.batch.v1.Series.LabelsEntry
-	6,  // 7: fleetprof.batch.v1.Series.numeric_labels:type_name -> fleetprof.batch.v1.NumericLabel
-	0,  // 8: fleetprof.batch.v1.Series.kind:type_name -> fleetprof.batch.v1.Kind
-	2,  // 9: fleetprof.batch.v1.Binary.origin:type_name -> fleetprof.batch.v1.Origin
-	8,  // 10: fleetprof.batch.v1.Binary.symbols:type_name -> fleetprof.batch.v1.Symbol
-	10, // 11: fleetprof.batch.v1.Space.mappings:type_name -> fleetprof.batch.v1.Mapping
-	12, // 12: fleetprof.batch.v1.Location.lines:type_name -> fleetprof.batch.v1.Line
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	9,  // 0: fleetprof.batch.v1.Batch.series:type_name -> fleetprof.batch.v1.Series
+	11, // 1: fleetprof.batch.v1.Batch.binaries:type_name -> fleetprof.batch.v1.Binary
+	13, // 2: fleetprof.batch.v1.Batch.spaces:type_name -> fleetprof.batch.v1.Space
+	15, // 3: fleetprof.batch.v1.Batch.locations:type_name -> fleetprof.batch.v1.Location
+	5,  // 4: fleetprof.batch.v1.Batch.samples:type_name -> fleetprof.batch.v1.Samples
+	6,  // 5: fleetprof.batch.v1.Batch.runtime_sites:type_name -> fleetprof.batch.v1.RuntimeSite
+	0,  // 6: fleetprof.batch.v1.RuntimeSite.anchor:type_name -> fleetprof.batch.v1.Anchor
+	7,  // 7: fleetprof.batch.v1.RuntimeSite.rule:type_name -> fleetprof.batch.v1.FrameRule
+	8,  // 8: fleetprof.batch.v1.FrameRule.stack_pointer:type_name -> fleetprof.batch.v1.Place
+	8,  // 9: fleetprof.batch.v1.FrameRule.return_address:type_name -> fleetprof.batch.v1.Place
+	8,  // 10: fleetprof.batch.v1.FrameRule.frame_pointer:type_name -> fleetprof.batch.v1.Place
+	2,  // 11: fleetprof.batch.v1.Series.arch:type_name -> fleetprof.batch.v1.Arch
+	17, // 12: fleetprof.batch.v1.Series.labels:type_name -> fleetprof.batch.v1.Series.LabelsEntry
+	10, // 13: fleetprof.batch.v1.Series.numeric_labels:type_name -> fleetprof.batch.v1.NumericLabel
+	1,  // 14: fleetprof.batch.v1.Series.kind:type_name -> fleetprof.batch.v1.Kind
+	3,  // 15: fleetprof.batch.v1.Binary.origin:type_name -> fleetprof.batch.v1.Origin
+	12, // 16: fleetprof.batch.v1.Binary.symbols:type_name -> fleetprof.batch.v1.Symbol
+	14, // 17: fleetprof.batch.v1.Space.mappings:type_name -> fleetprof.batch.v1.Mapping
+	16, // 18: fleetprof.batch.v1.Location.lines:type_name -> fleetprof.batch.v1.Line
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_schemas_batch_batch_proto_init() }
@@ -1372,14 +1703,15 @@ func file_schemas_batch_batch_proto_init() {
 	if File_schemas_batch_batch_proto != nil {
 		return
 	}
-	file_schemas_batch_batch_proto_msgTypes[8].OneofWrappers = []any{}
+	file_schemas_batch_batch_proto_msgTypes[2].OneofWrappers = []any{}
+	file_schemas_batch_batch_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schemas_batch_batch_proto_rawDesc), len(file_schemas_batch_batch_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   11,
+			NumEnums:      4,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -12,7 +12,13 @@ func (b *Batch) checkExpansion() error {
 	if b.isFarFromExpansionLimits() {
 		return nil
 	}
-	if _, err := expansion.OfBatch(b.Samples, b.Series, b.Locations); err != nil {
+	sizes := make([]expansion.Stack, len(b.Locations))
+	for i, location := range b.Locations {
+		for _, line := range location.Lines {
+			sizes[i].AddFrame(line.GetFunction(), line.GetSystemName())
+		}
+	}
+	if _, err := expansion.OfBatch(b.Samples, b.Series, sizes); err != nil {
 		return fmt.Errorf("%w: %w", ErrTooLarge, err)
 	}
 	return nil

@@ -53,11 +53,12 @@ func (t *Target) expand(bytes int64) error {
 
 // hold takes each batch from the builder.
 func (t *Target) hold(b *batch.Batch) error {
-	rows, err := expansion.OfBatch(b.Samples, b.Series, b.Locations)
+	sizes, wireBytes := measure(b)
+	rows, err := expansion.OfBatch(b.Samples, b.Series, sizes)
 	if err != nil {
 		return fmt.Errorf("%w: %w", batch.ErrTooLarge, err)
 	}
-	if err := t.expand(rows + batchByteWeight*wireBytes(b)); err != nil {
+	if err := t.expand(rows + batchByteWeight*wireBytes); err != nil {
 		return err
 	}
 	if err := t.tryPatterns(b); errors.Is(err, pattern.ErrTooCostly) {
@@ -77,17 +78,19 @@ func (t *Target) hold(b *batch.Batch) error {
 	return nil
 }
 
-// wireBytes returns about the size of a batch before compression, without the cost of sizing each location.
-func wireBytes(b *batch.Batch) int64 {
+// measure returns what each location adds to a row, and about the size of the batch before compression, which is cheaper than proto.Size.
+func measure(b *batch.Batch) (locations []expansion.Stack, wireBytes int64) {
 	const locationBytes, lineBytes = 10, 12
 	size := proto.Size(&batch.Batch{Series: b.Series, Binaries: b.Binaries, Samples: b.Samples})
-	for _, location := range b.Locations {
+	locations = make([]expansion.Stack, len(b.Locations))
+	for i, location := range b.Locations {
 		size += locationBytes
 		for _, line := range location.Lines {
 			size += lineBytes + len(line.Function) + len(line.SystemName) + len(line.File)
+			locations[i].AddFrame(line.Function, line.SystemName)
 		}
 	}
-	return int64(size)
+	return locations, int64(size)
 }
 
 // settle emits the batches that were held, unless err says that their profile has failed.

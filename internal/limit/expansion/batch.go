@@ -15,23 +15,18 @@ type (
 		GetNumericLabels() []NumericLabel
 		GetComments() []string
 	}
-	location[Line line] interface{ GetLines() []Line }
-	line                interface {
-		GetFunction() string
-		GetSystemName() string
-	}
 )
 
 // OfBatch estimates the size of the rows that a valid batch becomes, before compression and from
-// the names that it brings itself. It fails past the limits on a stack or a batch.
-func OfBatch[S series[N], N any, L location[Line], Line line](columns samples, allSeries []S, locations []L) (int64, error) {
+// the names that it brings itself. locations holds the frames of each location. It fails past the limits on a stack or a batch.
+func OfBatch[S series[N], N any](columns samples, allSeries []S, locations []Stack) (int64, error) {
 	frames, depths, timeDeltas := columns.GetLocations(), columns.GetLocationDepths(), columns.GetTimeDeltas()
 	if len(frames) == 0 {
 		return 0, nil
 	}
-	sizes := make([]Stack, len(locations))
-	for i, location := range locations {
-		sizes[i] = ofLines(location.GetLines())
+	entries := make([]int, len(allSeries))
+	for i, series := range allSeries {
+		entries[i] = Entries(series)
 	}
 	var total Total
 	var micros int64
@@ -42,7 +37,8 @@ func OfBatch[S series[N], N any, L location[Line], Line line](columns samples, a
 		micros += timeDeltas[i]
 		row := maphash.Comparable(seed, [2]int64{int64(series), micros / minuteMicros})
 		for _, location := range frames[:depths[i]] {
-			stack.Add(sizes[location])
+			size := locations[location]
+			stack.Add(Stack{max(size.Frames, 1), size.TextBytes}) // A location without names gets a frame too.
 			row = (row ^ row>>29 + uint64(location) + 1) * spread
 		}
 		frames = frames[depths[i]:]
@@ -50,23 +46,19 @@ func OfBatch[S series[N], N any, L location[Line], Line line](columns samples, a
 			continue
 		}
 		seen[row] = struct{}{}
-		if err := total.AddRow(stack, Entries(allSeries[series])); err != nil {
+		if err := total.AddRow(stack, entries[series]); err != nil {
 			return 0, err
 		}
 	}
 	return int64(total), nil
 }
 
-func ofLines[Line line](lines []Line) Stack {
-	size := Stack{Frames: max(int64(len(lines)), 1)}
-	for _, line := range lines {
-		name := line.GetFunction()
-		if name == "" {
-			name = line.GetSystemName()
-		}
-		size.TextBytes += NameBytes(name)
+// AddFrame adds a frame, which goes by its linkage name if it has no other.
+func (s *Stack) AddFrame(function, systemName string) {
+	if function == "" {
+		function = systemName
 	}
-	return size
+	s.Add(Stack{1, NameBytes(function)})
 }
 
 // Entries counts the labels and comments of a series.

@@ -27,7 +27,7 @@ type Request struct {
 	// From and To bound the time column: From <= time < To. A zero time is no bound.
 	From, To time.Time
 	Select   selector.Selector
-	// Columns names those that [Scan] reads. Empty means all.
+	// Columns names those that [Scan] reads, or that [ScanGroups] is to fetch ahead. Empty means all.
 	Columns []string
 	// ByMinute asks for minute rows wherever the store still has them.
 	ByMinute bool

@@ -11,7 +11,6 @@ import (
 // Scan hands the selected rows to visit, one record at a time. A file that
 // cannot be read ends the scan with an error that names it.
 func Scan(ctx context.Context, bucket store.Bucket, request Request, visit func(arrow.Record) error) error {
-	request.only = request.Columns
 	return ScanGroups(ctx, bucket, request, func(group *Group) error {
 		record, err := group.Record(request.Columns...)
 		if err != nil {
@@ -23,6 +22,7 @@ func Scan(ctx context.Context, bucket store.Bucket, request Request, visit func(
 
 // ScanGroups is [Scan] for callers that choose columns as they go. It visits no empty group.
 func ScanGroups(ctx context.Context, bucket store.Bucket, request Request, visit func(*Group) error) error {
+	request.only = request.Columns
 	sources, err := Sources(ctx, bucket, request)
 	if err != nil {
 		return err

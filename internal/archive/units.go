@@ -31,9 +31,10 @@ type unitUse struct {
 // longest time. Size counts last, so that one large upload does not displace a fleet.
 func Units(ctx context.Context, bucket store.Bucket, request Request, event string) ([]string, error) {
 	request.Table, request.Detail = Samples, TotalsOnly
+	request.Columns = []string{"unit", "service", "host", "time", "samples"}
 	uses := map[string]*unitUse{}
 	err := ScanGroups(ctx, bucket, request, func(group *Group) error {
-		read, err := group.Columns("unit", "service", "host", "time", "samples")
+		read, err := group.Columns(request.Columns...)
 		if err != nil {
 			return err
 		}

@@ -32,13 +32,14 @@ type Binary struct {
 
 // Survey returns the binaries that were sampled in a night's window, by name. It reads no addresses or counts.
 func Survey(ctx context.Context, bucket store.Bucket, options Options) ([]Binary, error) {
-	found := map[string]*Binary{}
-	err := archive.ScanGroups(ctx, bucket, options.window(), func(group *archive.Group) error {
+	found, request := map[string]*Binary{}, options.window()
+	request.Columns = []string{"binary", "service"}
+	err := archive.ScanGroups(ctx, bucket, request, func(group *archive.Group) error {
 		first, last, err := group.Times()
 		if err != nil {
 			return err
 		}
-		read, err := group.Columns("binary", "service")
+		read, err := group.Columns(request.Columns...)
 		if err != nil {
 			return err
 		}

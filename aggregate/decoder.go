@@ -24,15 +24,17 @@ type Decoder struct {
 	texts     map[string]string
 	series    map[uint64]*Series
 	locations map[uint64]*Location
+	// spelled is keyed by a hash of a location's texts and numbers that is quicker to take from a record than its ID.
+	spelled dense.Table[uint64, *Location]
 	// stacks is keyed by the stack_id column.
-	stacks map[int64]Stack
+	stacks dense.Table[uint64, Stack]
 	bytes  int64
 	err    error
 }
 
 func (d *Decoder) init() {
 	if d.texts == nil {
-		*d = Decoder{err: d.err, texts: map[string]string{}, series: map[uint64]*Series{}, locations: map[uint64]*Location{}, stacks: map[int64]Stack{}}
+		*d = Decoder{err: d.err, texts: map[string]string{}, series: map[uint64]*Series{}, locations: map[uint64]*Location{}}
 	}
 }
 
@@ -59,7 +61,7 @@ func (d *Decoder) Bytes() int64 { return d.bytes }
 // Knows reports whether the decoder has seen the stack with this stack_id. A
 // record of such stacks decodes whole even if it lacks the list columns.
 func (d *Decoder) Knows(stackID uint64) bool {
-	_, found := d.stacks[int64(stackID)]
+	_, found := d.stacks.Find(stackID, stackID)
 	return found
 }
 
@@ -71,7 +73,7 @@ func (d *Decoder) Retain(stacks []Stack) {
 		if d.Knows(stack.ID) {
 			continue
 		}
-		d.remember(int64(stack.ID), stack)
+		d.remember(stack.ID, stack)
 		for _, location := range stack.Locations {
 			if d.locations[location.id] == nil {
 				d.locations[location.id] = location
@@ -81,8 +83,9 @@ func (d *Decoder) Retain(stacks []Stack) {
 	}
 }
 
-func (d *Decoder) remember(stackID int64, stack Stack) {
-	d.stacks[stackID] = stack
+func (d *Decoder) remember(stackID uint64, stack Stack) {
+	place, _ := d.stacks.Place(stackID, stackID)
+	d.stacks.Values[place] = stack
 	d.bytes += 2*bytesPerStack + bytesPerFrame*int64(cap(stack.Locations))
 }
 

@@ -1,6 +1,9 @@
 package aggregate
 
 import (
+	"hash/maphash"
+	"strings"
+
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
@@ -15,23 +18,49 @@ func StackColumns() []string {
 
 // stackReader rebuilds the stack of each row of one record.
 type stackReader struct {
-	decoder                                    *Decoder
-	ids, kinds, functions, systemNames, files  columns.Column
-	lines, startLines                          columns.Column
-	binaries, buildIDs, addresses, fileOffsets columns.Column
-	// known is keyed by a hash of a location's codes and numbers in this record.
-	known dense.Table[uint64, *Location]
+	decoder                                               *Decoder
+	ids, kinds, lines, startLines, addresses, fileOffsets columns.Column
+	functions, systemNames, files, binaries, buildIDs     hashedTexts
 	// last is the stack of the row before.
 	last Stack
 }
 
 func newStackReader(d *Decoder, named func(string) columns.Column) *stackReader {
+	texts := func(name string) hashedTexts { return newHashedTexts(named(name)) }
 	return &stackReader{
 		decoder: d, ids: named("stack_id"), kinds: named("frame_kinds"),
-		functions: named("stack"), systemNames: named("system_names"), files: named("files"),
+		functions: texts("stack"), systemNames: texts("system_names"), files: texts("files"),
 		lines: named("lines"), startLines: named("start_lines"),
-		binaries: named("binaries"), buildIDs: named("build_ids"), addresses: named("addresses"), fileOffsets: named("file_offsets"),
+		binaries: texts("binaries"), buildIDs: texts("build_ids"), addresses: named("addresses"), fileOffsets: named("file_offsets"),
 	}
+}
+
+// hashedTexts is a column with a hash of each text of its dictionary, which unlike its code is the same in every record.
+type hashedTexts struct {
+	columns.Column
+	codes  []int32
+	hashes []uint64
+}
+
+func newHashedTexts(column columns.Column) hashedTexts {
+	if !column.Present() {
+		return hashedTexts{}
+	}
+	leaf := column.Leaves[0]
+	hashes := make([]uint64, leaf.Dictionary.Len())
+	for code := range hashes {
+		hashes[code] = maphash.String(textSeed, leaf.Dictionary.Text(int32(code)))
+	}
+	return hashedTexts{column, leaf.Int32s, hashes}
+}
+
+var textSeed = maphash.MakeSeed()
+
+func (t *hashedTexts) hash(i int) uint64 {
+	if t.codes == nil {
+		return 0
+	}
+	return t.hashes[t.codes[i]]
 }
 
 // at takes the rows in order.
@@ -43,12 +72,13 @@ func (r *stackReader) at(row int) Stack {
 }
 
 func (r *stackReader) read(row int) Stack {
-	if stack, found := r.decoder.stacks[r.ids.Int64(row)]; found && r.ids.Present() {
-		return stack
+	id, known := uint64(r.ids.Int64(row)), &r.decoder.stacks
+	if place, found := known.Find(id, id); found && r.ids.Present() {
+		return known.Values[place]
 	}
 	start, end := r.functions.Span(row)
 	kinds := r.kinds.Text(row)
-	locations := make([]*Location, 0, end-start)
+	locations := make([]*Location, 0, max(end-start-strings.Count(kinds, string(kindInlined)), 0))
 	for i := start; i < end; i++ {
 		kind := byte(kindUser)
 		if fromRoot := end - 1 - i; fromRoot < len(kinds) {
@@ -59,25 +89,26 @@ func (r *stackReader) read(row int) Stack {
 		}
 	}
 	stack := NewStack(locations)
-	if r.ids.Int64(row) != 0 && r.functions.Present() { // A record that others built may leave its IDs at 0.
-		r.decoder.remember(r.ids.Int64(row), stack)
+	if id != 0 && r.functions.Present() { // A record that others built may leave its IDs at 0.
+		r.decoder.remember(id, stack)
 	}
 	return stack
 }
 
 // location returns the location whose frames lie from first to last in the lists.
 func (r *stackReader) location(first, last int, kind byte) *Location {
-	pair := func(a, b int32) uint64 { return uint64(a)<<32 | uint64(uint32(b)) }
-	hash := dense.Mix(uint64(r.addresses.Int64(last)), pair(r.binaries.Int32(last), r.buildIDs.Int32(last)))
+	hash := dense.Mix(dense.Mix(uint64(r.addresses.Int64(last)), r.binaries.hash(last)), r.buildIDs.hash(last))
+	hash = dense.Mix(hash, uint64(kind)<<1|uint64(flagByte(r.fileOffsets.Bool(last))))
 	for i := first; i <= last; i++ {
-		hash = dense.Mix(hash+pair(r.functions.Int32(i), r.systemNames.Int32(i)), pair(r.lines.Int32(i), r.startLines.Int32(i)))
-		hash = dense.Mix(hash, pair(r.files.Int32(i), int32(kind)<<1|int32(flagByte(r.fileOffsets.Bool(i)))))
+		names := dense.Mix(dense.Mix(r.functions.hash(i), r.systemNames.hash(i)), r.files.hash(i))
+		hash = dense.Mix(hash+names, uint64(r.lines.Int32(i))<<32|uint64(uint32(r.startLines.Int32(i))))
 	}
-	place, isNew := r.known.Place(hash, hash)
+	known := &r.decoder.spelled
+	place, isNew := known.Place(hash, hash)
 	if isNew {
-		r.known.Values[place] = r.readLocation(first, last, kind)
+		known.Values[place] = r.readLocation(first, last, kind)
 	}
-	return r.known.Values[place]
+	return known.Values[place]
 }
 
 func (r *stackReader) readLocation(first, last int, kind byte) *Location {

@@ -43,6 +43,12 @@ func (g *Group) Record(names ...string) (arrow.Record, error) {
 			return nil, err
 		}
 	}
+	if !slices.ContainsFunc(schema.Fields(), func(field arrow.Field) bool { return columns.IsFrameList(field.Name) }) {
+		// Reading has checked all but that the lists of frames agree.
+		return columns.CompactRecord(schema, g.Len(), func(field arrow.Field) columns.Compact {
+			return columns.Compact{Entries: g.selected(g.read[field.Name])}
+		}), nil
+	}
 	record := columns.Record(schema, g.Len(), func(field arrow.Field) columns.Column { return g.selected(g.read[field.Name]) })
 	_, err := columns.Conform(record, schema) // A decoder would yield no rows of a record that fails here.
 	return record, err
@@ -62,10 +68,14 @@ func (g *Group) Columns(names ...string) ([]columns.Column, error) {
 }
 
 func (g *Group) selected(column columns.Column) columns.Column {
-	if g.rows != nil {
+	switch count := len(g.rows); {
+	case g.rows == nil:
+		return column
+	case count > 0 && int(g.rows[count-1]-g.rows[0]) == count-1: // The rows of a service lie together.
+		return column.Slice(int(g.rows[0]), int(g.rows[0])+count)
+	default:
 		return column.Take(g.rows)
 	}
-	return column
 }
 
 // Times returns the times of the earliest and the latest selected row.

@@ -18,14 +18,9 @@ import (
 )
 
 // readColumn reads one column of a row group.
-func (f *File) readColumn(group parquet.RowGroup, field arrow.Field) (columns.Column, error) {
-	return f.readRows(group, field, nil)
-}
-
-// readRows reads the chosen rows of a column, which must be in order, or with nil all.
-func (f *File) readRows(group parquet.RowGroup, field arrow.Field, chosen []int32) (column columns.Column, err error) {
+func (f *File) readColumn(group parquet.RowGroup, field arrow.Field) (column columns.Column, err error) {
 	err = f.eachChunk(group, field, func(chunk pages.Chunk) error {
-		leaf, offsets, err := chunk.Read(chosen)
+		leaf, offsets, err := chunk.Read(nil)
 		if err == nil && column.Present() && leaf.Len() != column.Leaves[0].Len() {
 			return errors.New("its fields differ in length")
 		}

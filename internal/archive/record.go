@@ -7,6 +7,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/pages"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 
@@ -75,6 +76,9 @@ type frameLists struct {
 	rows  []int32
 	// ofRows holds the offsets of those rows alone, and ofAll those of all selected rows.
 	ofRows, ofAll []int32
+	// last is what lastChunk decodes to. A stack's system names follow its names, and are often the same.
+	lastChunk pages.Chunk
+	last      columns.Column
 }
 
 func (l *frameLists) read(field arrow.Field) (columns.Column, error) {
@@ -82,7 +86,18 @@ func (l *frameLists) read(field arrow.Field) (columns.Column, error) {
 	if g.rows != nil {
 		inFile = (&columns.Leaf{Int32s: g.rows}).Take(l.rows).Int32s
 	}
-	column, err := g.file.readRows(g.group, field, inFile)
+	var column columns.Column
+	err := g.file.eachChunk(g.group, field, func(chunk pages.Chunk) error {
+		if !chunk.Equal(l.lastChunk) {
+			leaf, offsets, err := chunk.Read(inFile)
+			if err != nil {
+				return err
+			}
+			l.lastChunk, l.last = chunk, columns.Column{Offsets: offsets, Leaves: []columns.Leaf{leaf}}
+		}
+		column = l.last
+		return nil
+	})
 	if err != nil {
 		return column, err
 	}

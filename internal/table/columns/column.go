@@ -5,6 +5,8 @@
 // Building and viewing share memory with the Arrow arrays, apart from booleans.
 package columns
 
+import "slices"
+
 // Column is the content of one Arrow column. The zero value stands for an
 // absent column, whose every row reads as empty.
 type Column struct {
@@ -97,6 +99,31 @@ func (c *Column) Take(rows []int32) Column {
 		})
 	}
 	return taken
+}
+
+// Slice returns the rows from start up to end. It shares their values.
+func (c *Column) Slice(start, end int) (sliced Column) {
+	if c.Offsets != nil {
+		sliced.Offsets = c.Offsets[start : end+1 : end+1]
+		start, end = int(c.Offsets[start]), int(c.Offsets[end])
+		if start > 0 {
+			sliced.Offsets = slices.Clone(sliced.Offsets)
+			for row := range sliced.Offsets {
+				sliced.Offsets[row] -= int32(start)
+			}
+		}
+	}
+	for _, leaf := range c.Leaves {
+		sliced.Leaves = append(sliced.Leaves, Leaf{cut(leaf.Int64s, start, end), cut(leaf.Int32s, start, end), cut(leaf.Bools, start, end), leaf.Dictionary})
+	}
+	return sliced
+}
+
+func cut[T any](values []T, start, end int) []T {
+	if len(values) == 0 {
+		return nil
+	}
+	return values[start:end:end]
 }
 
 // Take returns the values at the given positions.

@@ -45,6 +45,20 @@ func (t *Table[K, V]) Place(hash uint64, key K) (place int32, isNew bool) {
 	}
 }
 
+// Find is [Table.Place] that adds nothing.
+func (t *Table[K, V]) Find(hash uint64, key K) (place int32, found bool) {
+	if len(t.slots) == 0 {
+		return 0, false
+	}
+	tag, mask := hash*seed>>32, uint64(len(t.slots)-1)
+	for i := t.home(tag); t.slots[i] != 0; i = (i + 1) & mask {
+		if slot := t.slots[i]; slot>>32 == tag && t.Keys[uint32(slot)-1] == key {
+			return int32(slot) - 1, true
+		}
+	}
+	return 0, false
+}
+
 // home is the first slot to try. It takes a tag's high bits, so that growing moves slots in order.
 func (t *Table[K, V]) home(tag uint64) uint64 { return tag * uint64(len(t.slots)) >> 32 }
 

@@ -29,6 +29,11 @@ type Chunk struct {
 	InList bool
 }
 
+// Equal reports whether two chunks of one row group are sure to decode alike.
+func (c Chunk) Equal(other Chunk) bool {
+	return other.Meta != nil && c.Meta.Type == other.Meta.Type && c.InList == other.InList && bytes.Equal(c.Bytes, other.Bytes)
+}
+
 // Extent returns where a chunk lies in its file.
 func Extent(meta *format.ColumnMetaData) (offset, size int64) {
 	if meta.DictionaryPageOffset > 0 {

@@ -97,7 +97,11 @@ func (h *hybrid) unpack(values []int32) (greatest uint32) {
 	h.bit += len(values) * h.width
 	mask := uint32(uint64(1)<<width - 1)
 	switch width {
-	case 1, 2, 4, 8:
+	case 8:
+		for i, value := range packed[:len(values)] {
+			values[i], greatest = int32(value), max(greatest, uint32(value))
+		}
+	case 1, 2, 4:
 		for i := range values {
 			value := uint32(packed[bit/8]>>(bit%8)) & mask
 			values[i], greatest, bit = int32(value), max(greatest, value), bit+width
@@ -118,10 +122,21 @@ func (h *hybrid) unpack(values []int32) (greatest uint32) {
 	return greatest
 }
 
+// Under listMask, listRuns is the four bytes of those two runs, whatever the length of the second.
+const listMask, listRuns = 0xff_81_ff_ff, 0x01_00_00_02
+
 // appendZeros appends the positions of the zeros among count levels of one bit.
 func appendZeros(positions []int32, levels []byte, count int) ([]int32, error) {
 	h := hybrid{rest: levels, width: 1}
 	for at := 0; at < count; {
+		// A list is a run of one 0 and a run of ones. Most are short enough for a header of one byte.
+		rest := h.rest
+		for len(rest) >= 4 && binary.LittleEndian.Uint32(rest)&listMask == listRuns && at < count {
+			positions, at, rest = append(positions, int32(at)), at+1+int(rest[2]>>1), rest[4:]
+		}
+		if h.rest = rest; at >= count {
+			break
+		}
 		n, err := h.advance(count - at)
 		if err != nil {
 			return nil, err

@@ -39,8 +39,7 @@ func (c Chunk) Read(chosen []int32) (leaf columns.Leaf, offsets []int32, err err
 	s := selection{chosen: chosen, values: int(c.Rows)}
 	encoded, err := d.decompress(data)
 	if err == nil && c.InList {
-		encoded, err = d.readLevels(c, encoded)
-		s.offsets = d.offsets
+		s.offsets, encoded, err = d.readLevels(c, encoded)
 	}
 	if err == nil {
 		s.reader, err = valueReader(encoded, data.DataPageHeader.V.Encoding)
@@ -65,7 +64,11 @@ func (c Chunk) Read(chosen []int32) (leaf columns.Leaf, offsets []int32, err err
 	case format.Int32:
 		leaf.Int32s, err = lookUp(d, &s, readNumbers[int32](encoded))
 	case format.Int64:
-		leaf.Int64s, err = lookUp(d, &s, readNumbers[int64](encoded))
+		if numbers := readNumbers[int64](encoded); slices.Equal(numbers, wideZeros[:1]) && s.values <= len(wideZeros) {
+			leaf.Int64s = wideZeros[:s.values:s.values]
+		} else {
+			leaf.Int64s, err = lookUp(d, &s, numbers)
+		}
 	default:
 		err = errLayout
 	}
@@ -91,30 +94,33 @@ func (d *decoder) decompressAfter(start int, p page) (_ []byte, err error) {
 	return content, err
 }
 
-// readLevels sets d.offsets, and returns the rest of the page.
-func (d *decoder) readLevels(c Chunk, page []byte) (rest []byte, err error) {
+// readLevels returns where each row's list starts, and the rest of the page.
+func (d *decoder) readLevels(c Chunk, page []byte) (offsets []int32, rest []byte, err error) {
 	repetition, rest, err := cutSized(page)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	definition, rest, err := cutSized(rest)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	levels, count := page[:len(page)-len(rest)], int(c.Meta.NumValues)
+	if count == int(c.Rows) && count < len(zeros) && isRunOfZeros(repetition, count) && isRunOfZeros(definition, count) {
+		return zeros[: count+1 : count+1], rest, nil
+	}
 	if d.values == c.Meta.NumValues && len(d.offsets) == int(c.Rows)+1 && bytes.Equal(levels, d.levels) {
-		return rest, nil
+		return d.offsets, rest, nil
 	}
 	// Repetition is 0 where a row starts, and definition is 0 for an empty list.
-	offsets, err := appendZeros(make([]int32, 0, c.Rows+1), repetition, count)
+	offsets, err = appendZeros(make([]int32, 0, c.Rows+1), repetition, count)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if d.blanks, err = appendZeros(d.blanks[:0], definition, count); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(offsets) != int(c.Rows) || count > 0 && (c.Rows == 0 || offsets[0] != 0) {
-		return nil, fmt.Errorf("it has %d of %d rows", len(offsets), c.Rows)
+		return nil, nil, fmt.Errorf("it has %d of %d rows", len(offsets), c.Rows)
 	}
 	offsets = append(offsets, int32(count))
 	before := 0
@@ -125,7 +131,13 @@ func (d *decoder) readLevels(c Chunk, page []byte) (rest []byte, err error) {
 		offsets[row] -= int32(before)
 	}
 	d.levels, d.values, d.offsets = append(d.levels[:0], levels...), c.Meta.NumValues, offsets
-	return rest, nil
+	return d.offsets, rest, nil
+}
+
+func isRunOfZeros(levels []byte, count int) bool {
+	h := hybrid{rest: levels, width: 1}
+	n, err := h.advance(count)
+	return err == nil && n == count && h.repeated && h.value == 0
 }
 
 func valueReader(encoded []byte, encoding format.Encoding) (hybrid, error) {
@@ -196,8 +208,8 @@ func (s *selection) read(indexes []int32, limit int) error {
 	return nil
 }
 
-// zeros is shared by the texts that are the same in every row of a group, which are most of a row's columns.
-var zeros = make([]int32, 1<<18)
+// Zeros are shared by the empty lists, the unused numbers and the texts that are the same in every row of a group. Those are most of a row's columns.
+var zeros, wideZeros = make([]int32, 1<<18+1), make([]int64, 1<<18)
 
 func (s *selection) readCodes(texts int) ([]int32, error) {
 	if texts == 1 && s.values <= len(zeros) {

@@ -40,16 +40,7 @@ func each[T, U any](items []T, convert func(T) U) []U {
 	return converted
 }
 
-// ranks returns the position that each number below n has in their [dense.Order].
-func ranks(n int, compare func(a, b int32) int) []int32 {
-	positions := make([]int32, n)
-	for position, item := range dense.Order(n, compare) {
-		positions[item] = int32(position)
-	}
-	return positions
-}
-
-// sharedRanks is [ranks] in which equal items have the same one.
+// sharedRanks is [dense.Ranks] in which equal items have the same one.
 func sharedRanks(n int, compare func(a, b int32) int) []int32 {
 	positions, order := make([]int32, n), dense.Order(n, compare)
 	for position, item := range order {

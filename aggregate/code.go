@@ -8,14 +8,12 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/counts"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
-const (
-	maxCodeRecordRows = 1 << 17
-	// maxGatheredBytes bounds the terms and the uses that are held. Past it they are written, and later rows may repeat their keys.
-	maxGatheredBytes = 16 << 20
-)
+// maxGatheredBytes bounds the terms and the uses that are held. Past it they are written, and later rows may repeat their keys.
+const maxGatheredBytes = 16 << 20
 
 // Code yields a day's rows as records of the code table, ordered by service, event, binary
 // and address. It covers sampled events, in user binaries that have a build ID.
@@ -23,11 +21,11 @@ func (t *Tally) Code(date time.Time) iter.Seq[arrow.Record] {
 	return func(yield func(arrow.Record) bool) {
 		order := newRowOrder(t, date.UnixMicro())
 		c := newCodeCounter(t, order, yield)
-		nextOfCode, stop := iter.Pull(order.sections(&t.code, c.edgeRanks[:len(t.edges.edges.Keys)]))
+		nextOfCode, stop := iter.Pull(order.Sections(&t.code, c.edgeRanks[:len(t.edges.edges.Keys)]))
 		defer stop()
-		for ofStacks := range order.sections(&t.rows, numbersBelow(len(t.stacks.Keys))) {
+		for ofStacks := range order.Sections(&t.rows, numbersBelow(len(t.stacks.Keys))) {
 			ofCode, _ := nextOfCode()
-			if !c.gather(&t.code, ofCode) || !c.gather(&t.rows, ofStacks) || !c.count() || len(c.record.times) >= minSectionRows && !c.emit() {
+			if !c.gather(&t.code, ofCode) || !c.gather(&t.rows, ofStacks) || !c.count() || len(c.record.times) >= columns.MinSectionRows && !c.emit() {
 				return
 			}
 		}
@@ -55,7 +53,7 @@ type codeCounter struct {
 	terms    []term
 	termEnds []int32
 	// uses pairs the rank of an edge with a place in termEnds.
-	uses, spare []sortedRow
+	uses, spare []counts.Sorted
 	// totals has an entry for each of hours. Those that the current edge has added to are in counted.
 	totals  []total
 	counted []int32
@@ -65,12 +63,12 @@ type codeCounter struct {
 }
 
 type term struct {
-	sums
+	counts.Sums
 	hour int32
 }
 
 type total struct {
-	sums
+	counts.Sums
 	counted bool
 }
 
@@ -81,7 +79,7 @@ type codeRecord struct {
 	entries                        int
 }
 
-func newCodeCounter(t *Tally, order rowOrder, yield func(arrow.Record) bool) *codeCounter {
+func newCodeCounter(t *Tally, order counts.Order, yield func(arrow.Record) bool) *codeCounter {
 	c := &codeCounter{tally: t, yield: yield, series: newSeriesRuns(t.series.Values), hourOf: make([]int32, len(t.origins.Keys)), termEnds: []int32{0}}
 	c.edges, c.frameEdges = allEdges(t)
 	c.edgeRanks = c.edges.ranks()
@@ -89,7 +87,7 @@ func newCodeCounter(t *Tally, order rowOrder, yield func(arrow.Record) bool) *co
 	for place, rank := range c.edgeRanks {
 		c.rankedEdges[rank] = int32(place)
 	}
-	for _, place := range order.origins {
+	for _, place := range order.Origins {
 		hour := origin{time: floor(t.origins.Keys[place].time, hourMicros), series: t.origins.Keys[place].series}
 		if len(c.hours) == 0 || c.hours[len(c.hours)-1] != hour {
 			c.hours = append(c.hours, hour)
@@ -102,30 +100,30 @@ func newCodeCounter(t *Tally, order rowOrder, yield func(arrow.Record) bool) *co
 
 // gather takes sorted rows of stacks, or of edges, each of which is like a stack that has just that edge.
 // Like the other methods it returns false once no more records are wanted.
-func (c *codeCounter) gather(table *countTable, rows []sortedRow) bool {
+func (c *codeCounter) gather(table *counts.Table, rows []counts.Sorted) bool {
 	t := c.tally
 	ofStacks, start := table == &t.rows, len(c.terms)
-	var fetched [256]countedRow
+	var fetched [256]counts.Row
 	for i, sorted := range rows {
 		if i%len(fetched) == 0 {
-			table.fetch(fetched[:], rows[i:])
+			table.Fetch(fetched[:], rows[i:])
 		}
 		row := &fetched[i%len(fetched)]
-		if hour := c.hourOf[row.origin]; len(c.terms) > start && c.terms[len(c.terms)-1].hour == hour {
-			c.terms[len(c.terms)-1].add(&row.sums)
-		} else if !ofStacks || t.seriesOf(row.origin).Kind == batch.Kind_KIND_SAMPLED {
-			c.terms = append(c.terms, term{row.sums, hour})
+		if hour := c.hourOf[row.Origin]; len(c.terms) > start && c.terms[len(c.terms)-1].hour == hour {
+			c.terms[len(c.terms)-1].Add(&row.Sums)
+		} else if !ofStacks || t.seriesOf(row.Origin).Kind == batch.Kind_KIND_SAMPLED {
+			c.terms = append(c.terms, term{row.Sums, hour})
 		}
-		if len(c.terms) == start || i+1 < len(rows) && rows[i+1].rank() == sorted.rank() {
+		if len(c.terms) == start || i+1 < len(rows) && rows[i+1].Rank() == sorted.Rank() {
 			continue
 		}
-		edges := []int32{row.item}
+		edges := []int32{row.Item}
 		if ofStacks {
-			edges = c.frameEdges[t.stacks.Values[row.item].start:t.stacks.Values[row.item].end]
+			edges = c.frameEdges[t.stacks.Values[row.Item].start:t.stacks.Values[row.Item].end]
 		}
 		for _, edge := range edges {
 			if edge != noEdge {
-				c.uses = append(c.uses, sortedRow(c.edgeRanks[edge])<<32|sortedRow(len(c.termEnds)))
+				c.uses = append(c.uses, counts.Sorted(c.edgeRanks[edge])<<32|counts.Sorted(len(c.termEnds)))
 			}
 		}
 		c.termEnds = append(c.termEnds, int32(len(c.terms)))
@@ -140,17 +138,17 @@ func (c *codeCounter) gather(table *countTable, rows []sortedRow) bool {
 
 // count turns what has been gathered into rows.
 func (c *codeCounter) count() bool {
-	c.spare = sortByRank(c.uses, len(c.edgeRanks), c.spare)
+	c.spare = counts.SortByRank(c.uses, len(c.edgeRanks), c.spare)
 	for i, use := range c.uses {
-		terms := c.terms[c.termEnds[use.place()-1]:c.termEnds[use.place()]]
+		terms := c.terms[c.termEnds[use.Place()-1]:c.termEnds[use.Place()]]
 		for j := range terms {
 			if term, into := &terms[j], &c.totals[terms[j].hour]; into.counted {
-				into.add(&term.sums)
+				into.Add(&term.Sums)
 			} else {
-				*into, c.counted = total{term.sums, true}, append(c.counted, term.hour)
+				*into, c.counted = total{term.Sums, true}, append(c.counted, term.hour)
 			}
 		}
-		if (i+1 == len(c.uses) || c.uses[i+1].rank() != use.rank()) && !c.addRows(c.rankedEdges[use.rank()]) {
+		if (i+1 == len(c.uses) || c.uses[i+1].Rank() != use.Rank()) && !c.addRows(c.rankedEdges[use.Rank()]) {
 			return false
 		}
 	}
@@ -163,7 +161,7 @@ func (c *codeCounter) addRows(edge int32) bool {
 	slices.Sort(c.counted)
 	r := &c.record
 	for i, hour := range c.counted {
-		if (len(r.times) >= maxCodeRecordRows || r.entries >= maxRecordEntries) && !c.emit() {
+		if (len(r.times) >= columns.MaxCodeRows || r.entries >= columns.MaxEntries) && !c.emit() {
 			return false
 		}
 		if i == 0 || len(r.times) == 0 {
@@ -171,8 +169,8 @@ func (c *codeCounter) addRows(edge int32) bool {
 		}
 		r.edgeRuns[len(r.edgeRuns)-1].Rows++
 		counted := &c.totals[hour]
-		r.times, r.firsts = append(r.times, c.hours[hour].time), append(r.firsts, counted.first)
-		r.samples, r.values = append(r.samples, counted.samples), append(r.values, counted.value)
+		r.times, r.firsts = append(r.times, c.hours[hour].time), append(r.firsts, counted.First)
+		r.samples, r.values = append(r.samples, counted.Samples), append(r.values, counted.Value)
 		r.entries += c.series.add(c.hours[hour].series)
 		counted.counted = false
 	}

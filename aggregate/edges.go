@@ -8,6 +8,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/counts"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
@@ -91,11 +92,11 @@ func allEdges(t *Tally) (all *edgeTable, ofFrames []int32) {
 // ranks orders the edges by binary, kind and address.
 func (t *edgeTable) ranks() []int32 {
 	binaries, edges := t.binaries.Keys, t.edges.Keys
-	binaryRanks := ranks(len(binaries), func(a, b int32) int {
+	binaryRanks := dense.Ranks(len(binaries), func(a, b int32) int {
 		x, y := binaries[a], binaries[b]
 		return cmp.Or(strings.Compare(x.path, y.path), strings.Compare(x.buildID, y.buildID), cmp.Compare(flagByte(x.fileOffset), flagByte(y.fileOffset)))
 	})
-	return ranks(len(edges), func(a, b int32) int {
+	return dense.Ranks(len(edges), func(a, b int32) int {
 		x, y := &edges[a], &edges[b]
 		return cmp.Or(cmp.Compare(binaryRanks[x.binary], binaryRanks[y.binary]), cmp.Compare(x.kind, y.kind), cmp.Compare(x.address, y.address), cmp.Compare(x.target, y.target))
 	})
@@ -126,7 +127,7 @@ func (t *edgeTable) column(name string, places []int32) columns.Column {
 // addCode counts rows of the code table. Neighbours mostly share all but their series.
 func (t *Tally) addCode(rows []CodeRow) {
 	var binary int32
-	var key rowKey
+	var key counts.Key
 	for i := range rows {
 		row, previous := &rows[i], &rows[max(i-1, 0)]
 		sameBinary := i > 0 && row.Binary == previous.Binary && row.BuildID == previous.BuildID && row.FileOffset == previous.FileOffset
@@ -134,10 +135,10 @@ func (t *Tally) addCode(rows []CodeRow) {
 			binary = t.edges.placeBinary(binaryKey{row.Binary, row.BuildID, row.FileOffset})
 		}
 		if !sameBinary || row.Address != previous.Address || row.Target != previous.Target || row.Kind != previous.Kind {
-			key.item = t.edges.place(edge{row.Address, row.Target, binary, int32(slices.Index(codeKinds, row.Kind))})
+			key.Item = t.edges.place(edge{row.Address, row.Target, binary, int32(slices.Index(codeKinds, row.Kind))})
 		}
-		key.origin = t.placeOrigin(floor(row.FirstSeen, hourMicros), row.Series, noReason)
-		t.code.queue(key, sums{row.Samples, row.Value, row.FirstSeen})
+		key.Origin = t.placeOrigin(floor(row.FirstSeen, hourMicros), row.Series, noReason)
+		t.code.Queue(key, counts.Sums{Samples: row.Samples, Value: row.Value, First: row.FirstSeen})
 	}
-	t.code.addQueued()
+	t.code.AddQueued()
 }

@@ -9,24 +9,12 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/counts"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 
-// Bounds on one record, which becomes one row group. They hold writing it to some tens of megabytes.
-const (
-	maxRecordRows = 1 << 18
-	// maxRecordFrames counts the frames of every row, as a reader of whole lists gets them.
-	maxRecordFrames = 1 << 22
-	// maxDistinctFrames and maxFoldedBytes count each run of equal stacks once.
-	maxDistinctFrames = 1 << 19
-	maxFoldedBytes    = 12 << 20
-	// maxRecordEntries bounds the labels and comments, which each row repeats.
-	maxRecordEntries = 1 << 20
-	// minSectionRows is the size from which a record ends with its service and event, so that readers can skip it.
-	minSectionRows = 1 << 13
-	// maxChosenRows is for records of chosen columns, which are read at once and not stored.
-	maxChosenRows = 1 << 16
-)
+// maxChosenRows bounds a record of chosen columns, which is read at once and not stored.
+const maxChosenRows = 1 << 16
 
 // Samples yields a day's rows as records of the samples table, with the named columns or else all.
 //
@@ -35,7 +23,7 @@ const (
 func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] {
 	return func(yield func(arrow.Record) bool) {
 		schema := columns.Project(tables.Samples(), names...)
-		chunk := samplesChunk{tally: t, frames: newFrameTable(t.locations.Values), series: newSeriesRuns(t.series.Values), maxRows: maxRecordRows}
+		chunk := samplesChunk{tally: t, frames: newFrameTable(t.locations.Values), series: newSeriesRuns(t.series.Values), maxRows: columns.MaxRows}
 		var stackRanks []int32
 		if len(names) == 0 {
 			stackRanks = t.rankStacks()
@@ -48,10 +36,10 @@ func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] 
 			return yield(record)
 		}
 		chunk.reset()
-		for section := range newRowOrder(t, date.UnixMicro()).sections(&t.rows, stackRanks) {
+		for section := range newRowOrder(t, date.UnixMicro()).Sections(&t.rows, stackRanks) {
 			for len(section) > 0 {
 				section = chunk.fill(section)
-				if (len(section) > 0 || len(chunk.times) >= minSectionRows) && !emit() {
+				if (len(section) > 0 || len(chunk.times) >= columns.MinSectionRows) && !emit() {
 					return
 				}
 			}
@@ -87,32 +75,32 @@ func (c *samplesChunk) reset() {
 }
 
 // fill takes as many rows as the record has room for, and returns the others.
-func (c *samplesChunk) fill(rows []sortedRow) (rest []sortedRow) {
+func (c *samplesChunk) fill(rows []counts.Sorted) (rest []counts.Sorted) {
 	t := c.tally
 	taken := rows[:min(len(rows), c.maxRows-len(c.times))]
 	c.times, c.samples, c.values = slices.Grow(c.times, len(taken)), slices.Grow(c.samples, len(taken)), slices.Grow(c.values, len(taken))
 	c.reasons, c.series.runs = slices.Grow(c.reasons, len(taken)), slices.Grow(c.series.runs, len(taken))
-	var fetched [256]countedRow
+	var fetched [256]counts.Row
 	depth := 0
 	for i, sorted := range taken {
 		if i%len(fetched) == 0 {
-			t.rows.fetch(fetched[:], taken[i:])
+			t.rows.Fetch(fetched[:], taken[i:])
 		}
 		row := &fetched[i%len(fetched)]
-		startsRun := i == 0 || sorted.rank() != taken[i-1].rank()
-		if c.rowFrames >= maxRecordFrames || c.entries >= maxRecordEntries || startsRun && (len(c.stackFrames) >= maxDistinctFrames || c.foldedBytes >= maxFoldedBytes) {
+		startsRun := i == 0 || sorted.Rank() != taken[i-1].Rank()
+		if c.rowFrames >= columns.MaxFrames || c.entries >= columns.MaxEntries || startsRun && (len(c.stackFrames) >= columns.MaxDistinctFrames || c.foldedBytes >= columns.MaxFoldedBytes) {
 			return rows[i:]
 		}
 		if startsRun {
-			depth = c.startRun(row.item)
+			depth = c.startRun(row.Item)
 		}
 		c.stackRuns[len(c.stackRuns)-1].Rows++
-		origin := &t.origins.Keys[row.origin]
+		origin := &t.origins.Keys[row.Origin]
 		c.rowFrames, c.entries = c.rowFrames+depth, c.entries+c.series.add(origin.series)
-		if snapshots := t.rows.snapshotsAt(sorted.place()); snapshots != 0 {
+		if snapshots := t.rows.SnapshotsAt(sorted.Place()); snapshots != 0 {
 			c.snapshots = append(padded(c.snapshots, len(c.times)), snapshots)
 		}
-		c.times, c.samples, c.values, c.reasons = append(c.times, origin.time), append(c.samples, row.samples), append(c.values, row.value), append(c.reasons, origin.unwind)
+		c.times, c.samples, c.values, c.reasons = append(c.times, origin.time), append(c.samples, row.Samples), append(c.values, row.Value), append(c.reasons, origin.unwind)
 	}
 	return rows[len(taken):]
 }

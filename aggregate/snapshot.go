@@ -1,6 +1,10 @@
 package aggregate
 
-import "time"
+import (
+	"time"
+
+	"github.com/fleetprof/fleetprof/internal/table/counts"
+)
 
 // Progress says how far a tally has got, so that a reader knows whether a new [Tally.Snapshot] would hold anything for it.
 type Progress struct {
@@ -68,27 +72,27 @@ func (t *Tally) Snapshot(filter SnapshotFilter) *Tally {
 	chosen := each(t.origins.Keys, func(o origin) bool { return chosenSeries[o.series] && filter.spans(o.time) })
 	// latest holds, for each origin, the place of its latest row in the snapshot, plus 1.
 	latest := make([]int32, len(chosen))
-	for place := range t.rows.count {
-		row := t.rows.at(place)
-		if !chosen[row.origin] {
+	for place := range t.rows.Len() {
+		row := t.rows.At(place)
+		if !chosen[row.Origin] {
 			continue
 		}
-		at := &latest[row.origin]
+		at := &latest[row.Origin]
 		if *at == 0 {
-			s.days[floor(t.origins.Keys[row.origin].time, dayMicros)] = struct{}{}
+			s.days[floor(t.origins.Keys[row.Origin].time, dayMicros)] = struct{}{}
 		}
 		switch {
 		case !filter.Stackless:
-			s.rows.push(*row)
-			*at = s.rows.count
+			s.rows.Push(*row)
+			*at = s.rows.Len()
 		case *at == 0:
-			s.rows.push(countedRow{rowKey{origin: row.origin}, row.sums})
-			*at = s.rows.count
+			s.rows.Push(counts.Row{Key: counts.Key{Origin: row.Origin}, Sums: row.Sums})
+			*at = s.rows.Len()
 		default:
-			s.rows.at(*at - 1).add(&row.sums)
+			s.rows.At(*at - 1).Add(&row.Sums)
 		}
-		if snapshots := t.rows.snapshotsAt(place); snapshots != 0 {
-			s.rows.addSnapshots(*at-1, snapshots)
+		if snapshots := t.rows.SnapshotsAt(place); snapshots != 0 {
+			s.rows.AddSnapshots(*at-1, snapshots)
 		}
 	}
 	return s

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/limit/expansion"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/counts"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
@@ -18,8 +19,6 @@ const (
 
 // What each kind of entry costs, with its share of the maps and of the slices' spare room.
 const (
-	// A row takes 32 bytes, about 8 in the index, and up to 16 while it is sorted.
-	bytesPerRow      = 56
 	bytesPerOrigin   = 128
 	bytesPerEdge     = 160
 	bytesPerStack    = 64
@@ -52,7 +51,7 @@ type Tally struct {
 	reasons        columns.Interner
 	origins        dense.Table[origin, struct{}]
 	// rows counts stacks, and code counts edges.
-	rows, code countTable
+	rows, code counts.Table
 	edges      edgeTable
 }
 
@@ -84,7 +83,7 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.progress.Generation++
-	var key rowKey
+	var key counts.Key
 	var start int64
 	var reason int32
 	for i := range rows {
@@ -99,18 +98,18 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 			t.progress.include(start)
 		}
 		if !sameOrigin {
-			key.origin = t.placeOrigin(start, row.Series, reason)
+			key.Origin = t.placeOrigin(start, row.Series, reason)
 		}
 		if i == 0 || row.Stack.ID != previous.Stack.ID {
-			key.item = t.placeStack(row.Stack)
+			key.Item = t.placeStack(row.Stack)
 		}
-		if counted := (sums{row.Samples, row.Value, row.Time}); row.Snapshots == 0 {
-			t.rows.queue(key, counted)
+		if counted := (counts.Sums{Samples: row.Samples, Value: row.Value, First: row.Time}); row.Snapshots == 0 {
+			t.rows.Queue(key, counted)
 		} else {
-			t.rows.addSnapshots(t.rows.add(key, counted), row.Snapshots)
+			t.rows.AddSnapshots(t.rows.Add(key, counted), row.Snapshots)
 		}
 	}
-	t.rows.addQueued()
+	t.rows.AddQueued()
 	t.addCode(code)
 }
 
@@ -177,7 +176,7 @@ func (t *Tally) stack(place int32) []int32 {
 func (t *Tally) Bytes() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.bytes + t.rows.bytes() + t.code.bytes() + bytesPerEdge*int64(len(t.edges.edges.Keys)) + writtenCopies*(t.largestRow+t.widestSeries)
+	return t.bytes + t.rows.Bytes() + t.code.Bytes() + bytesPerEdge*int64(len(t.edges.edges.Keys)) + writtenCopies*(t.largestRow+t.widestSeries)
 }
 
 // Dates returns the UTC midnight of each day that has rows, in order.

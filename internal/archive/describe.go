@@ -34,7 +34,11 @@ func (f *File) Describe(ctx context.Context, date time.Time) (Description, error
 		if err != nil {
 			return err
 		}
-		for _, micros := range read[0].Leaves[0].Int64s {
+		times := read[0].Leaves[0].Int64s
+		for row, micros := range times {
+			if row > 0 && micros == times[row-1] {
+				continue
+			}
 			minute := min(max(int((micros-date.UnixMicro())/time.Minute.Microseconds()), 0), lastMinute)
 			d.Hours, d.First, d.Last = d.Hours|hourAt(micros), min(d.First, minute), max(d.Last, minute)
 		}

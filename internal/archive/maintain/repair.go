@@ -115,7 +115,7 @@ func (r Runner) repairFile(ctx context.Context, key string, names *renamer, asOf
 
 func (r Runner) writeRenamed(ctx context.Context, w io.Writer, key string, f *archive.File, names *renamer, asOf time.Time) (Repaired, error) {
 	done := Repaired{Files: 1}
-	merged, err := newMerger(w, archive.TableOf(key), r.MemoryBytes, func(row *aggregate.Row) error {
+	rewritten, err := newRewriter(w, archive.TableOf(key), r.MemoryBytes, func(row *aggregate.Row) error {
 		changed, err := names.rename(row)
 		if changed {
 			done.Samples += row.Samples
@@ -126,7 +126,7 @@ func (r Runner) writeRenamed(ctx context.Context, w io.Writer, key string, f *ar
 		return err
 	})
 	if err == nil {
-		err = f.Scan(ctx, &archive.Request{Table: archive.Samples}, merged.add)
+		err = f.Scan(ctx, &archive.Request{Table: archive.Samples}, rewritten.add)
 	}
 	if err != nil {
 		return done, err
@@ -136,7 +136,7 @@ func (r Runner) writeRenamed(ctx context.Context, w io.Writer, key string, f *ar
 		before, _ := strconv.ParseInt(text, 10, 64)
 		metadata[archive.NamedAtKey] = strconv.FormatInt(max(before, asOf.Unix()), 10)
 	}
-	return done, merged.close(metadata)
+	return done, rewritten.close(metadata)
 }
 
 func ignoreAbsence(err error) error {

@@ -20,7 +20,7 @@ const (
 	restPerRow = 30 * time.Microsecond
 	// bytesPerMergedRow is about what a row takes in a merger, with its share of the stacks and their names.
 	// It errs high, since another pass costs less than rows that are written early.
-	bytesPerMergedRow = 200
+	bytesPerMergedRow = 100
 )
 
 // closedHours returns the hours for which a roll-up is to be kept.
@@ -159,19 +159,19 @@ func checkStillPlanned(ctx context.Context, bucket store.Bucket, task Task, cove
 }
 
 func (r Runner) writePart(ctx context.Context, w io.Writer, listing *archive.Listing, key string, choice archive.Choice) error {
-	merged, err := newMerger(w, archive.TableOf(key), r.MemoryBytes, nil)
+	part, err := newPartWriter(w, archive.TableOf(key), r.MemoryBytes)
 	if err != nil {
 		return err
 	}
 	for _, services := range r.passes(listing.Index, choice.Sources) {
 		for _, source := range choice.Sources {
 			if source, overlaps := source.Within(listing.Index, services); overlaps {
-				if err := source.Scan(ctx, r.Bucket, &archive.Request{Table: listing.Table}, merged.add); err != nil {
+				if err := source.Scan(ctx, r.Bucket, &archive.Request{Table: listing.Table}, part.add); err != nil {
 					return err
 				}
 			}
 		}
-		if err := merged.flush(); err != nil {
+		if err := part.endPass(); err != nil {
 			return err
 		}
 	}
@@ -181,7 +181,7 @@ func (r Runner) writePart(ctx context.Context, w io.Writer, listing *archive.Lis
 		return err
 	}
 	metadata[archive.NamedAtKey] = strconv.FormatInt(namedAt(choice.Sources), 10)
-	return merged.close(metadata)
+	return part.file.Close(metadata)
 }
 
 // passes cuts a part's services into ranges that fit in memory. Rows that are written early

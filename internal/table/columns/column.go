@@ -127,15 +127,18 @@ func cut[T any](values []T, start, end int) []T {
 }
 
 // Take returns the values at the given positions.
-func (l *Leaf) Take(positions []int32) Leaf {
-	return Leaf{gather(l.Int64s, positions), gather(l.Int32s, positions), gather(l.Bools, positions), l.Dictionary}
+func (l *Leaf) Take(positions []int32) Leaf { return l.TakeInto(Leaf{}, positions) }
+
+// TakeInto is [Leaf.Take] in the memory of a leaf that is no longer needed.
+func (l *Leaf) TakeInto(old Leaf, positions []int32) Leaf {
+	return Leaf{gather(old.Int64s, l.Int64s, positions), gather(old.Int32s, l.Int32s, positions), gather(old.Bools, l.Bools, positions), l.Dictionary}
 }
 
-func gather[T any](values []T, positions []int32) []T {
+func gather[T any](room, values []T, positions []int32) []T {
 	if len(values) == 0 {
 		return nil
 	}
-	gathered := make([]T, len(positions))
+	gathered := slices.Grow(room[:0], len(positions))[:len(positions)]
 	for i, position := range positions {
 		gathered[i] = values[position]
 	}

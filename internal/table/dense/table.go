@@ -98,6 +98,15 @@ func Order(n int, compare func(a, b int32) int) []int32 {
 	return items
 }
 
+// Ranks returns the position that each number below n has in their [Order].
+func Ranks(n int, compare func(a, b int32) int) []int32 {
+	positions := make([]int32, n)
+	for position, item := range Order(n, compare) {
+		positions[item] = int32(position)
+	}
+	return positions
+}
+
 // Mix hashes two numbers into one. Chain it for more.
 func Mix(a, b uint64) uint64 {
 	high, low := bits.Mul64(a^seed, b^bits.RotateLeft64(seed, 29))

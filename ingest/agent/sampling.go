@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/probe"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/known"
 	"github.com/fleetprof/fleetprof/ingest/internal/sampler"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -42,6 +43,8 @@ type Sampling struct {
 	EnvLabels, PodLabels []string
 	// Threads adds the label "thread": the thread's name, with each run of digits as N.
 	Threads bool
+	// NoRuntimes leaves the memory of Python, Java and Node processes unread, so that they have only native frames.
+	NoRuntimes bool
 	// KeepStackBytes turns scrubbing off: whole stack copies travel, secrets included.
 	KeepStackBytes bool
 }
@@ -74,7 +77,7 @@ func (s Sampling) Check() error {
 
 func (s Sampling) config(flush time.Duration, warn func(string)) sampler.Config {
 	naming, _ := sampler.ParseNaming(s.ServiceFrom, s.EnvLabels, s.PodLabels) // Check has passed.
-	return sampler.Config{
+	config := sampler.Config{
 		Config: probe.Config{
 			// A prime keeps samples out of step with timers.
 			Frequency: cmp.Or(s.Frequency, 19), StackBytes: cmp.Or(s.StackBytes, 16<<10),
@@ -82,6 +85,10 @@ func (s Sampling) config(flush time.Duration, warn func(string)) sampler.Config 
 		},
 		Labels: s.Labels, Naming: naming, Threads: s.Threads, KeepStackBytes: s.KeepStackBytes, Flush: flush,
 	}
+	if !s.NoRuntimes {
+		config.Runtimes = known.Runtimes()
+	}
+	return config
 }
 
 // identity numbers the samples of one run. Each run has a new one and spooled

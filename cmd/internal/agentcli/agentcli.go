@@ -38,6 +38,7 @@ func (f *SamplingFlags) Register(cmd *cobra.Command, frequency int, stack comman
 	flags.StringArrayVar(&s.EnvLabels, "env-label", nil, "environment variable of each process to put on its samples, as `NAME` or LABEL=NAME (repeats)")
 	flags.StringArrayVar(&s.PodLabels, "pod-label", nil, "Kubernetes label of each pod to put on its samples, as `NAME` or LABEL=NAME (repeats)")
 	flags.BoolVar(&s.Threads, "threads", false, "add the label thread: the thread's name, with each run of digits as N")
+	flags.BoolVar(&s.NoRuntimes, "no-runtimes", false, "do not read the frames of Python, Java and JavaScript from their processes' memory")
 	flags.BoolVar(&s.KeepStackBytes, "keep-stack-bytes", false, "do not scrub registers and stacks; for debugging, since they may hold secrets")
 }
 

@@ -71,17 +71,30 @@ func (a *Assembler) taskArch(s *perfevent.Sample, space *track.Space) batch.Arch
 	if s.ABI == perfevent.ABINone { // A 64-bit process has at least its vDSO above 4 GiB.
 		narrow = len(space.Code) > 2 && space.Top() <= 1<<32
 	}
-	switch host := machine.Of(a.Arch); {
+	return archOfTask(a.Arch, s.ABI, narrow)
+}
+
+func archOfTask(kernel batch.Arch, abi uint64, narrow bool) batch.Arch {
+	switch host := machine.Of(kernel); {
 	case host == nil:
 		return batch.Arch_ARCH_UNKNOWN
 	case narrow && host.Compat != nil:
 		return batch.Arch(host.Compat.ID)
-	case s.ABI == perfevent.ABI64 && host.WordBytes == 4: // A 32-bit perf has recorded a 64-bit task.
+	case abi == perfevent.ABI64 && host.WordBytes == 4: // A 32-bit perf has recorded a 64-bit task.
 		if wide := machine.Find(func(arch *machine.Arch) bool { return arch.Compat == host }); wide != nil {
 			return batch.Arch(wide.ID)
 		}
 	}
-	return a.Arch
+	return kernel
+}
+
+// ReadUserRegisters fills registers from a sample that has some, and returns the architecture of its task.
+func ReadUserRegisters(registers *batch.Registers, kernel batch.Arch, event *perfevent.Event, s *perfevent.Sample) batch.Arch {
+	arch := archOfTask(kernel, s.ABI, s.ABI == perfevent.ABI32)
+	if registers.Known = 0; arch != batch.Arch_ARCH_UNKNOWN {
+		readRegisters(registers, arch, event.RegsUser, s.Registers)
+	}
+	return arch
 }
 
 // readRegisters fills registers from the words of a sample, whose architecture must be known.

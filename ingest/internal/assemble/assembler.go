@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -63,6 +64,7 @@ type Assembler struct {
 
 	pending pendingBatch
 	sample  perfevent.Sample
+	offers  runtimes.Offers
 	frames  frames
 	scrub   scrubber
 	earlier earlierStacks
@@ -114,6 +116,13 @@ func (a *Assembler) Record(event *perfevent.Event, r perfevent.Record, time uint
 		a.Totals.Damaged++
 	}
 	return nil
+}
+
+// Sample is Record for a sample with the frames of its process's runtimes.
+func (a *Assembler) Sample(event *perfevent.Event, r perfevent.Record, time uint64, offers runtimes.Offers) error {
+	a.offers = offers
+	defer func() { a.offers = runtimes.Offers{} }()
+	return a.Record(event, r, time)
 }
 
 // follow hands a record about processes to the tracker, and reports whether it was sound.
@@ -200,7 +209,7 @@ func (a *Assembler) addSample(event *perfevent.Event, userChain perfevent.Words,
 // addRow adds a.sample, which has the layout of event, as a sample of counted.
 func (a *Assembler) addRow(event, counted *perfevent.Event, userChain perfevent.Words, time, value uint64) error {
 	micros := (int64(time) + a.ClockOffset) / 1e3
-	if !a.pending.accepts(micros) {
+	if !a.pending.accepts(micros) || !a.pending.hasRoomFor(a.offers.Frames) {
 		if err := a.Flush(); err != nil {
 			return err
 		}
@@ -227,6 +236,7 @@ func (a *Assembler) addRow(event, counted *perfevent.Event, userChain perfevent.
 	pending.addBranches(event, s)
 	pending.addState(&a.scrub, event, s)
 	a.addEarlierWords(event, time)
+	pending.addRuntimeFrames(a.offers.Frames, &a.scrub.registers)
 	pending.addRow(a.seriesIndex(process, counted, arch), micros, int64(min(value, 1<<62)), a.frames.leafOnly)
 	a.reportLoss()
 	a.Totals.Samples++

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
 
 const (
@@ -58,7 +59,10 @@ type waitStack struct {
 	heldSample
 	// period is how many switches the sampling of that time took for one sample, or 0 if it took none.
 	period uint64
+	offers runtimes.Offers
 }
+
+func (s *waitStack) bytes() int { return len(s.record) + heldOfferBytes*len(s.offers.Frames) }
 
 // TimeSwitches makes the Assembler count time off the CPU.
 func (a *Assembler) TimeSwitches() *OffCPU {
@@ -99,10 +103,10 @@ func (o *OffCPU) forget(tid uint32) {
 
 func (o *OffCPU) hold(t *timedThread, stack *waitStack) {
 	if t.stack != nil {
-		o.waitBytes -= len(t.stack.record)
+		o.waitBytes -= t.stack.bytes()
 	}
 	if t.stack = stack; stack != nil {
-		o.waitBytes += len(stack.record)
+		o.waitBytes += stack.bytes()
 	}
 }
 
@@ -137,17 +141,17 @@ func (o *OffCPU) Switch(s perfevent.Switch) error {
 }
 
 // Sample takes the sample of a thread that is about to leave its CPU. It does not keep r.
-func (o *OffCPU) Sample(event *perfevent.Event, r perfevent.Record, s *perfevent.Sample, time uint64) {
+func (o *OffCPU) Sample(event *perfevent.Event, r perfevent.Record, s *perfevent.Sample, time uint64, offers runtimes.Offers) {
 	o.period = max(s.Period, 1)
 	if t := o.thread(s.PID, s.TID); t != nil && o.waitBytes < maxWaitBytes {
 		t.began = 0
-		o.hold(t, &waitStack{heldSample{event: event, record: event.AppendTrimmed(nil, r), time: time}, o.period})
+		o.hold(t, &waitStack{heldSample{event: event, record: event.AppendTrimmed(nil, r), time: time}, o.period, offers})
 	}
 }
 
 // LookAtSleepers gives stacks to waits whose switch was not sampled: at most limit of them, the longest first.
-// look returns a sample of a thread that is asleep, and a time after it was taken; or nil.
-func (o *OffCPU) LookAtSleepers(limit int, look func(pid, tid uint32) (*perfevent.Event, perfevent.Record, uint64)) {
+// look returns a sample of a thread that is asleep, its runtime frames, and a time after both were taken; or nil.
+func (o *OffCPU) LookAtSleepers(limit int, look func(pid, tid uint32) (*perfevent.Event, perfevent.Record, runtimes.Offers, uint64)) {
 	var sleepers []*timedThread
 	for _, t := range o.threads {
 		if t.began != 0 && t.state == sleeping && t.stack == nil && !t.looked {
@@ -160,8 +164,8 @@ func (o *OffCPU) LookAtSleepers(limit int, look func(pid, tid uint32) (*perfeven
 			return
 		}
 		t.looked = true
-		if event, r, time := look(t.pid, t.tid); r != nil {
-			o.hold(t, &waitStack{heldSample{event: event, record: bytes.Clone(r), time: time}, o.period})
+		if event, r, offers, time := look(t.pid, t.tid); r != nil {
+			o.hold(t, &waitStack{heldSample{event: event, record: bytes.Clone(r), time: time}, o.period, offers})
 		}
 	}
 }

@@ -35,6 +35,7 @@ type pendingBatch struct {
 	lastSeries    uint32
 
 	codeTables
+	runtimeTables
 }
 
 // reset starts an empty batch, with columns as large as the last one needed.
@@ -54,9 +55,13 @@ func (pending *pendingBatch) reset() {
 	pending.bytes, pending.time = 0, 0
 	pending.series, pending.lastSeriesKey = map[seriesKey]uint32{}, seriesKey{}
 	pending.resetCode()
+	pending.resetRuntimes()
 }
 
 func like[T any](column []T) []T { return make([]T, 0, len(column)+len(column)/16) }
+
+// padded adds zeros to a column that most batches leave empty.
+func padded[T any](column []T, n int) []T { return append(column, make([]T, n-len(column))...) }
 
 func (pending *pendingBatch) len() int { return len(pending.columns.Series) }
 
@@ -78,7 +83,7 @@ func (pending *pendingBatch) addRow(series uint32, micros, value int64, leafOnly
 
 func (pending *pendingBatch) addLost(n uint64) {
 	c := pending.columns
-	c.Lost = append(c.Lost, make([]uint64, pending.len()-len(c.Lost))...)
+	c.Lost = padded(c.Lost, pending.len())
 	c.Lost[pending.len()-1] += n
 }
 
@@ -188,7 +193,10 @@ func (pending *pendingBatch) finish() *batch.Batch {
 	pending.finishCode()
 	pending.reset()
 	if len(c.Lost) > 0 {
-		c.Lost = append(c.Lost, make([]uint64, len(c.Series)-len(c.Lost))...)
+		c.Lost = padded(c.Lost, len(c.Series))
+	}
+	if c.RuntimeDepths = unlessZero(c.RuntimeDepths); c.RuntimeDepths != nil {
+		c.RuntimeDepths = padded(c.RuntimeDepths, len(c.Series))
 	}
 	c.KernelDepths, c.UserDepths, c.LocationDepths = unlessZero(c.KernelDepths), unlessZero(c.UserDepths), unlessZero(c.LocationDepths)
 	c.StateSizes, c.BranchCounts, c.LeafOnly = unlessZero(c.StateSizes), unlessZero(c.BranchCounts), unlessZero(c.LeafOnly)

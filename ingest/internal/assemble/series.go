@@ -20,12 +20,13 @@ type seriesKey struct {
 	program      *track.Program
 	executable   *track.Binary
 	name, thread string
+	runtimeError string
 	event        *perfevent.Event
 	arch         batch.Arch
 }
 
 func (a *Assembler) seriesIndex(process *track.Process, event *perfevent.Event, arch batch.Arch) uint32 {
-	pending, key := &a.pending, seriesKey{name: process.Name, event: event, arch: arch}
+	pending, key := &a.pending, seriesKey{name: process.Name, event: event, arch: arch, runtimeError: a.offers.Failure}
 	if a.ProcessLabels != nil {
 		key.process = process
 	}
@@ -79,6 +80,9 @@ func (a *Assembler) newSeries(process *track.Process, key seriesKey) *batch.Seri
 	}
 	if key.thread != "" {
 		labels["thread"] = key.thread
+	}
+	if key.runtimeError != "" {
+		labels["runtime_error"] = key.runtimeError
 	}
 	if a.ProcessLabels != nil {
 		maps.Copy(labels, a.ProcessLabels(process))

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
 
 const (
@@ -81,7 +82,7 @@ func (o *OffCPU) count(t *timedThread, until uint64) error {
 		return nil
 	}
 	s.samples = append(s.samples, weightedStack{stack, float64(nanos) / chance})
-	if o.shares.bytes += len(stack.record); o.shares.bytes > maxShareBytes {
+	if o.shares.bytes += stack.bytes(); o.shares.bytes > maxShareBytes {
 		return o.shareAll(false)
 	}
 	return nil
@@ -163,7 +164,7 @@ func (o *OffCPU) share(pid, tid uint32, state waitState, s *stratum) error {
 		if i == len(samples)-1 {
 			nanos = s.nanos
 		}
-		s.nanos, o.shares.bytes = s.nanos-nanos, o.shares.bytes-len(sample.record)
+		s.nanos, o.shares.bytes = s.nanos-nanos, o.shares.bytes-sample.bytes()
 		if err := o.addRow(pid, tid, state, sample.waitStack, nanos, sample.time); err != nil {
 			return err
 		}
@@ -179,7 +180,8 @@ func (o *OffCPU) addRow(pid, tid uint32, state waitState, stack *waitStack, nano
 	if a.sample = (perfevent.Sample{PID: pid, TID: tid}); stack != nil {
 		layout = stack.event
 		layout.Decode(stack.record, &a.sample)
-		a.sample.Branches = nil
+		a.sample.Branches, a.offers = nil, stack.offers
+		defer func() { a.offers = runtimes.Offers{} }()
 	}
 	return a.addRow(layout, &waitEvents[state], nil, time, nanos)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
 
 // hasWaits reports whether the capture has both the records and the samples of context switches.
@@ -46,7 +47,7 @@ func (r *reader) timeWaits(event *perfevent.Event, record perfevent.Record, time
 	}
 	var sample perfevent.Sample
 	if r.offCPU != nil && event.SamplesSwitches() && event.Decode(record, &sample) {
-		r.offCPU.Sample(event, record, &sample, time)
+		r.offCPU.Sample(event, record, &sample, time, runtimes.Offers{})
 	}
 	return r.waits == onlyWaits, nil
 }

@@ -120,9 +120,10 @@ func (p *Probe) attachTarget(target int, cpus []int) error {
 func (p *Probe) join(s *spec, fd, cpu int) (err error) {
 	r := p.rings[cpu]
 	if r == nil {
-		if r, err = newRing(fd, p.ringBytes, p.clock(), p.wake); err != nil {
+		if r, err = newRing(fd, p.ringBytes, p.clock()); err != nil {
 			return err
 		}
+		r.listen(p.listens(), p.wake)
 		p.rings[cpu], r.perThread = r, p.perThread()
 		if p.config.PID != 0 {
 			r.owners = map[owner]uint64{}
@@ -188,6 +189,9 @@ func (p *Probe) attr(s *spec, tracking bool) unix.PerfEventAttr {
 		a.Bits |= unix.PerfBitExcludeCallchainUser
 	}
 	a.Clockid, a.Wakeup = unix.CLOCK_MONOTONIC, uint32(min(p.ringBytes/2, 512<<10))
+	if p.signalsEachSample() { // A half-full ring still signals too.
+		a.Bits, a.Wakeup = a.Bits&^unix.PerfBitWatermark, 1
+	}
 	if p.noVG {
 		a.Sample_regs_user &^= registerVG
 	}

@@ -53,6 +53,8 @@ type Config struct {
 	Branches bool
 	// OffCPU adds the record of every context switch, and samples of some.
 	OffCPU bool
+	// MayBePrompt allows [Probe.SetPrompt].
+	MayBePrompt bool
 
 	Warn func(text string)
 }
@@ -73,6 +75,8 @@ type Probe struct {
 	rings      map[int]*ring
 	ringBytes  int
 	wake       chan struct{}
+	// prompt says that each sample is to wake the reader.
+	prompt bool
 	// watched holds an event of each thread that was attached and may still run, or have descendants that do.
 	watched []int
 	// detached says that some CPUs could not be attached again, so that watched may lack threads.
@@ -181,9 +185,13 @@ func (p *Probe) idealRing(cpus int) int {
 	return size
 }
 
-func (p *Probe) ringFor(samples int) int {
+func (p *Probe) sampleBytes() int {
 	const registersAndChain = 1 << 10
-	need := min(int64(samples)*int64(p.config.StackBytes+registersAndChain), largestRing)
+	return p.config.StackBytes + registersAndChain
+}
+
+func (p *Probe) ringFor(samples int) int {
+	need := min(int64(samples)*int64(p.sampleBytes()), largestRing)
 	return max(1<<bits.Len64(uint64(need-1)), 64<<10, os.Getpagesize())
 }
 
@@ -195,7 +203,7 @@ func (p *Probe) BytesRead() uint64 { return p.bytesRead }
 
 func (p *Probe) clock() *perfevent.Event { return &p.specs[0].event }
 
-// Wake signals when a ring is filling.
+// Wake signals when a ring is filling, or after [Probe.SetPrompt] with each sample.
 func (p *Probe) Wake() <-chan struct{} { return p.wake }
 
 // Follow names the process that the thread of Config.NextExec has started.
@@ -234,9 +242,7 @@ func (p *Probe) Stop() {
 		defer p.switches.Stop()
 	}
 	for _, r := range p.rings {
-		for _, fd := range r.events {
-			_ = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_DISABLE, 0) // Close ends it in any case.
-		}
+		r.stop()
 	}
 }
 

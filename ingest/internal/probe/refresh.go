@@ -42,12 +42,15 @@ func (p *Probe) Refresh(take func(*perfevent.Event, perfevent.Record)) (warnings
 
 // retire closes a ring, after handing on the rest of its records and the losses that it has not told of.
 func (p *Probe) retire(cpu int, unsampled time.Duration, take func(*perfevent.Event, perfevent.Record)) {
-	r := p.rings[cpu]
+	p.drain(p.rings[cpu], unsampled, take)
+	p.detach([]int{cpu})
+}
+
+func (p *Probe) drain(r *ring, unsampled time.Duration, take func(*perfevent.Event, perfevent.Record)) {
 	p.bytesRead += r.read(&p.scratch, take)
 	if lost := max(r.unreported(), uint64(unsampled/p.period())); lost > 0 {
 		take(p.clock(), perfevent.LostRecord(lost))
 	}
-	p.detach([]int{cpu})
 }
 
 func (p *Probe) reattach(cpus []int) error {

@@ -19,11 +19,12 @@ var errLockedMemory = errors.New("the sample buffers are over the limit on locke
 
 // ring is the buffer that all events of one CPU write to.
 type ring struct {
-	// file is the first event, which the buffer is mapped from.
-	file    *os.File
-	mapped  []byte
-	control *unix.PerfEventMmapPage
-	data    []byte
+	// fd is the first event, which the buffer is mapped from. listener is a copy of it that Go's poller waits on, or nil.
+	fd       int
+	listener *os.File
+	mapped   []byte
+	control  *unix.PerfEventMmapPage
+	data     []byte
 
 	events  []int
 	byID    map[uint64]*perfevent.Event
@@ -54,7 +55,7 @@ type owner struct {
 }
 
 // newRing maps the buffer of an event, which it closes on failure.
-func newRing(fd, size int, clock *perfevent.Event, wake chan<- struct{}) (*ring, error) {
+func newRing(fd, size int, clock *perfevent.Event) (*ring, error) {
 	page := os.Getpagesize()
 	mapped, err := unix.Mmap(fd, 0, page+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
@@ -64,20 +65,32 @@ func newRing(fd, size int, clock *perfevent.Event, wake chan<- struct{}) (*ring,
 		}
 		return nil, fmt.Errorf("mapping a sample buffer: %w", err)
 	}
-	_ = unix.SetNonblock(fd, true) // Without it nothing wakes us, and the ring is read by the clock alone.
-	r := &ring{
-		file: os.NewFile(uintptr(fd), "perf event"), mapped: mapped, data: mapped[page:],
+	return &ring{
+		fd: fd, mapped: mapped, data: mapped[page:],
 		control: (*unix.PerfEventMmapPage)(unsafe.Pointer(&mapped[0])),
 		byID:    map[uint64]*perfevent.Event{}, byEvent: map[*perfevent.Event][]int{}, clock: clock, sentinel: -1,
-	}
-	go r.signal(wake)
-	return r, nil
+	}, nil
 }
 
-// signal passes the kernel's wake-ups on until the ring is closed. It waits in Go's
+// listen starts or stops passing the kernel's wake-ups on. Where that fails, the ring is read by the clock alone.
+func (r *ring) listen(wanted bool, wake chan<- struct{}) {
+	switch {
+	case !wanted && r.listener != nil:
+		r.listener.Close()
+		r.listener = nil
+	case wanted && r.listener == nil:
+		if fd, err := unix.FcntlInt(uintptr(r.fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+			_ = unix.SetNonblock(fd, true)
+			r.listener = os.NewFile(uintptr(fd), "perf event")
+			go signal(r.listener, wake)
+		}
+	}
+}
+
+// signal passes the kernel's wake-ups on until the listener is closed. It waits in Go's
 // poller: a thread that blocked in poll(2) would keep the runtime's monitor spinning.
-func (r *ring) signal(wake chan<- struct{}) {
-	if raw, err := r.file.SyscallConn(); err == nil {
+func signal(listener *os.File, wake chan<- struct{}) {
+	if raw, err := listener.SyscallConn(); err == nil {
 		_ = raw.Read(func(uintptr) (done bool) {
 			select {
 			case wake <- struct{}{}:
@@ -204,6 +217,12 @@ func (r *ring) dead() bool {
 	return r.lifetime == before
 }
 
+func (r *ring) stop() {
+	for _, fd := range r.events {
+		_ = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_DISABLE, 0) // Closing ends it in any case.
+	}
+}
+
 func (r *ring) close() {
 	for _, fd := range r.events[1:] {
 		unix.Close(fd)
@@ -212,5 +231,6 @@ func (r *ring) close() {
 		unix.Close(r.sentinel)
 	}
 	_ = unix.Munmap(r.mapped) // It fails only for what is not mapped.
-	r.file.Close()
+	r.listen(false, nil)
+	unix.Close(r.fd)
 }

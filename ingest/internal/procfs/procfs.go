@@ -124,6 +124,31 @@ func parseMaps(r io.Reader, pid uint32) (code []perfevent.Mmap, err error) {
 	return code, lines.Err()
 }
 
+// FileStart returns where a process has the first byte of the file that it has mapped at an address.
+func FileStart(pid uint32, address uint64) (uint64, bool) {
+	file, err := os.Open(Folder(pid) + "maps")
+	if err != nil {
+		return 0, false
+	}
+	defer file.Close()
+	var base uint64
+	var baseFile string
+	for lines := bufio.NewScanner(file); lines.Scan(); {
+		fields := strings.SplitN(lines.Text(), " ", 6)
+		if len(fields) < 5 || fields[4] == "0" {
+			continue
+		}
+		start, limit := hexPair(fields[0], "-")
+		if offset, _ := hexPair(fields[2], " "); offset == 0 {
+			base, baseFile = start, fields[3]+fields[4]
+		}
+		if start <= address && address < limit {
+			return base, baseFile == fields[3]+fields[4]
+		}
+	}
+	return 0, false
+}
+
 func hexPair(text, separator string) (first, second uint64) {
 	a, b, _ := strings.Cut(text, separator)
 	first, _ = strconv.ParseUint(a, 16, 64)

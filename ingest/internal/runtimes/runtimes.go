@@ -9,6 +9,7 @@ package runtimes
 import (
 	"errors"
 	"iter"
+	"time"
 
 	"github.com/fleetprof/fleetprof/internal/format/language"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -22,6 +23,12 @@ const (
 	MaxTextBytes = 1024
 )
 
+// The allowances of one call of Attach, and of Read.
+var (
+	AttachAllowance = Allowance{Reads: 1 << 15, Bytes: 16 << 20}
+	ReadAllowance   = Allowance{Reads: 1 << 13, Bytes: 4 << 20}
+)
+
 var (
 	// ErrUnsupported means that a runtime has a version, a build or an architecture that its reader does not know.
 	// The error that wraps it names that, in few words and with no address, since it becomes a label.
@@ -30,7 +37,7 @@ var (
 	ErrNotReady = errors.New("still starting")
 )
 
-// Runtime is one implementation of a language.
+// Runtime is one implementation of a language. Its methods may be called on several goroutines at once.
 type Runtime interface {
 	Language() language.Language
 	// Recognizes reports whether a binary holds the runtime, in any version. The answer is kept for each file.
@@ -43,6 +50,12 @@ type Runtime interface {
 type Reader interface {
 	// Read appends the frames of a sample to dst, leaf first. Those that come with an error still count.
 	Read(dst []Frame, sample *Sample) ([]Frame, error)
+}
+
+// Sizer is a [Reader] that keeps more than a few kilobytes. When all readers together keep too much, some are dropped.
+type Sizer interface {
+	// Bytes estimates what the reader keeps, with its sites and their texts. It is asked after each Read.
+	Bytes() int
 }
 
 // Binary is an ELF file as a process has loaded it. It is valid only during the call that it is given to.
@@ -73,6 +86,9 @@ type Sample struct {
 	Registers batch.Registers
 	// Stack is the copy, which starts at the stack pointer.
 	Stack []byte
+	// Age is how long the thread may have run since the copy was made. It is tens of microseconds as a rule, but up to
+	// a second for the first samples of a process, or on a crowded host. What changes quickly must not be trusted then.
+	Age time.Duration
 }
 
 // Frame offers a site for a frame of the machine's stack.
@@ -97,4 +113,18 @@ type Site struct {
 type Line struct {
 	Function, File  string
 	Line, StartLine uint32
+}
+
+// Offers is all that was read for one sample.
+type Offers struct {
+	// Frames are leaf first.
+	Frames []Offer
+	// Failure says why a runtime of the process gives no frames, as "python: version 3.15 is not supported".
+	Failure string
+}
+
+// Offer is a frame of some language.
+type Offer struct {
+	Frame
+	Language language.Language
 }

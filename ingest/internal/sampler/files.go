@@ -149,6 +149,14 @@ func (f *files) find(b *track.Binary, m perfevent.Mmap, roots []string) *os.File
 	return nil
 }
 
+// openBinary opens the file of a mapping that the tracker holds, or returns nil. That has a build ID or an inode.
+func (f *files) openBinary(m perfevent.Mmap, roots []string) *os.File {
+	if m.BuildID == "" {
+		return f.openMapped(m, roots)
+	}
+	return f.find(&track.Binary{BuildID: m.BuildID}, m, roots)
+}
+
 // openMapped opens the very file that a mapping is of, or returns nil.
 func (f *files) openMapped(m perfevent.Mmap, roots []string) *os.File {
 	for _, path := range candidates(m, roots) {

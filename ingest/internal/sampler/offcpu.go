@@ -13,6 +13,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/assemble"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -88,7 +89,7 @@ func (o *offCPU) caughtUp(horizon uint64) error {
 }
 
 // look makes a sample of a sleeping thread. The kernel tells only two of its registers.
-func (o *offCPU) look(pid, tid uint32) (*perfevent.Event, perfevent.Record, uint64) {
+func (o *offCPU) look(pid, tid uint32) (_ *perfevent.Event, _ perfevent.Record, offers runtimes.Offers, _ uint64) {
 	sp, pc, err := procfs.BlockedAt(tid)
 	if errors.Is(err, fs.ErrPermission) && procfs.Executable(tid) != "" || errors.Is(err, unix.EPERM) {
 		o.sampler.warnOnce("some sleeping threads cannot be read, so their time off the CPU may lack stacks; run as root, or grant CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH")
@@ -98,7 +99,7 @@ func (o *offCPU) look(pid, tid uint32) (*perfevent.Event, perfevent.Record, uint
 		abi = perfevent.ABI32
 	}
 	if sp == 0 || abi == perfevent.ABI32 && arch != batch.Arch_ARCH_ARM || uint64(uintptr(sp)) != sp {
-		return nil, nil, 0 // It runs, or is a 32-bit task on a 64-bit kernel, or we are.
+		return nil, nil, offers, 0 // It runs, or is a 32-bit task on a 64-bit kernel, or we are.
 	}
 	stack, le := procfs.ReadStack(tid, sp, o.stack), binary.LittleEndian
 	r := le.AppendUint64(o.record[:0], perfevent.RecordSample|uint64(perfevent.ModeUser)<<32)
@@ -106,7 +107,11 @@ func (o *offCPU) look(pid, tid uint32) (*perfevent.Event, perfevent.Record, uint
 		r = le.AppendUint64(r, word)
 	}
 	o.record = le.AppendUint64(append(r, stack...), uint64(len(stack)))
-	return &o.lookEvent, o.record, monotonicNanos()
+	var sample perfevent.Sample
+	if o.lookEvent.Decode(o.record, &sample) {
+		offers = o.sampler.runtimes.of(&o.lookEvent, &sample, monotonicNanos())
+	}
+	return &o.lookEvent, o.record, offers, monotonicNanos()
 }
 
 // listThreads begins the waits of threads that were asleep before we came, and ends those

@@ -31,6 +31,9 @@ type backlog struct {
 	// switches holds the context switches, apart from the other records. All records before horizon are in.
 	switches []perfevent.Switch
 	horizon  uint64
+	// lastSwitches is the index of the first switch of the latest reading.
+	lastSwitches int
+	begun        []begunReading
 }
 
 type entry struct {
@@ -53,14 +56,25 @@ func (b *backlog) add(event *perfevent.Event, r perfevent.Record) {
 	b.entries = append(b.entries, entry{event, len(b.data)})
 }
 
+func (b *backlog) entry(i int) (*perfevent.Event, perfevent.Record) {
+	start := 0
+	if i > 0 {
+		start = b.entries[i-1].end
+	}
+	return b.entries[i].event, b.data[start:b.entries[i].end]
+}
+
 // reader empties the rings when they fill, and in any case soon enough to find short-lived processes' files.
 type reader struct {
-	probe *probe.Probe
-	tick  time.Duration
+	probe  *probe.Probe
+	prompt *prompt
+	tick   time.Duration
 	// uneven keeps the ticks out of step with the timers of sleepers.
 	uneven bool
-	limit  int
-	// ready signals after each reading, and is closed after the last.
+	// The backlog is handed on before the tick once it has worthTaking bytes, and grows up to limit.
+	worthTaking, limit int
+	stopped            bool
+	// ready signals when the backlog is worth taking, and is closed after the last.
 	ready chan struct{}
 
 	mutex   sync.Mutex
@@ -75,52 +89,65 @@ func tickFor(config probe.Config) time.Duration {
 	return min(max(10*time.Second/time.Duration(config.Frequency), 10*time.Millisecond), longest)
 }
 
-func newReader(p *probe.Probe, config probe.Config) *reader {
-	return &reader{probe: p, tick: tickFor(config), uneven: config.OffCPU, limit: backlogBytes(p), ready: make(chan struct{}, 1)}
+func newReader(p *probe.Probe, config probe.Config, prompt *prompt) *reader {
+	return &reader{probe: p, prompt: prompt, tick: tickFor(config), uneven: config.OffCPU, worthTaking: min(int(p.Capacity()/4), 512<<10), limit: backlogBytes(p), ready: make(chan struct{}, 1)}
 }
 
 func (r *reader) run(ctx context.Context) {
 	defer close(r.ready)
-	timer, refreshed := time.NewTimer(r.tick), time.Now()
+	r.read(false)
+	timer, refreshed := time.NewTimer(r.nextTick()), time.Now()
 	defer timer.Stop()
-	for ctx.Err() == nil && !r.probe.Ended() {
+	for ended := false; ctx.Err() == nil && !ended; {
+		ticked := false
 		select {
 		case <-ctx.Done():
 		case <-r.probe.Wake():
 		case <-timer.C:
-		}
-		if r.uneven {
-			timer.Reset(r.tick/2 + rand.N(r.tick))
-		} else {
-			timer.Reset(r.tick)
+			ticked = true
 		}
 		refresh := time.Since(refreshed) > refreshEvery
 		if refresh {
 			refreshed = time.Now()
 		}
-		r.read(refresh)
+		if urgent := r.read(refresh); !urgent && !ticked {
+			continue
+		}
+		timer.Reset(r.nextTick())
+		ended = r.probe.Ended()
 		select {
 		case r.ready <- struct{}{}:
 		default:
 		}
 	}
 	r.probe.Stop()
-	r.limit = math.MaxInt
+	r.limit, r.stopped = math.MaxInt, true
 	r.read(false)
+}
+
+func (r *reader) nextTick() time.Duration {
+	if r.uneven {
+		return r.tick/2 + rand.N(r.tick)
+	}
+	return r.probe.Patience(r.tick)
 }
 
 // read makes two passes. What a sample of the first depends on, such as
 // a mapping made on another CPU, was written before it, and so is in by the second.
-func (r *reader) read(refresh bool) {
+// It reports whether the backlog should be taken before the next tick.
+func (r *reader) read(refresh bool) (urgent bool) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	b := &r.pending
 	const switchBytes = 24
-	before := len(b.switches)
+	before, first := len(b.switches), len(b.entries)
 	if len(b.data)+before*switchBytes > r.limit {
-		return
+		return true
 	}
-	b.horizon = monotonicNanos()
+	b.horizon, b.lastSwitches = monotonicNanos(), before
+	if !r.stopped {
+		r.probe.SetPrompt(r.prompt.isWanted(), b.add)
+	}
 	if refresh {
 		b.warnings = append(b.warnings, r.probe.Refresh(b.add)...)
 	}
@@ -128,6 +155,8 @@ func (r *reader) read(refresh bool) {
 	b.lastPass = len(b.entries)
 	r.probe.Read(b.add)
 	r.probe.PaceSwitches((len(b.switches) - before) / 2) // Each has a record for out, and one for in.
+	news := r.prompt.begin(b, first, r.probe)
+	return news && r.prompt.isWanted() || len(b.data)+len(b.switches)*switchBytes >= r.worthTaking
 }
 
 // swap trades a backlog that is done with for the one that waits.

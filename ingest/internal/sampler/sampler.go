@@ -2,7 +2,7 @@
 // batches, and finds on this host what those records leave out.
 //
 // One goroutine only empties the kernel's rings, so that a slow disk or a large
-// binary costs no samples. The caller's goroutine does all the rest.
+// binary costs no samples. The caller's goroutine does all the rest, apart from reading runtimes' frames.
 package sampler
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/probe"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -33,6 +34,8 @@ type Config struct {
 	// Threads adds the label "thread".
 	Threads        bool
 	KeepStackBytes bool
+	// Runtimes are those whose frames are read.
+	Runtimes []runtimes.Runtime
 	// Flush is how long a sample may wait for its batch.
 	Flush time.Duration
 
@@ -56,6 +59,8 @@ type Sampler struct {
 	files     *files
 	kernel    kernel
 	jits      jits
+	runtimes  *runtimeFrames
+	prompt    prompt
 	threads   threadNames
 	pods      *pods
 	warned    map[string]bool
@@ -67,8 +72,8 @@ type Sampler struct {
 	kernelRelease string
 
 	// sample is the one that is being added.
-	sample          perfevent.Sample
-	flushed, tidied time.Time
+	sample                    perfevent.Sample
+	flushed, tidied, observed time.Time
 }
 
 // Open starts the events. Call Run soon, and Close in the end.
@@ -80,6 +85,7 @@ func Open(config Config) (*Sampler, error) {
 			return nil, err
 		}
 	}
+	config.MayBePrompt = len(config.Runtimes) > 0
 	p, err := probe.Open(config.Config)
 	if err != nil {
 		return nil, err
@@ -96,6 +102,11 @@ func Open(config Config) (*Sampler, error) {
 	s.assembler.Tracker.HoldsJIT = func(m *perfevent.Mmap, writers []track.Writer) bool { return s.jits.holdsJIT(m, writers, s.processes) }
 	s.pods, s.kernelRelease = podLabels, procfs.Sysctl("osrelease")
 	s.assembler.ProcessLabels, s.assembler.DefaultRelease = s.labels, "unknown"
+	if s.runtimes = newRuntimeFrames(s, config.Runtimes); s.runtimes != nil {
+		if s.prompt.watcher = s.runtimes.watcher; config.NextExec {
+			s.prompt.extend(promptAtStart)
+		}
+	}
 	if config.OffCPU {
 		s.offCPU = newOffCPU(s)
 	}
@@ -125,7 +136,7 @@ func (s *Sampler) Totals() (samples, lost int64) {
 // Run samples until ctx or the sampled process ends, and then emits the rest. An error is one from Emit.
 func (s *Sampler) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
-	in := newReader(s.Probe, s.config.Config)
+	in := newReader(s.Probe, s.config.Config, &s.prompt)
 	go in.run(ctx)
 	defer func() {
 		stop()
@@ -174,6 +185,9 @@ func (s *Sampler) take(b *backlog) error {
 	if s.offCPU != nil {
 		s.offCPU.switches.push(b.switches)
 	}
+	for _, begun := range b.begun {
+		s.runtimes.begun[begun.key] = begun.reading
+	}
 	start := 0
 	for _, part := range [...][]entry{b.entries[:b.lastPass], b.entries[b.lastPass:]} {
 		for _, e := range part {
@@ -194,7 +208,10 @@ func (s *Sampler) take(b *backlog) error {
 
 // runPeriodic runs the periodic work that is due.
 func (s *Sampler) runPeriodic() error {
-	s.jits.observe(s.assembler.ClockOffset)
+	if time.Since(s.observed) >= tickFor(s.config.Config)/4 {
+		s.observed = time.Now()
+		s.jits.observe(s.assembler.ClockOffset)
+	}
 	if time.Since(s.flushed) < s.config.Flush {
 		return nil
 	}
@@ -212,6 +229,7 @@ func (s *Sampler) runPeriodic() error {
 	s.processes.tidy()
 	s.files.tidy()
 	s.jits.tidy()
+	s.runtimes.tidy()
 	if !s.Probe.UserOnly && s.kernel.outdated() {
 		s.kernel.load(s.assembler.Tracker, s.Probe.Arch, s.warnOnce)
 	}
@@ -237,16 +255,18 @@ func (s *Sampler) deliver(event *perfevent.Event, r perfevent.Record, at uint64)
 		}
 		s.reconsider()
 		s.processes.beforeSample(&s.sample)
+		offers := s.runtimes.of(event, &s.sample, at)
 		if event.Name == probe.SwitchEvent {
-			s.offCPU.Sample(event, r, &s.sample, at)
+			s.offCPU.Sample(event, r, &s.sample, at, offers)
 			return nil
 		}
+		return s.assembler.Sample(event, r, at, offers)
 	case perfevent.RecordLost:
 		s.processes.losses++
 	case recordThrottle:
 		s.warnOnce("the kernel is throttling an event, so its counts are low; lower --frequency, or raise --period or the sysctl kernel.perf_event_max_sample_rate")
 	default:
-		if s.processes.follow(r, time.Unix(0, int64(at)+s.assembler.ClockOffset)) {
+		if s.runtimes.follow(r); s.processes.follow(r, time.Unix(0, int64(at)+s.assembler.ClockOffset)) {
 			return nil
 		}
 	}

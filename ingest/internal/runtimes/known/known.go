@@ -1,0 +1,13 @@
+// Package known lists the runtimes whose frames the agent reads.
+package known
+
+import (
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
+)
+
+// Runtimes returns one of each. What a runtime shares among its processes must be safe for concurrent use.
+func Runtimes() []runtimes.Runtime {
+	return []runtimes.Runtime{
+		// One line for each.
+	}
+}

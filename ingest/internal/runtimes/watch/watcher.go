@@ -1,0 +1,129 @@
+// Package watch owns the readers of all sampled processes: when each is attached, asked and dropped.
+//
+// A read of a process may block for as long as the process likes, as on a page that a FUSE server holds. So each
+// process is read on a goroutine of its own, and whoever asks waits only for a bounded time.
+package watch
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
+	"github.com/fleetprof/fleetprof/internal/format/language"
+)
+
+const (
+	// maxReaderBytes bounds what all readers keep. Those that were used least recently go first, and attach again when they are needed.
+	maxReaderBytes = 12 << 20
+	// idleAfter is how long an unused reader is kept.
+	idleAfter = 5 * time.Minute
+	// maxQueuedBytes bounds the samples that wait for their readers, and maxBusy the processes that are being read, each of which may hold a thread.
+	maxQueuedBytes = 8 << 20
+	maxBusy        = 128
+)
+
+// Found is a runtime that a process has mapped.
+type Found struct {
+	Runtime runtimes.Runtime
+	// Open gives its binary, until done is called. It is called on the process's goroutine.
+	Open func() (binary runtimes.Binary, done func(), err error)
+}
+
+// Watcher holds the processes that run a runtime. It is safe for concurrent use.
+type Watcher struct {
+	// now is the clock of retries and idleness.
+	now func() time.Time
+
+	// mutex also guards what a Process shares with its goroutine. It is never held during a read.
+	mutex     sync.Mutex
+	processes map[uint32]*Process
+	// attached are the processes that hold readers.
+	attached                       map[*Process]struct{}
+	readerBytes, queuedBytes, busy int
+}
+
+// New returns a watcher of no process.
+func New() *Watcher {
+	return &Watcher{now: time.Now, processes: map[uint32]*Process{}, attached: map[*Process]struct{}{}}
+}
+
+// Process returns the process that has an ID, or nil unless it runs a runtime.
+func (w *Watcher) Process(pid uint32) *Process {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return w.processes[pid]
+}
+
+// Add notes a runtime of a process, unless it has one of that language.
+func (w *Watcher) Add(pid uint32, found Found) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	p := w.processes[pid]
+	if p == nil {
+		p = newProcess(w, pid)
+		w.processes[pid] = p
+	}
+	if !p.runs(found.Runtime.Language()) {
+		p.runtimes = append(slices.Clip(p.runtimes), &attachment{Found: found})
+	}
+}
+
+func (p *Process) runs(l language.Language) bool {
+	return slices.ContainsFunc(p.runtimes, func(a *attachment) bool { return a.Runtime.Language() == l })
+}
+
+// Forget drops a process that has exited, or gone on to another program.
+func (w *Watcher) Forget(pid uint32) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if p := w.processes[pid]; p != nil {
+		delete(w.processes, pid)
+		p.forgotten = true
+		w.detach(p)
+	}
+}
+
+// Tidy drops the readers that have been idle.
+func (w *Watcher) Tidy() {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	for p := range w.attached {
+		if w.now().Sub(p.used) > idleAfter {
+			w.detach(p)
+		}
+	}
+}
+
+// detach drops the readers of a process, unless they are in use.
+func (w *Watcher) detach(p *Process) {
+	if p.busy {
+		return
+	}
+	for _, a := range p.runtimes {
+		a.reader = nil
+	}
+	w.readerBytes, p.bytes = w.readerBytes-p.bytes, 0
+	delete(w.attached, p)
+}
+
+// settle is told that a process's goroutine has run out of work, and of what its readers now keep.
+func (w *Watcher) settle(p *Process, bytes int) {
+	w.busy, w.readerBytes = w.busy-1, w.readerBytes+bytes-p.bytes
+	p.busy, p.bytes, p.used, w.attached[p] = false, bytes, w.now(), struct{}{}
+	if p.forgotten || bytes == 0 {
+		w.detach(p)
+	}
+	if w.readerBytes <= maxReaderBytes {
+		return
+	}
+	byUse := make([]*Process, 0, len(w.attached))
+	for other := range w.attached {
+		byUse = append(byUse, other)
+	}
+	slices.SortFunc(byUse, func(a, b *Process) int { return cmp.Or(a.used.Compare(b.used), cmp.Compare(a.pid, b.pid)) })
+	for ; len(byUse) > 0 && w.readerBytes > maxReaderBytes*7/8; byUse = byUse[1:] {
+		w.detach(byUse[0])
+	}
+}

@@ -1,0 +1,212 @@
+package sampler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/fleetprof/fleetprof/ingest/internal/probe"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
+	"github.com/fleetprof/fleetprof/internal/format/language"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
+	"github.com/fleetprof/fleetprof/schemas/batch"
+)
+
+// toy reads testdata/toy.c.
+type toy struct {
+	language language.Language
+	// before, if set, is told each name that has been read.
+	before func(name string, sample *runtimes.Sample) error
+}
+
+func (t toy) Language() language.Language { return t.language }
+
+func (toy) Recognizes(b runtimes.Binary) bool {
+	_, ok := b.Symbol("toy_frame")
+	return ok
+}
+
+func (t toy) Attach(p *runtimes.Process) (runtimes.Reader, error) {
+	frame, _ := p.Binary.Symbol("toy_frame")
+	if p.Memory.CString(frame.Address) == "" {
+		return nil, runtimes.ErrNotReady
+	}
+	return toyReader{t, p, frame.Address}, nil
+}
+
+type toyReader struct {
+	toy
+	*runtimes.Process
+	frame uint64
+}
+
+func (r toyReader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes.Frame, error) {
+	name := r.Memory.CString(r.frame)
+	if r.before != nil {
+		if err := r.before(name, sample); err != nil {
+			return dst, err
+		}
+	}
+	site := &runtimes.Site{Anchor: batch.Anchor_ANCHOR_WITHIN, Lines: []runtimes.Line{{Function: name}}}
+	return append(dst, runtimes.Frame{Site: site, Anchor: sample.Registers.Values[r.Arch.SP()] + 8}), nil
+}
+
+// buildToy returns a program whose runtime is in the library beside it.
+func buildToy(t *testing.T) (program, library string) {
+	t.Helper()
+	dir, gcc := t.TempDir(), testenv.Program(t, "gcc")
+	program, library = filepath.Join(dir, "toy"), filepath.Join(dir, "libtoy.so")
+	testenv.Run(t, "testdata", gcc, "-shared", "-fPIC", "-o", library, "toy.c")
+	testenv.Run(t, "testdata", gcc, "-o", program, "main.c", library)
+	return program, library
+}
+
+// tally adds up values by "EVENT LANGUAGE:FRAME... (ERROR)".
+type tally struct {
+	values   map[string]time.Duration
+	warnings []string
+	lost     int64
+}
+
+func (c *tally) add(b *batch.Batch) error {
+	b.Producer = make([]byte, batch.ProducerBytes)
+	sites := b.Samples.RuntimeSites
+	for i, index := range b.Samples.Series {
+		key := b.Series[index].Event
+		if len(b.Samples.RuntimeDepths) > 0 {
+			for _, site := range sites[:b.Samples.RuntimeDepths[i]] {
+				location := b.Locations[b.RuntimeSites[site].GetLocation()]
+				key += " " + b.Binaries[location.GetBinary()].Path + location.Lines[0].Function
+			}
+			sites = sites[b.Samples.RuntimeDepths[i]:]
+		}
+		if failure := b.Series[index].Labels["runtime_error"]; failure != "" {
+			key += " (" + failure + ")"
+		}
+		c.values[key] += time.Duration(b.Samples.Values[i])
+	}
+	return b.Validate()
+}
+
+// want fails unless each key has a good part of the toy's 200 ms.
+func (c *tally) want(t *testing.T, keys ...string) {
+	t.Helper()
+	for _, key := range keys {
+		if c.values[key] < 50*time.Millisecond {
+			t.Errorf("too little of %q in %v", key, c.values)
+		}
+	}
+}
+
+func openFor(t *testing.T, config Config) (*Sampler, *tally) {
+	t.Helper()
+	c := &tally{values: map[string]time.Duration{}}
+	config.Frequency, config.StackBytes, config.Flush, config.Emit = 199, 4096, time.Hour, c.add
+	config.Warn, config.Wants = func(text string) { c.warnings = append(c.warnings, text) }, func(string) bool { return false }
+	config.Offer = func(_, _ string, file *os.File) { file.Close() }
+	s, err := Open(config)
+	if errors.Is(err, probe.ErrUnavailable) {
+		testenv.Skip(t, "%v", err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	return s, c
+}
+
+// record samples a command from its exec to its exit.
+func record(t *testing.T, config Config, command *exec.Cmd) *tally {
+	t.Helper()
+	runtime.LockOSThread() // The thread and its events end with the test.
+	config.NextExec = true
+	s, c := openFor(t, config)
+	if err := command.Start(); err != nil {
+		t.Fatal(err)
+	}
+	s.Probe.Follow(command.Process.Pid)
+	return c.until(t, s, command)
+}
+
+func (c *tally) until(t *testing.T, s *Sampler, command *exec.Cmd) *tally {
+	t.Helper()
+	ctx, exited := context.WithCancelCause(t.Context())
+	go func() { exited(command.Wait()) }()
+	if err := s.Run(ctx); err != nil {
+		t.Fatal(err)
+	}
+	_, c.lost = s.Totals()
+	return c
+}
+
+func python(before func(string, *runtimes.Sample) error) Config {
+	return Config{Runtimes: []runtimes.Runtime{toy{language.Python, before}}}
+}
+
+func TestRuntimeFramesFollowForkAndExec(t *testing.T) {
+	program, _ := buildToy(t)
+	var mutex sync.Mutex
+	var ages []time.Duration
+	config := python(func(_ string, sample *runtimes.Sample) error {
+		mutex.Lock()
+		defer mutex.Unlock()
+		ages = append(ages, sample.Age)
+		return nil
+	})
+	record(t, config, exec.Command(program, "first", "fork", "exec", "second")).want(t, "cpu [python]first", "cpu [python]child", "cpu [python]second")
+	slices.Sort(ages)
+	t.Logf("ages: median %v, 90%% %v, most %v", ages[len(ages)/2], ages[len(ages)*9/10], ages[len(ages)-1])
+}
+
+func TestAProcessMayHoldTwoRuntimes(t *testing.T) {
+	program, _ := buildToy(t)
+	config := Config{Runtimes: []runtimes.Runtime{toy{language: language.Python}, toy{language: language.Java}}}
+	record(t, config, exec.Command(program, "both")).want(t, "cpu [python]both [java]both")
+}
+
+func TestAFailingReaderCostsOnlyItsProcess(t *testing.T) {
+	program, _ := buildToy(t)
+	config := python(func(name string, _ *runtimes.Sample) error {
+		switch name {
+		case "child":
+			panic("a fault of the reader")
+		case "future":
+			return fmt.Errorf("version 9 is %w", runtimes.ErrUnsupported)
+		}
+		return nil
+	})
+	c := record(t, config, exec.Command(program, "fork", "parent", "exec", "future"))
+	c.want(t, "cpu (python: its reader failed)", "cpu [python]parent", "cpu (python: version 9 is not supported)")
+	if all := strings.Join(c.warnings, "\n"); strings.Count(all, "version 9") != 1 || strings.Count(all, "its reader failed") != 1 {
+		t.Errorf("the warnings are %q", c.warnings)
+	}
+}
+
+func TestABlockedReadLosesNoSamples(t *testing.T) {
+	program, _ := buildToy(t)
+	config := python(func(name string, _ *runtimes.Sample) error {
+		if name == "child" {
+			<-t.Context().Done()
+		}
+		return nil
+	})
+	c := record(t, config, exec.Command(program, "fork", "parent"))
+	if c.want(t, "cpu (python: reading it takes too long)"); c.lost != 0 || c.values["cpu"]+c.values["cpu [python]parent"] < 50*time.Millisecond {
+		t.Errorf("%d samples were lost, and the others are %v", c.lost, c.values)
+	}
+}
+
+func TestTimeOffTheCPUHasRuntimeFrames(t *testing.T) {
+	program, _ := buildToy(t)
+	config := python(nil)
+	config.OffCPU = true
+	record(t, config, exec.Command(program, "busy", "sleep", "busy")).want(t, "off-cpu [python]asleep")
+}

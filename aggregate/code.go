@@ -109,9 +109,11 @@ func (c *codeCounter) gather(table *counts.Table, rows []counts.Sorted) bool {
 			table.Fetch(fetched[:], rows[i:])
 		}
 		row := &fetched[i%len(fetched)]
-		if hour := c.hourOf[row.Origin]; len(c.terms) > start && c.terms[len(c.terms)-1].hour == hour {
+		switch hour := c.hourOf[row.Origin]; {
+		case t.origins.Keys[row.Origin].hasNative:
+		case len(c.terms) > start && c.terms[len(c.terms)-1].hour == hour:
 			c.terms[len(c.terms)-1].Add(&row.Sums)
-		} else if !ofStacks || t.seriesOf(row.Origin).Kind == batch.Kind_KIND_SAMPLED {
+		case !ofStacks || t.seriesOf(row.Origin).Kind == batch.Kind_KIND_SAMPLED:
 			c.terms = append(c.terms, term{row.Sums, hour})
 		}
 		if len(c.terms) == start || i+1 < len(rows) && rows[i+1].Rank() == sorted.Rank() {

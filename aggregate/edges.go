@@ -10,6 +10,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/counts"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 var codeKinds = []CodeKind{CodeSample, CodeCall, CodeRange, CodeBranch}
@@ -61,32 +62,57 @@ func allEdges(t *Tally) (all *edgeTable, ofFrames []int32) {
 	for _, e := range t.edges.edges.Keys {
 		all.place(e)
 	}
-	type site struct {
-		address, function uint64
-		binary            int32
-	}
-	sites := each(t.locations.Values, func(l *Location) site {
-		if l.Kernel || l.BuildID == "" {
-			return site{binary: noEdge}
-		}
-		return site{l.Address, cmp.Or(l.FunctionStart, l.Address), all.placeBinary(binaryKey{l.Binary, l.BuildID, l.FileOffset})}
-	})
+	sites := each(t.locations.Values, all.siteOf)
 	ofFrames = make([]int32, 0, len(t.stackLocations))
 	for place := range int32(len(t.stacks.Keys)) {
-		stack := t.stack(place)
-		for depth, location := range stack {
-			here, found := sites[location], int32(noEdge)
-			switch {
-			case here.binary == noEdge:
-			case depth == 0:
-				found = all.place(edge{here.address, 0, here.binary, codeSample})
-			case sites[stack[depth-1]].binary == here.binary:
-				found = all.place(edge{here.address, sites[stack[depth-1]].function, here.binary, codeCall})
-			}
-			ofFrames = append(ofFrames, found)
+		var callee *site
+		for _, location := range t.stack(place) {
+			ofFrames, callee = append(ofFrames, all.placeFrame(&sites[location], callee)), &sites[location]
 		}
 	}
 	return all, ofFrames
+}
+
+// site is what the code table knows of a location. Its binary is noEdge if the table does not cover it.
+type site struct {
+	address, function uint64
+	binary            int32
+}
+
+func (t *edgeTable) siteOf(l *Location) site {
+	if l.Kernel || l.BuildID == "" {
+		return site{binary: noEdge}
+	}
+	return site{l.Address, cmp.Or(l.FunctionStart, l.Address), t.placeBinary(binaryKey{l.Binary, l.BuildID, l.FileOffset})}
+}
+
+// placeFrame returns the place of the edge that a frame counts for, or noEdge. The leaf has no callee.
+func (t *edgeTable) placeFrame(here, callee *site) int32 {
+	switch {
+	case here.binary == noEdge:
+	case callee == nil:
+		return t.place(edge{here.address, 0, here.binary, codeSample})
+	case callee.binary == here.binary:
+		return t.place(edge{here.address, callee.function, here.binary, codeCall})
+	}
+	return noEdge
+}
+
+// addNative counts the edges of a row's native stack.
+func (t *Tally) addNative(row *Row) {
+	if row.Series.Kind != batch.Kind_KIND_SAMPLED {
+		return
+	}
+	key := counts.Key{Origin: t.placeOrigin(row.Series, origin{time: floor(row.Time, hourMicros), unwind: noReason})}
+	var sites [2]site
+	var callee *site
+	for depth, location := range row.Native {
+		here := &sites[depth%2]
+		*here = t.edges.siteOf(location)
+		if key.Item, callee = t.edges.placeFrame(here, callee), here; key.Item != noEdge {
+			t.code.Queue(key, counts.Sums{Samples: row.Samples, Value: row.Value, First: row.Time})
+		}
+	}
 }
 
 // ranks orders the edges by binary, kind and address.
@@ -137,7 +163,7 @@ func (t *Tally) addCode(rows []CodeRow) {
 		if !sameBinary || row.Address != previous.Address || row.Target != previous.Target || row.Kind != previous.Kind {
 			key.Item = t.edges.place(edge{row.Address, row.Target, binary, int32(slices.Index(codeKinds, row.Kind))})
 		}
-		key.Origin = t.placeOrigin(floor(row.FirstSeen, hourMicros), row.Series, noReason)
+		key.Origin = t.placeOrigin(row.Series, origin{time: floor(row.FirstSeen, hourMicros), unwind: noReason})
 		t.code.Queue(key, counts.Sums{Samples: row.Samples, Value: row.Value, First: row.FirstSeen})
 	}
 	t.code.AddQueued()

@@ -69,6 +69,8 @@ type Row struct {
 	// Unwind is "complete", or why the walk stopped.
 	Unwind string
 	Counts
+	// Native, unless nil, is the stack as it is without a runtime's frames, leaf first. The code table counts it in place of Stack.
+	Native []*Location
 }
 
 // Complete is the value of [Row.Unwind] for a whole stack.

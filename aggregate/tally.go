@@ -61,6 +61,8 @@ type span struct{ start, end int32 }
 type origin struct {
 	time           int64
 	series, unwind int32
+	// hasNative says that the rows' edges are among the tally's own, and are not to be derived from their stacks.
+	hasNative bool
 }
 
 // noReason is the code of "" in a tally's reasons.
@@ -89,7 +91,7 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 	for i := range rows {
 		// Rows come by series from a batch, and by stack from a file. Either way, most look-ups can be left out.
 		row, previous := &rows[i], &rows[max(i-1, 0)]
-		sameOrigin := i > 0 && row.Series == previous.Series
+		sameOrigin := i > 0 && row.Series == previous.Series && (row.Native == nil) == (previous.Native == nil)
 		if i == 0 || row.Unwind != previous.Unwind {
 			reason, sameOrigin = t.reasons.Intern(row.Unwind), false
 		}
@@ -98,7 +100,7 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 			t.progress.include(start)
 		}
 		if !sameOrigin {
-			key.Origin = t.placeOrigin(start, row.Series, reason)
+			key.Origin = t.placeOrigin(row.Series, origin{time: start, unwind: reason, hasNative: row.Native != nil})
 		}
 		if i == 0 || row.Stack.ID != previous.Stack.ID {
 			key.Item = t.placeStack(row.Stack)
@@ -108,16 +110,20 @@ func (t *Tally) Add(rows []Row, code []CodeRow) {
 		} else {
 			t.rows.AddSnapshots(t.rows.Add(key, counted), row.Snapshots)
 		}
+		if row.Native != nil {
+			t.addNative(row)
+		}
 	}
 	t.rows.AddQueued()
 	t.addCode(code)
 }
 
-func (t *Tally) placeOrigin(time int64, series *Series, unwind int32) int32 {
-	place, isNew := t.origins.Place(dense.Mix(uint64(time)+uint64(unwind), series.id), origin{time, t.placeSeries(series), unwind})
+func (t *Tally) placeOrigin(series *Series, o origin) int32 {
+	o.series = t.placeSeries(series)
+	place, isNew := t.origins.Place(dense.Mix(uint64(o.time)+uint64(o.unwind), series.id), o)
 	if isNew {
 		t.bytes += bytesPerOrigin
-		t.days[floor(time, dayMicros)] = struct{}{}
+		t.days[floor(o.time, dayMicros)] = struct{}{}
 	}
 	return place
 }

@@ -40,6 +40,10 @@ func (p *Processor) Explain(ctx context.Context, b *batch.Batch, visit func(Expl
 
 func (ws *workspace) explain(sample *batch.Sample) Explanation {
 	ws.frames = ws.frames[:0]
+	if hasRuntimeFrames(sample) {
+		ws.walker.Offer(ws.batch.RuntimeSites, sample)
+		defer ws.walker.Offer(nil, nil)
+	}
 	explanation := Explanation{Series: ws.batch.Series[sample.Series], Reason: ws.walk(sample)}
 	for _, frame := range ws.frames {
 		explanation.Steps = append(explanation.Steps, Step{Location: ws.location(sample.Space, frame), Source: "recorded chain"})

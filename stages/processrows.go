@@ -35,15 +35,23 @@ func (ws *workspace) rows(ctx context.Context, stats *Stats) ([]aggregate.Row, e
 	var total expansion.Total
 	for i := range ws.stacks.Values {
 		raw := &ws.stacks.Values[i]
-		stack, err := ws.name(ctx, raw, &total)
-		if err == nil {
-			stack, err = pruners[raw.series].Prune(stack), ctx.Err()
+		pruned := func(frames []unwind.Frame) ([]*aggregate.Location, error) {
+			stack, err := ws.name(ctx, raw, frames, &total)
+			if err == nil {
+				stack, err = pruners[raw.series].Prune(stack), ctx.Err()
+			}
+			return stack, cmp.Or(err, pruners[raw.series].Err())
 		}
-		if err = cmp.Or(err, pruners[raw.series].Err()); err != nil {
+		var native []*aggregate.Location
+		stack, err := pruned(ws.frames[raw.start:raw.end])
+		if err == nil && raw.native < raw.start {
+			native, err = pruned(ws.frames[raw.native:raw.start])
+		}
+		if err != nil {
 			return nil, asPoison(ctx, err)
 		}
 		ws.aggregateRows = append(ws.aggregateRows, aggregate.Row{
-			Time: raw.time, Series: ws.rowSeries(raw), Unwind: raw.reason, Counts: raw.Counts, Stack: aggregate.NewStack(stack),
+			Time: raw.time, Series: ws.rowSeries(raw), Unwind: raw.reason, Counts: raw.Counts, Stack: aggregate.NewStack(stack), Native: native,
 		})
 	}
 	stats.observe(ws.aggregateRows, ws.binaries)
@@ -51,11 +59,11 @@ func (ws *workspace) rows(ctx context.Context, stats *Stats) ([]aggregate.Row, e
 }
 
 // name returns the locations of a stack, and adds its row to total.
-func (ws *workspace) name(ctx context.Context, raw *rawStack, total *expansion.Total) ([]*aggregate.Location, error) {
+func (ws *workspace) name(ctx context.Context, raw *rawStack, frames []unwind.Frame, total *expansion.Total) ([]*aggregate.Location, error) {
 	start, series := len(ws.namedStacks), ws.series[raw.series]
 	var size expansion.Stack
-	for _, frame := range ws.frames[raw.start:raw.end] {
-		if frame.Mapping == producerLocation && ws.given[frame.Address].used { // As most frames of an upload are.
+	for _, frame := range frames {
+		if frame.Mapping == unwind.GivenLocation && ws.given[frame.Address].used { // As most frames of an upload are.
 			given := &ws.given[frame.Address]
 			size.Add(given.size)
 			ws.namedStacks = append(ws.namedStacks, given.location)
@@ -71,7 +79,7 @@ func (ws *workspace) name(ctx context.Context, raw *rawStack, total *expansion.T
 		size.Add(sizeOf(location))
 		ws.namedStacks = append(ws.namedStacks, location)
 	}
-	if raw.start == raw.end {
+	if len(frames) == 0 {
 		ws.namedStacks = append(ws.namedStacks, unmapped)
 	}
 	return ws.namedStacks[start:], total.AddRow(size, len(series.Labels)+len(series.NumericLabels)+len(series.Comments))
@@ -99,7 +107,7 @@ func (ws *workspace) pruners(ctx context.Context) (_ []*naming.Pruner, err error
 
 func (ws *workspace) location(space uint32, frame unwind.Frame) *aggregate.Location {
 	switch {
-	case frame.Mapping == producerLocation:
+	case frame.Mapping == unwind.GivenLocation:
 		given := &ws.given[frame.Address]
 		if !given.used {
 			if given.location == nil {

@@ -18,9 +18,6 @@ import (
 	"github.com/fleetprof/fleetprof/unwind"
 )
 
-// producerLocation stands in Frame.Mapping where Frame.Address is an index into the batch's locations.
-const producerLocation = -2
-
 // workspace is the working memory for one batch at a time. It is reused, so the path of a sample allocates nothing.
 //
 // Samples are first counted by their raw stacks. Only the distinct ones go on to be named.
@@ -31,6 +28,8 @@ type workspace struct {
 	joined join
 	// copyBytes is the length of the copy that it unwound, if any.
 	copyBytes int
+	// unplaced holds the runtime frames that it did not reach.
+	unplaced []unwind.Frame
 
 	batch    *batch.Batch
 	binaries []openBinary
@@ -60,10 +59,11 @@ type rawStack struct {
 	aggregate.Counts
 	time          int64
 	series, space uint32
-	start, end    int
-	reason        string
-	joined        join
-	recording     recording
+	// The frames lie from start to end. With runtime frames, those of the walk without them lie from native to start.
+	native, start, end int
+	reason             string
+	joined             join
+	recording          recording
 }
 
 func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.Style) {
@@ -106,15 +106,19 @@ func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
 			return err
 		}
 		stats.Lost = saturate.Add(stats.Lost, int64(min(sample.Lost, math.MaxInt64)))
-		start := len(ws.frames)
-		reason := ws.walk(sample)
-		id := ws.identify(sample, reason, ws.frames[start:])
+		native := len(ws.frames)
+		start, reason := native, ws.walk(sample)
+		if hasRuntimeFrames(sample) {
+			start = len(ws.frames)
+			reason = ws.walkWithRuntime(sample)
+		}
+		id := ws.identify(sample, reason, ws.frames[native:])
 		place, isNew := ws.stacks.Place(id, id)
 		stack := &ws.stacks.Values[place]
 		if isNew {
-			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, start: start, end: len(ws.frames), reason: reason, joined: ws.joined, recording: ws.recordingOf(sample, reason)}
+			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, native: native, start: start, end: len(ws.frames), reason: reason, joined: ws.joined, recording: ws.recordingOf(sample, reason)}
 		} else {
-			ws.frames = ws.frames[:start]
+			ws.frames = ws.frames[:native]
 		}
 		stack.time = min(stack.time, sample.Time)
 		stack.Add(aggregate.Counts{Samples: sample.Count, Value: sample.Value, Snapshots: int64(sample.Snapshots)})
@@ -125,10 +129,10 @@ func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
 
 // walk appends a sample's frames, leaf first, and returns why they end.
 func (ws *workspace) walk(sample *batch.Sample) (reason string) {
-	ws.joined, ws.copyBytes = notJoined, 0
+	ws.joined, ws.copyBytes, ws.unplaced = notJoined, 0, ws.unplaced[:0]
 	if len(sample.Locations) > 0 {
 		for _, location := range sample.Locations {
-			ws.frames = append(ws.frames, unwind.Frame{Address: uint64(location), Mapping: producerLocation})
+			ws.frames = append(ws.frames, unwind.Frame{Address: uint64(location), Mapping: unwind.GivenLocation})
 		}
 		return reasonFor(sample, unwind.Complete)
 	}
@@ -150,13 +154,29 @@ func (ws *workspace) walk(sample *batch.Sample) (reason string) {
 		ws.copyBytes = state.StackBytes()
 		ws.frames, stop = ws.walker.Walk(ws.frames, space, state)
 		stop = ws.joinChain(sample, space, stop)
+		ws.unplaced = ws.walker.Unplaced(ws.unplaced)
 		stop = ws.joinEarlier(sample, space, userStart, stop)
 	case len(sample.UserChain) > 0:
 		ws.frames, stop = ws.walker.UserChain(ws.frames, space, sample.UserChain, state)
+		ws.unplaced = ws.walker.Unplaced(ws.unplaced)
 	case state != nil && space.Arch.PC() < 0: // The registers of an unknown architecture cannot be read.
 		stop = unwind.NoRule
 	}
+	if stop != unwind.Complete {
+		ws.frames = append(ws.frames, ws.unplaced...)
+	}
 	return reasonFor(sample, stop)
+}
+
+func hasRuntimeFrames(sample *batch.Sample) bool {
+	return len(sample.RuntimeSites) > 0 && len(sample.Locations) == 0
+}
+
+// walkWithRuntime is like walk, and puts the sample's runtime frames in.
+func (ws *workspace) walkWithRuntime(sample *batch.Sample) (reason string) {
+	ws.walker.Offer(ws.batch.RuntimeSites, sample)
+	defer ws.walker.Offer(nil, nil)
+	return ws.walk(sample)
 }
 
 // hasOwnStack reports whether a sample's state is there to be unwound, and not only to mend a recorded chain.

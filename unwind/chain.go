@@ -32,9 +32,10 @@ func (w *Walker) UserChain(dst []Frame, space *Space, chain []uint64, state *bat
 	}
 	var here, next locatedFrame
 	w.locate(&here, space, chain[0], true, -1)
-	dst = append(dst, here.Frame)
+	w.offers.rewind()
+	dst = w.offers.placeByAddress(dst, here.Frame)
 	if w.missedCaller(space, &here, &next, chain, state) {
-		here, dst = next, append(dst, next.Frame)
+		here, dst = next, w.offers.placeByAddress(dst, next.Frame)
 	}
 	i := 1
 	for ; i < len(chain) && !here.isRoot(); i++ {
@@ -45,7 +46,7 @@ func (w *Walker) UserChain(dst []Frame, space *Space, chain []uint64, state *bat
 		// Below a signal frame, arm64 gives the interrupted lr, which a frame record may repeat.
 		repeated := space.Arch == batch.Arch_ARCH_ARM64 && here.isSignal() && i+1 < len(chain) && sameAddress(chain[i], chain[i+1])
 		if here = next; !repeated {
-			dst = append(dst, here.Frame)
+			dst = w.offers.placeByAddress(dst, here.Frame)
 		}
 	}
 	switch {

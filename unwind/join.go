@@ -19,7 +19,7 @@ func (w *Walker) FollowChain(dst []Frame, stop Stop, space *Space, state *batch.
 		return dst, stop
 	}
 	j := joint{rest: chain[1:]}
-	if !w.findJoint(&j, space, state, abi) {
+	if w.offers.needStackAddresses() || !w.findJoint(&j, space, state, abi) {
 		return dst, stop
 	}
 	walked := len(dst)
@@ -36,7 +36,7 @@ func (w *Walker) FollowChain(dst []Frame, stop Stop, space *Space, state *batch.
 			break
 		}
 		here, next = next, here
-		dst = append(dst, here.Frame)
+		dst = w.offers.placeByAddress(dst, here.Frame)
 	}
 	switch {
 	case len(dst) == walked:
@@ -73,12 +73,19 @@ func (w *Walker) findJoint(j *joint, space *Space, state *batch.State, abi *mach
 	c.reset(abi, state)
 	w.locate(here, space, state.Values[abi.PC], true, -1)
 	for range maxFrames {
-		r := w.ruleOf(space, here)
+		var r *rule.Rule
+		if w.offers.any {
+			r = w.enter(w.offers.fit(c, here.Address))
+		}
+		offered := r != nil
+		if !offered {
+			r = w.ruleOf(space, here)
+		}
 		if r == nil || r.Kind == rule.Root {
 			return false
 		}
 		linked, intact := c.framePointerUse(r, here)
-		if r.Source == rule.JITTrampoline {
+		if r.Source == rule.JITTrampoline || offered && !linked {
 			j.framelessJIT = true
 		}
 		if !intact {

@@ -45,9 +45,12 @@ type Frame struct {
 	// Address is a run-time address that is ready to look up. It has no signature
 	// and no Thumb bit, and a return address has been stepped back into its call.
 	Address uint64
-	// Mapping is an index into Space.Mappings, or -1 if none holds the address.
+	// Mapping is an index into Space.Mappings, or -1 if none holds the address, or [GivenLocation].
 	Mapping int32
 }
+
+// GivenLocation stands in [Frame.Mapping] where [Frame.Address] is an index into a batch's locations.
+const GivenLocation = -2
 
 // Step is a frame with the rule that led from it to its caller.
 type Step struct {

@@ -19,6 +19,9 @@ type Walker struct {
 	cache    [1 << cacheBits][2]cacheEntry
 	cursor   cursor
 	deferred []deferredFrame
+	offers   offers
+	// runtimeRules holds the rules that runtimes have offered.
+	runtimeRules map[runtimeRuleKey]*rule.Rule
 }
 
 type cacheEntry struct {
@@ -72,6 +75,9 @@ func (w *Walker) walk(dst []Frame, space *Space, state *batch.State, used *[]*ru
 	w.cursor.reset(abi, state)
 	here, next := &locatedFrame{}, &locatedFrame{}
 	w.locate(here, space, pc, true, -1)
+	if w.offers.any {
+		return w.walkOffers(dst, space, here, next, used)
+	}
 	for maxLength := len(dst) + maxFrames; ; {
 		dst = append(dst, here.Frame)
 		if used == nil {

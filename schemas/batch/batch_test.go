@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,7 +25,12 @@ func valid() *batch.Batch {
 		Binaries:  []*batch.Binary{{Path: "/app", BuildId: "ab", Symbols: []*batch.Symbol{{Start: 0, Limit: 8, Name: "f"}}}},
 		Spaces:    []*batch.Space{{Mappings: []*batch.Mapping{{Start: 0x1000, Limit: 0x2000}}}},
 		Locations: []*batch.Location{{Binary: new(uint32(0)), Address: 4}},
+		RuntimeSites: []*batch.RuntimeSite{
+			{Anchor: batch.Anchor_ANCHOR_WITHIN, Location: new(uint32(0))},
+			{Start: 0x1000, Limit: 0x1008, Rule: &batch.FrameRule{StackPointer: &batch.Place{Register: 7, Offset: 16}, ReturnAddress: &batch.Place{Register: 7, Offset: 8, Load: true}}},
+		},
 		Samples: &batch.Samples{
+			RuntimeDepths: []uint32{1, 2}, RuntimeSites: []uint32{1, 0, 1}, RuntimeAnchors: []uint32{0, 8, 0},
 			Series: []uint32{0, 0}, TimeDeltas: []int64{100, -1}, Values: []int64{1, 2}, Spaces: []uint32{0, 0},
 			KernelDepths: []uint32{1, 0}, UserDepths: []uint32{1, 1}, Chains: []uint64{9, 0x1000, 0x1001},
 			StateSizes: []uint32{0, uint32(len(state))}, States: state,
@@ -57,6 +63,9 @@ func TestRoundTrip(t *testing.T) {
 		if i == 1 && (s.Time != 99 || s.Count != 1 || len(s.KernelChain) != 0 || s.UserChain[0] != 0x1001 || s.Branches[1] != 0x1004 || len(s.Locations) != 0) {
 			t.Errorf("the second sample is %+v", s)
 		}
+		if i == 1 && (!slices.Equal(s.RuntimeSites, []uint32{0, 1}) || !slices.Equal(s.RuntimeAnchors, []uint32{8, 0})) {
+			t.Errorf("the second sample has the runtime sites %v at %v", s.RuntimeSites, s.RuntimeAnchors)
+		}
 	}
 	if yielded < 2 || yielded != got.Len() {
 		t.Errorf("All yielded %d of %d samples", yielded, got.Len())
@@ -79,6 +88,14 @@ func TestDecodeNamesWhatIsWrong(t *testing.T) {
 		"locations refers to entry":  func(b *batch.Batch) { b.Samples.Locations[0] = 1 },
 		"chains has 3 entries, but":  func(b *batch.Batch) { b.Samples.UserDepths[1] = 2 },
 		"branches has 1 entries":     func(b *batch.Batch) { b.Samples.Branches = b.Samples.Branches[1:] },
+		"not above its start":        func(b *batch.Batch) { b.RuntimeSites[1].Limit = 0x1000 },
+		"refers to location 1 of 1":  func(b *batch.Batch) { *b.RuntimeSites[0].Location = 1 },
+		"lacks the stack pointer":    func(b *batch.Batch) { b.RuntimeSites[1].Rule.StackPointer = nil },
+		"a register above 33":        func(b *batch.Batch) { b.RuntimeSites[1].Rule.FramePointer = &batch.Place{Register: 256} },
+		"runtime_sites refers to":    func(b *batch.Batch) { b.Samples.RuntimeSites[0] = 2 },
+		"runtime_depths has 1":       func(b *batch.Batch) { b.Samples.RuntimeDepths = []uint32{3} },
+		"runtime_anchors has 0":      func(b *batch.Batch) { b.Samples.RuntimeAnchors = nil },
+		"5000 entries of runtime":    func(b *batch.Batch) { b.Samples.RuntimeDepths[0] = 5000 },
 		"table entries, limit":       func(b *batch.Batch) { b.Series[0].Comments = make([]string, batch.MaxEntries) },
 		"decompresses to more than ": func(b *batch.Batch) { b.Samples.States = make([]byte, batch.MaxDecodedBytes) },
 	} {

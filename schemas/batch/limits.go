@@ -12,10 +12,10 @@ const (
 	MaxDecodedBytes = 8 << 20
 	// MaxSamples bounds the entries of each column.
 	MaxSamples = 1 << 16
-	// MaxEntries bounds the series, labels, mappings, locations, lines and
-	// symbols together. Each takes far more memory than bytes on the wire.
+	// MaxEntries bounds the series, labels, mappings, locations, lines, symbols and
+	// runtime sites together. Each takes far more memory than bytes on the wire.
 	MaxEntries = 1 << 18
-	// MaxDepth bounds the frames, and the branches, of one sample.
+	// MaxDepth bounds the frames, the runtime frames and the branches of one sample.
 	MaxDepth = 4096
 	// MaxInlineDepth bounds the lines of one location.
 	MaxInlineDepth = 256

@@ -48,7 +48,7 @@ func marshal(buffer []byte, b *Batch) (plain []byte, entries int, err error) {
 		plain, entries = appendLocation(plain, location), entries+len(location.Lines)
 	}
 	start := len(plain)
-	if plain, err = deterministic.MarshalAppend(plain, &Batch{Samples: b.Samples}); err != nil {
+	if plain, err = deterministic.MarshalAppend(plain, &Batch{Samples: b.Samples, RuntimeSites: b.RuntimeSites}); err != nil {
 		return nil, 0, err
 	}
 	return plain, entries + countEntries(plain[start:]), nil

@@ -17,7 +17,7 @@ func namedBatch(r *rand.Rand, locations int) *Batch {
 	b := &Batch{
 		Version: Version, Producer: make([]byte, ProducerBytes), FirstOrdinal: 7, FromFile: true, Last: true,
 		Series: []*Series{{Event: "cpu", Labels: map[string]string{"a": "b", "c": "d"}}}, Binaries: []*Binary{{}, {Path: "/bin/a"}},
-		Spaces: []*Space{{}}, Samples: new(Samples),
+		Spaces: []*Space{{}}, Samples: new(Samples), RuntimeSites: []*RuntimeSite{{Limit: 8, Location: new(uint32(0))}},
 	}
 	number := func() uint64 { return []uint64{0, 1, 127, 128, 1 << 14, math.MaxUint64}[r.IntN(6)] }
 	text := func() string {
@@ -72,7 +72,7 @@ func TestLocationsTravelAsPackageProtoHasThem(t *testing.T) {
 }
 
 func TestEachFieldIsKnownToTheLocationCodec(t *testing.T) {
-	for message, fields := range map[proto.Message]int{new(Batch): 10, new(Location): 4, new(Line): 5} {
+	for message, fields := range map[proto.Message]int{new(Batch): 11, new(Location): 4, new(Line): 5} {
 		if d := message.ProtoReflect().Descriptor(); d.Fields().Len() != fields {
 			t.Errorf("%s has a new field; add it to locationcodec.go", d.Name())
 		}

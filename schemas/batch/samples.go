@@ -23,6 +23,8 @@ type Sample struct {
 	// Branches holds (from, to) pairs, newest first.
 	Branches  []uint64
 	Locations []uint32
+	// RuntimeSites and RuntimeAnchors have an entry for each runtime frame, leaf first.
+	RuntimeSites, RuntimeAnchors []uint32
 }
 
 // Len returns the number of samples in b, which is the number of ordinals that it takes.
@@ -33,7 +35,7 @@ func (b *Batch) All() iter.Seq2[int, *Sample] {
 	return func(yield func(int, *Sample) bool) {
 		s := b.Samples
 		chains, states, branches, locations := s.Chains, s.States, s.Branches, s.Locations
-		earlier := s.EarlierWords
+		earlier, sites, anchors := s.EarlierWords, s.RuntimeSites, s.RuntimeAnchors
 		sample := Sample{Count: 1}
 		for i, series := range s.Series {
 			sample.Series, sample.Space, sample.Value = series, entry(s.Spaces, i), s.Values[i]
@@ -48,6 +50,9 @@ func (b *Batch) All() iter.Seq2[int, *Sample] {
 			sample.EarlierWords = take(&earlier, entry(s.EarlierSizes, i))
 			sample.Branches = take(&branches, 2*entry(s.BranchCounts, i))
 			sample.Locations = take(&locations, entry(s.LocationDepths, i))
+			if len(s.RuntimeDepths) > 0 {
+				sample.RuntimeSites, sample.RuntimeAnchors = take(&sites, s.RuntimeDepths[i]), take(&anchors, s.RuntimeDepths[i])
+			}
 			if !yield(i, &sample) {
 				return
 			}

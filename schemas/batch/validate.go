@@ -14,7 +14,7 @@ func (b *Batch) Validate() error {
 	if b.GetVersion() != Version {
 		return fmt.Errorf("%w %d: this release reads version %d; upgrade the workers before the producers", ErrVersion, b.GetVersion(), Version)
 	}
-	for _, check := range []func() error{b.checkIdentity, b.checkSeries, b.checkBinaries, b.checkSpaces, b.checkLocations, b.checkSamples} {
+	for _, check := range []func() error{b.checkIdentity, b.checkSeries, b.checkBinaries, b.checkSpaces, b.checkLocations, b.checkRuntimeSites, b.checkSamples} {
 		if err := check(); err != nil {
 			return fmt.Errorf("invalid batch: %w", err)
 		}
@@ -112,6 +112,26 @@ func (b *Batch) checkLocations() error {
 	return nil
 }
 
+// checkRuntimeSites lets an unknown anchor pass. It fits no frame, so a later release may add one.
+func (b *Batch) checkRuntimeSites() error {
+	for i, site := range b.RuntimeSites {
+		switch rule := site.GetRule(); {
+		case site == nil:
+			return fmt.Errorf("runtime site %d is nil", i)
+		case site.Limit != 0 && site.Limit <= site.Start:
+			return fmt.Errorf("runtime site %d ends at %#x, which is not above its start %#x", i, site.Limit, site.Start)
+		case site.Location != nil && uint64(*site.Location) >= uint64(len(b.Locations)):
+			return fmt.Errorf("runtime site %d refers to location %d of %d", i, *site.Location, len(b.Locations))
+		case rule == nil:
+		case rule.StackPointer == nil || rule.ReturnAddress == nil:
+			return fmt.Errorf("runtime site %d has a rule that lacks the stack pointer or the return address", i)
+		case max(rule.StackPointer.Register, rule.ReturnAddress.Register, rule.FramePointer.GetRegister()) > RegisterVG:
+			return fmt.Errorf("runtime site %d has a rule with a register above %d", i, RegisterVG)
+		}
+	}
+	return nil
+}
+
 func (b *Batch) checkSamples() error {
 	s := b.Samples
 	n := len(s.GetSeries())
@@ -140,6 +160,7 @@ func (b *Batch) checkSamples() error {
 		{"earlier_sizes", len(s.EarlierSizes), false},
 		{"branch_counts", len(s.BranchCounts), false},
 		{"location_depths", len(s.LocationDepths), false},
+		{"runtime_depths", len(s.RuntimeDepths), false},
 		{"snapshots", len(s.Snapshots), false},
 		{"lost", len(s.Lost), false},
 		{"leaf_only", len(s.LeafOnly), false},
@@ -152,11 +173,14 @@ func (b *Batch) checkSamples() error {
 		checkIndexes("series", s.Series, len(b.Series)),
 		checkIndexes("spaces", s.Spaces, len(b.Spaces)),
 		checkIndexes("locations", s.Locations, len(b.Locations)),
+		checkIndexes("runtime_sites", s.RuntimeSites, len(b.RuntimeSites)),
 		checkRuns("chains", len(s.Chains), 1, MaxDepth, s.KernelDepths, s.UserDepths),
 		checkRuns("states", len(s.States), 1, MaxDecodedBytes, s.StateSizes),
 		checkRuns("earlier_words", len(s.EarlierWords), 1, MaxStackBytes, s.EarlierSizes),
 		checkRuns("branches", len(s.Branches), 2, MaxDepth, s.BranchCounts),
 		checkRuns("locations", len(s.Locations), 1, MaxDepth, s.LocationDepths),
+		checkRuns("runtime_sites", len(s.RuntimeSites), 1, MaxDepth, s.RuntimeDepths),
+		checkRuns("runtime_anchors", len(s.RuntimeAnchors), 1, MaxDepth, s.RuntimeDepths),
 	} {
 		if err != nil {
 			return err

@@ -26,6 +26,7 @@ const (
 	GoTable
 	JITTrampoline
 	SoleCaller
+	Runtime
 )
 
 func (s Source) String() string {
@@ -43,6 +44,7 @@ func (s Source) String() string {
 		GoTable:       ".gopclntab",
 		JITTrampoline: "JIT trampoline",
 		SoleCaller:    "sole caller",
+		Runtime:       "runtime",
 	}[s]
 }
 

@@ -12,6 +12,7 @@ const (
 	methodBytes = 400
 	siteBytes   = 200
 	lineBytes   = 40
+	spanBytes   = 32
 )
 
 // cache holds what has been read, by its address in the process.
@@ -45,4 +46,9 @@ func newCache() cache {
 		blobs: map[uint64]*blob{}, classes: map[uint64]*class{}, methods: map[uint64]*method{},
 		compiled: map[codePlace]compiledSite{}, interpreted: map[bytecodePlace]*runtimes.Site{},
 	}
+}
+
+// Bytes estimates what the reader keeps.
+func (r *reader) Bytes() int {
+	return r.cache.bytes + cap(r.audit.buffer) + cap(r.audit.spans)*spanBytes
 }

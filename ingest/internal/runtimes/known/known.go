@@ -3,11 +3,13 @@ package known
 
 import (
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/hotspot"
 )
 
 // Runtimes returns one of each. What a runtime shares among its processes must be safe for concurrent use.
 func Runtimes() []runtimes.Runtime {
 	return []runtimes.Runtime{
 		// One line for each.
+		hotspot.Runtime{},
 	}
 }

@@ -4,6 +4,7 @@ package known
 import (
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/hotspot"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/v8"
 )
 
 // Runtimes returns one of each. What a runtime shares among its processes must be safe for concurrent use.
@@ -11,5 +12,6 @@ func Runtimes() []runtimes.Runtime {
 	return []runtimes.Runtime{
 		// One line for each.
 		hotspot.Runtime{},
+		v8.Runtime{},
 	}
 }

@@ -109,13 +109,12 @@ func readLayout(process *runtimes.Process) (*layout, error) {
 		return process.Memory.Uint(found.Address, 4), true
 	}
 	var missing string
-	// A constant's name holds its field's type, which releases spell differently.
-	constant := func(prefix string) uint64 {
-		for _, symbol := range process.Binary.Symbols(constantPrefix + prefix) {
-			return process.Memory.Uint(symbol.Address, 4)
+	constant := func(name string) uint64 {
+		value, ok := lookUp(constantPrefix + name)
+		if !ok {
+			missing = constantPrefix + name
 		}
-		missing = constantPrefix + prefix
-		return 0
+		return value
 	}
 
 	major, versioned := lookUp(majorSymbol)
@@ -124,8 +123,8 @@ func readLayout(process *runtimes.Process) (*layout, error) {
 	l := &layout{
 		release:                release,
 		classes:                map[uint16]class{},
-		functionShared:         constant("class_JSFunction__shared__"),
-		bytecodeData:           constant("class_BytecodeArray__data__"),
+		functionShared:         constant("class_JSFunction__shared__SharedFunctionInfo"),
+		bytecodeData:           constant("class_BytecodeArray__data__uintptr_t"),
 		baselineKind:           constant("CodeKindBaseline"),
 		bytecodeRegister:       int(constant("InterpreterBytecodeArrayRegister") % 32),
 		bytecodeOffsetRegister: int(constant("InterpreterBytecodeOffsetRegister") % 32),

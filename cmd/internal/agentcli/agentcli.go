@@ -143,6 +143,7 @@ func (f *agentFlags) run(cmd *cobra.Command, _ []string) (err error) {
 		defer cancel()
 	}
 	keepSmall()
+	WakePromptly(options.Sampling)
 	return agent.Run(ctx, options)
 }
 

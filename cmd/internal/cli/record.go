@@ -136,7 +136,11 @@ func (r *recorder) record(ctx context.Context, emit func(*batch.Batch) error) er
 func (r *recorder) sample(ctx context.Context, emit func(*batch.Batch) error) (err error) {
 	signals, began := catchSignals(), time.Now()
 	r.report, err = agent.Record(r.child, agent.RecordOptions{
-		Sampling: r.sampling, Emit: emit, Started: signals.relay,
+		Sampling: r.sampling, Emit: emit,
+		Started: func(child *os.Process) {
+			signals.relay(child)
+			agentcli.WakePromptly(r.sampling)
+		},
 		Binary: func(buildID, name, path string) error { return r.keep(ctx, buildID, name, path) },
 	})
 	r.took, r.interrupted = time.Since(began), signals.stop()

@@ -98,8 +98,12 @@ func (pending *pendingBatch) addRuntimeFrames(frames []runtimes.Offer, registers
 
 // isSound reports whether a worker would take a site, which a reader may have made of nonsense.
 func isSound(site *runtimes.Site) bool {
-	return site != nil && (site.Start < site.Limit || site.Start == 0) &&
-		(site.Rule == nil || site.Rule.StackPointer != nil && site.Rule.ReturnAddress != nil)
+	if site == nil || site.Limit != 0 && site.Limit <= site.Start {
+		return false
+	}
+	rule := site.Rule
+	return rule == nil || rule.StackPointer != nil && rule.ReturnAddress != nil &&
+		max(rule.StackPointer.Register, rule.ReturnAddress.Register, rule.FramePointer.GetRegister()) <= batch.RegisterVG
 }
 
 func (pending *pendingBatch) site(frame runtimes.Offer) pendingSite {

@@ -13,14 +13,20 @@ import (
 // So the events of CPUs are opened anew to change it. Those of threads cannot be, since an orphan that has inherited
 // them would not be found again. They signal each sample from the start, and we choose whether to listen.
 
+// How long rings that we do not listen to have room for the records of a storm of forks, and of switches.
+const (
+	unheardFor         = 100 * time.Millisecond
+	unheardSwitchesFor = 20 * time.Millisecond
+)
+
 // signalsEachSample is false for the whole host's switches, since our own waking would be sampled and wake us again.
 func (p *Probe) signalsEachSample() bool {
 	return p.config.MayBePrompt && (p.prompt || p.perThread()) && (p.pace == nil || !p.wholeHost())
 }
 
-// listens is false if the rings signal more than we want, and fill at a known rate, so that [Probe.Patience] keeps them from overflowing.
+// listens is false if the rings signal more than we want, and [Probe.Patience] keeps them from overflowing. Other events than ours may come in any number.
 func (p *Probe) listens() bool {
-	return p.prompt || !p.signalsEachSample() || len(p.specs) > 1 || p.config.OffCPU
+	return p.prompt || !p.signalsEachSample() || len(p.specs) > 1 && p.pace == nil
 }
 
 // Patience returns how long the rings may go unread without a signal from [Probe.Wake], at most limit.
@@ -28,7 +34,10 @@ func (p *Probe) Patience(limit time.Duration) time.Duration {
 	if p.listens() {
 		return limit
 	}
-	return min(limit, p.period()*time.Duration(p.ringBytes/p.sampleBytes())/3)
+	if p.config.OffCPU {
+		limit = min(limit, unheardSwitchesFor)
+	}
+	return min(limit, unheardFor, p.period()*time.Duration(p.ringBytes/p.sampleBytes())/3)
 }
 
 // SetPrompt says whether [Probe.Wake] is to signal each sample. It takes Config.MayBePrompt, and may read the rings.

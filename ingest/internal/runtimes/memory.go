@@ -49,6 +49,9 @@ func NewMemory(source Source, wordBytes int) *Memory {
 // Allow replaces the allowance, and forgets any error.
 func (m *Memory) Allow(a Allowance) { m.left, m.err = a, nil }
 
+// Left returns the rest of the allowance.
+func (m *Memory) Left() Allowance { return m.left }
+
 // TakeErr returns the first error since it was last called, and forgets it.
 func (m *Memory) TakeErr() error {
 	err := m.err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -18,7 +17,6 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/ingest/internal/transient"
-	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
 
 const (
@@ -34,6 +32,7 @@ type files struct {
 	warn  func(string)
 	known map[fileKey]*knownFile
 	vdsos vdsos
+	ids   *buildIDs
 	// round counts the readings of the rings. A file is looked at once in each, however often it is mapped.
 	round int
 
@@ -54,7 +53,7 @@ type knownFile struct {
 }
 
 func newFiles(warn func(string)) *files {
-	return &files{warn: warn, known: map[fileKey]*knownFile{}, since: time.Now()}
+	return &files{warn: warn, ids: new(buildIDs), known: map[fileKey]*knownFile{}, since: time.Now()}
 }
 
 // identify returns the build ID of what was mapped at some time, or "". An error is transient.
@@ -149,12 +148,13 @@ func (f *files) find(b *track.Binary, m perfevent.Mmap, roots []string) *os.File
 	return nil
 }
 
-// openBinary opens the file of a mapping that the tracker holds, or returns nil. That has a build ID or an inode.
+// openBinary opens the file of a mapping that the tracker holds, which has a build ID or an inode, or returns nil. Any goroutine may call it.
 func (f *files) openBinary(m perfevent.Mmap, roots []string) *os.File {
+	own := files{warn: func(string) {}, ids: f.ids}
 	if m.BuildID == "" {
-		return f.openMapped(m, roots)
+		return own.openMapped(m, roots)
 	}
-	return f.find(&track.Binary{BuildID: m.BuildID}, m, roots)
+	return own.find(&track.Binary{BuildID: m.BuildID}, m, roots)
 }
 
 // openMapped opens the very file that a mapping is of, or returns nil.
@@ -249,26 +249,5 @@ func (f *files) buildID(handle *os.File) (string, error) {
 		return "", transient.Only(err)
 	}
 	defer file.Close()
-	return wholeBuildID(file)
-}
-
-// wholeBuildID gives no ID if a read failed, since a note that could not be read would look like an absent one.
-func wholeBuildID(file io.ReaderAt) (string, error) {
-	watched := &watchedReader{ReaderAt: file}
-	if id := buildid.Of(watched); watched.transientErr == nil {
-		return id, nil
-	}
-	return "", watched.transientErr
-}
-
-// watchedReader remembers the first transient error.
-type watchedReader struct {
-	io.ReaderAt
-	transientErr error
-}
-
-func (w *watchedReader) ReadAt(data []byte, offset int64) (int, error) {
-	n, err := w.ReaderAt.ReadAt(data, offset)
-	w.transientErr = cmp.Or(w.transientErr, transient.Only(err))
-	return n, err
+	return f.ids.of(file)
 }

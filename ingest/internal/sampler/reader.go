@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"time"
 
@@ -106,12 +107,15 @@ func (r *reader) run(ctx context.Context) {
 		case <-timer.C:
 			ticked = true
 		}
-		refresh := time.Since(refreshed) > refreshEvery
-		if refresh {
-			refreshed = time.Now()
-		}
-		if urgent := r.read(refresh); !urgent && !ticked {
+		if urgent := r.read(false); !urgent && !ticked {
 			continue
+		}
+		if r.prompt.isWanted() {
+			runtime.Gosched() // The readings that have just begun go first.
+		}
+		if time.Since(refreshed) > refreshEvery {
+			refreshed = time.Now()
+			r.read(true)
 		}
 		timer.Reset(r.nextTick())
 		ended = r.probe.Ended()
@@ -126,10 +130,11 @@ func (r *reader) run(ctx context.Context) {
 }
 
 func (r *reader) nextTick() time.Duration {
+	tick := r.probe.Patience(r.tick)
 	if r.uneven {
-		return r.tick/2 + rand.N(r.tick)
+		return tick/2 + rand.N(tick)
 	}
-	return r.probe.Patience(r.tick)
+	return tick
 }
 
 // read makes two passes. What a sample of the first depends on, such as

@@ -1,21 +1,16 @@
 package sampler
 
 import (
-	"errors"
 	"maps"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/assemble"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
-	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
-	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/exports"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/remote"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/watch"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
-	"github.com/fleetprof/fleetprof/ingest/internal/transient"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -27,12 +22,10 @@ const maxFailures = 32
 // It sees records in time order, so it decides which program a sample is of. That is late, so the
 // reader of the rings starts the reading for each process that the watcher has been told of.
 type runtimeFrames struct {
-	sampler *Sampler
-	list    []runtimes.Runtime
-	watcher *watch.Watcher
+	sampler    *Sampler
+	recognizer recognizer
+	watcher    *watch.Watcher
 
-	// holds has the runtimes of each binary that has been looked into.
-	holds    map[*track.Binary][]runtimes.Runtime
 	examined map[uint32]examination
 	// begun has the readings of the samples that are yet to be delivered.
 	begun    map[sampleKey]*watch.Reading
@@ -58,7 +51,7 @@ func newRuntimeFrames(s *Sampler, list []runtimes.Runtime) *runtimeFrames {
 		return nil
 	}
 	return &runtimeFrames{
-		sampler: s, list: list, watcher: watch.New(), holds: map[*track.Binary][]runtimes.Runtime{},
+		sampler: s, watcher: watch.New(), recognizer: recognizer{list: list, processes: s.processes},
 		examined: map[uint32]examination{}, begun: map[sampleKey]*watch.Reading{}, failures: map[string]bool{},
 	}
 }
@@ -134,74 +127,23 @@ func (rf *runtimeFrames) examine(pid uint32) {
 	tracked, last := rf.sampler.assembler.Tracker.Process(pid), rf.examined[pid]
 	if last.process != tracked {
 		rf.watcher.Forget(pid)
-	} else if last.version == tracked.Space.Version && (last.incomplete.IsZero() || time.Since(last.incomplete) < rereadAfter) {
+	} else if last.version == tracked.Space.Version && (last.incomplete.IsZero() || time.Since(last.incomplete) < recognizeAgainAfter) {
 		return
 	}
 	now := examination{process: tracked, version: tracked.Space.Version}
 	for _, mapping := range tracked.Space.Code {
-		holds, known := rf.holds[mapping.Binary]
-		if known && len(holds) == 0 || mapping.Binary.Origin != batch.Origin_ORIGIN_FILE || !strings.HasPrefix(mapping.Binary.Path, "/") {
-			continue
-		}
-		open := rf.opener(pid, mapping)
-		if !known && (last.process != tracked || time.Since(last.incomplete) >= rereadAfter) {
-			if holds, known = rf.recognize(open); known {
-				rf.holds[mapping.Binary] = holds
-			} else {
-				now.incomplete = time.Now()
-			}
-		} else if !known {
-			now.incomplete = last.incomplete
+		holds, certain := rf.recognizer.runtimesIn(pid, mapping)
+		if !certain {
+			now.incomplete = time.Now()
 		}
 		for _, runtime := range holds {
-			rf.watcher.Add(pid, watch.Found{Runtime: runtime, Open: func() (runtimes.Binary, func(), error) { return open() }})
+			rf.watcher.Add(pid, runtime, rf.recognizer.loaded(pid, mapping))
 		}
 	}
 	rf.examined[pid] = now
 }
 
-type opener func() (binary *exports.Binary, done func(), err error)
-
-// recognize returns the runtimes in a binary, and whether that could be told.
-func (rf *runtimeFrames) recognize(open opener) (holds []runtimes.Runtime, known bool) {
-	binary, done, err := open()
-	if err != nil {
-		return nil, errors.Is(err, exports.ErrNone)
-	}
-	defer done()
-	for _, runtime := range rf.list {
-		if runtime.Recognizes(binary) {
-			holds = append(holds, runtime)
-		}
-	}
-	return holds, !transient.Is(binary.Err()) && !errors.Is(binary.Err(), remote.ErrGone)
-}
-
-// opener returns a function that any goroutine may call. A library that an upgrade has
-// deleted takes a capability to open, so its tables are then read from the process.
-func (rf *runtimeFrames) opener(pid uint32, mapping track.Mapping) opener {
-	source, roots := mapping.Binary.Source, rf.sampler.processes.roots(pid)
-	source.PID, source.Start, source.Length = pid, mapping.Start, mapping.Limit-mapping.Start
-	place := exports.Mapping{Path: mapping.Binary.Path, BuildID: mapping.Binary.BuildID, Start: mapping.Start, Offset: mapping.Offset}
-	return func() (*exports.Binary, func(), error) {
-		quiet := files{warn: func(string) {}}
-		if file := quiet.openBinary(source, roots); file != nil {
-			binary, err := exports.InFile(file, place)
-			if err != nil {
-				file.Close()
-			}
-			return binary, func() { file.Close() }, err
-		}
-		base, ok := procfs.FileStart(pid, place.Start)
-		if !ok {
-			return nil, nil, os.ErrNotExist
-		}
-		binary, err := exports.InMemory(&remote.Process{PID: pid}, base, place)
-		return binary, func() {}, err
-	}
-}
-
-// tidy forgets the processes and binaries that the tracker has, and drops idle readers.
+// tidy forgets the processes that the tracker has, and drops idle readers.
 func (rf *runtimeFrames) tidy() {
 	if rf == nil {
 		return
@@ -210,9 +152,6 @@ func (rf *runtimeFrames) tidy() {
 		if !rf.sampler.assembler.Tracker.Known(pid) {
 			rf.forget(pid)
 		}
-	}
-	if len(rf.holds) > maxFiles {
-		clear(rf.holds)
 	}
 	now := monotonicNanos()
 	maps.DeleteFunc(rf.begun, func(key sampleKey, _ *watch.Reading) bool { return key.time+uint64(tidyEvery) < now })

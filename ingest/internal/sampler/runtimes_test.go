@@ -4,18 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/probe"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
+	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/internal/format/language"
 	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -25,7 +26,7 @@ import (
 type toy struct {
 	language language.Language
 	// before, if set, is told each name that has been read.
-	before func(name string, sample *runtimes.Sample) error
+	before func(name string) error
 }
 
 func (t toy) Language() language.Language { return t.language }
@@ -52,7 +53,7 @@ type toyReader struct {
 func (r toyReader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes.Frame, error) {
 	name := r.Memory.CString(r.frame)
 	if r.before != nil {
-		if err := r.before(name, sample); err != nil {
+		if err := r.before(name); err != nil {
 			return dst, err
 		}
 	}
@@ -65,7 +66,7 @@ func buildToy(t *testing.T) (program, library string) {
 	t.Helper()
 	dir, gcc := t.TempDir(), testenv.Program(t, "gcc")
 	program, library = filepath.Join(dir, "toy"), filepath.Join(dir, "libtoy.so")
-	testenv.Run(t, "testdata", gcc, "-shared", "-fPIC", "-o", library, "toy.c")
+	testenv.Run(t, "testdata", gcc, "-shared", "-pthread", "-fPIC", "-o", library, "toy.c")
 	testenv.Run(t, "testdata", gcc, "-o", program, "main.c", library)
 	return program, library
 }
@@ -147,34 +148,27 @@ func (c *tally) until(t *testing.T, s *Sampler, command *exec.Cmd) *tally {
 	return c
 }
 
-func python(before func(string, *runtimes.Sample) error) Config {
+func python(before func(string) error) Config {
 	return Config{Runtimes: []runtimes.Runtime{toy{language.Python, before}}}
 }
 
 func TestRuntimeFramesFollowForkAndExec(t *testing.T) {
+	t.Parallel()
 	program, _ := buildToy(t)
-	var mutex sync.Mutex
-	var ages []time.Duration
-	config := python(func(_ string, sample *runtimes.Sample) error {
-		mutex.Lock()
-		defer mutex.Unlock()
-		ages = append(ages, sample.Age)
-		return nil
-	})
-	record(t, config, exec.Command(program, "first", "fork", "exec", "second")).want(t, "cpu [python]first", "cpu [python]child", "cpu [python]second")
-	slices.Sort(ages)
-	t.Logf("ages: median %v, 90%% %v, most %v", ages[len(ages)/2], ages[len(ages)*9/10], ages[len(ages)-1])
+	record(t, python(nil), exec.Command(program, "first", "fork", "exec", "second")).want(t, "cpu [python]first", "cpu [python]child", "cpu [python]second")
 }
 
 func TestAProcessMayHoldTwoRuntimes(t *testing.T) {
+	t.Parallel()
 	program, _ := buildToy(t)
 	config := Config{Runtimes: []runtimes.Runtime{toy{language: language.Python}, toy{language: language.Java}}}
 	record(t, config, exec.Command(program, "both")).want(t, "cpu [python]both [java]both")
 }
 
 func TestAFailingReaderCostsOnlyItsProcess(t *testing.T) {
+	t.Parallel()
 	program, _ := buildToy(t)
-	config := python(func(name string, _ *runtimes.Sample) error {
+	config := python(func(name string) error {
 		switch name {
 		case "child":
 			panic("a fault of the reader")
@@ -191,8 +185,9 @@ func TestAFailingReaderCostsOnlyItsProcess(t *testing.T) {
 }
 
 func TestABlockedReadLosesNoSamples(t *testing.T) {
+	t.Parallel()
 	program, _ := buildToy(t)
-	config := python(func(name string, _ *runtimes.Sample) error {
+	config := python(func(name string) error {
 		if name == "child" {
 			<-t.Context().Done()
 		}
@@ -205,8 +200,65 @@ func TestABlockedReadLosesNoSamples(t *testing.T) {
 }
 
 func TestTimeOffTheCPUHasRuntimeFrames(t *testing.T) {
+	t.Parallel()
 	program, _ := buildToy(t)
 	config := python(nil)
 	config.OffCPU = true
 	record(t, config, exec.Command(program, "busy", "sleep", "busy")).want(t, "off-cpu [python]asleep")
+}
+
+// startWaiting returns once the toy has loaded its library and waits for its input to be closed.
+func startWaiting(t *testing.T, command *exec.Cmd) (input io.Closer) {
+	t.Helper()
+	pipe, err := command.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := command.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { pipe.Close() })
+	if _, err := pipe.Write(make([]byte, 68<<10)); err != nil { // It is more than a pipe holds.
+		t.Fatal(err)
+	}
+	return pipe
+}
+
+func TestARunningProcessWhoseFirstThreadHasExitedIsRead(t *testing.T) {
+	t.Parallel()
+	program, _ := buildToy(t)
+	command, config := exec.Command(program, "read", "leave", "orphan"), python(nil)
+	input := startWaiting(t, command)
+	config.PID = command.Process.Pid
+	s, c := openFor(t, config)
+	input.Close()
+	c.until(t, s, command).want(t, "cpu [python]orphan")
+}
+
+func TestALibraryThatIsOutOfReachIsReadFromTheProcess(t *testing.T) {
+	program, library := buildToy(t)
+	command := exec.Command(program, "read")
+	input := startWaiting(t, command)
+	defer func() { input.Close(); _ = command.Wait() }()
+	pid, ps := uint32(command.Process.Pid), newProcesses(track.New(), newFiles(ignore), ignore)
+	ps.read(pid, pid)
+	code := ps.tracker.Process(pid).Space.Code
+	loaded := (&recognizer{processes: ps}).loaded(pid, code[slices.IndexFunc(code, func(m track.Mapping) bool { return m.Binary.Path == library })])
+	frame := func() runtimes.Symbol {
+		binary, done, err := loaded.Open()
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer done()
+		symbol, _ := binary.Symbol("toy_frame")
+		return symbol
+	}
+	inFile := frame()
+	loaded.mapping.BuildID = "00" // No file is the right one.
+	if inMemory := frame(); inFile.Size != 64 || inMemory != inFile {
+		t.Errorf("the file gives %x, and the process %x", inFile, inMemory)
+	}
+	if loaded.mapping.Path = "/another.so"; !loaded.Replaced() {
+		t.Error("another library is taken to be mapped")
+	}
 }

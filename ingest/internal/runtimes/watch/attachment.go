@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 const (
 	// startingGrace is how long attaching may fail before that is reported, since a runtime is sampled while it is being loaded.
 	startingGrace = 5 * time.Second
-	// retryAfter is how long a lasting failure stands.
-	retryAfter = time.Minute
+	// The time from a failure that is reported to the next try.
+	shortestRetry, longestRetry = 100 * time.Millisecond, time.Minute
 	// leastReaderBytes is counted for each reader, besides what it reports. It bounds their number.
 	leastReaderBytes = 32 << 10
 )
@@ -26,19 +27,20 @@ var (
 
 // attachment is one runtime of one process.
 type attachment struct {
-	Found
-	reader runtimes.Reader
-	memory *runtimes.Memory
+	runtime runtimes.Runtime
+	binary  Binary
+	reader  runtimes.Reader
+	memory  *runtimes.Memory
 
 	// failure is the label of its samples, while there is a lasting cause.
 	failure string
-	// failing is when attaching first failed, and retry when it is next tried.
+	// failing is when the present run of failures began, and retry when attaching is next tried.
 	failing, retry time.Time
 }
 
 func (a *attachment) labelled(cause string) string {
 	const maxCauseBytes = 200
-	return string(a.Runtime.Language()) + ": " + safetext.Text(cause[:min(len(cause), maxCauseBytes)])
+	return string(a.runtime.Language()) + ": " + safetext.Text(cause[:min(len(cause), maxCauseBytes)])
 }
 
 func (a *attachment) bytes() int {
@@ -56,58 +58,68 @@ func (a *attachment) read(dst []runtimes.Frame, p *Process, r *Reading, age time
 	defer func() {
 		if recover() != nil {
 			frames = dst
-			a.giveUp(errPanic, p.watcher.now())
+			a.fail(errPanic)
 		}
 	}()
-	if a.reader == nil && !a.attach(p, r) {
-		return dst
+	if a.reader == nil {
+		if time.Now().Before(a.retry) || p.spent >= maxReadDebt {
+			return dst
+		}
+		if err := a.attach(p, r); err != nil {
+			a.fail(err)
+			return dst
+		}
 	}
-	a.memory.Allow(runtimes.ReadAllowance)
+	defer a.allow(p, runtimes.ReadAllowance)()
 	r.sample.Age = age + time.Since(r.asked)
 	frames, err := a.reader.Read(dst, r.sample)
-	if isLasting(err) {
-		a.giveUp(err, p.watcher.now())
+	if errors.Is(err, runtimes.ErrUnsupported) || errors.Is(err, remote.ErrDenied) {
+		a.fail(err)
+	} else {
+		a.failure, a.failing = "", time.Time{}
 	}
 	return frames[:min(len(frames), runtimes.MaxFrames)]
 }
 
-func isLasting(err error) bool {
-	return errors.Is(err, runtimes.ErrUnsupported) || errors.Is(err, remote.ErrDenied)
+func (a *attachment) attach(p *Process, r *Reading) error {
+	names, done, err := a.binary.Open()
+	if err != nil {
+		return err
+	}
+	defer done()
+	a.memory = runtimes.NewMemory(&p.source, r.arch.WordBytes())
+	defer a.allow(p, runtimes.AttachAllowance)()
+	if a.reader, err = a.runtime.Attach(&runtimes.Process{Arch: r.arch, Binary: names, Memory: a.memory}); err != nil {
+		return cmp.Or(names.Err(), err) // A name that could not be read is not one that this version lacks.
+	}
+	return nil
 }
 
-func (a *attachment) giveUp(err error, now time.Time) {
-	if errors.Is(err, remote.ErrDenied) { // A reader may have added an address.
-		err = remote.ErrDenied
-	}
-	a.reader, a.failure, a.retry = nil, a.labelled(err.Error()), now.Add(retryAfter)
+// allow gives the memory as much of an allowance as the process can afford, and returns a function that charges what was used.
+func (a *attachment) allow(p *Process, allowance runtimes.Allowance) (charge func()) {
+	allowance.Reads = min(allowance.Reads, maxReadDebt-p.spent)
+	a.memory.Allow(allowance)
+	return func() { p.spent += allowance.Reads - max(a.memory.Left().Reads, 0) }
 }
 
-// attach tries with each sample at first, and ever less often while the runtime is not ready.
-func (a *attachment) attach(p *Process, r *Reading) bool {
-	now := p.watcher.now()
-	if now.Before(a.retry) {
-		return false
-	}
-	binary, done, err := a.Open()
-	if err == nil {
-		defer done()
-		a.memory = runtimes.NewMemory(&p.source, r.arch.WordBytes())
-		a.memory.Allow(runtimes.AttachAllowance)
-		a.reader, err = a.Runtime.Attach(&runtimes.Process{Arch: r.arch, Binary: binary, Memory: a.memory})
-	}
-	if err == nil {
-		a.failure, a.failing = "", time.Time{}
-		return true
-	}
+// fail drops the reader. Attaching is tried again with the next sample at first, and then ever less often.
+func (a *attachment) fail(err error) {
+	now := time.Now()
 	if a.reader = nil; a.failing.IsZero() {
 		a.failing = now
 	}
 	failed := now.Sub(a.failing)
-	switch a.retry = now.Add(min(failed/8, startingGrace)); {
-	case isLasting(err):
-		a.giveUp(err, now)
+	var cause error
+	switch {
+	case errors.Is(err, remote.ErrDenied): // A reader may have added an address.
+		cause = remote.ErrDenied
+	case errors.Is(err, runtimes.ErrUnsupported), errors.Is(err, errPanic):
+		cause = err
 	case failed > startingGrace && !errors.Is(err, runtimes.ErrNotReady) && !errors.Is(err, remote.ErrGone) && !transient.Shortage(err):
-		a.failure = a.labelled(errUnreadable.Error())
+		cause = errUnreadable
 	}
-	return false
+	a.failure, a.retry = "", now.Add(min(failed/8, startingGrace))
+	if cause != nil && !a.binary.Replaced() { // What was read after an exec says nothing of the program that was sampled.
+		a.failure, a.retry = a.labelled(cause.Error()), now.Add(min(failed+shortestRetry, longestRetry))
+	}
 }

@@ -20,6 +20,8 @@ const (
 	patienceRefill = 10
 	// reuseAfter is less than any host takes to come round to the same ID again.
 	reuseAfter = 100 * time.Millisecond
+	// Each sample earns a process so many reads, and it may run up a debt while its readers learn its code. That bounds what it can cost.
+	readsPerSample, maxReadDebt = 512, 1 << 17
 	// maxProcessQueuedBytes keeps a process whose read is blocked from taking the room of all others.
 	maxProcessQueuedBytes = maxQueuedBytes / 4
 )
@@ -38,6 +40,8 @@ type Process struct {
 
 	// These belong to the process's goroutine.
 	source remote.Process
+	// spent is the reads that its samples have not yet earned.
+	spent  int
 	frames []runtimes.Frame
 	// started tells it from a later process with its ID, once it is known.
 	started time.Duration
@@ -135,6 +139,7 @@ func (p *Process) work() {
 // read fills a reading's offers, and returns what the readers keep.
 func (p *Process) read(r *Reading, attachments []*attachment) (bytes int) {
 	age := r.sample.Age
+	p.spent = max(p.spent-readsPerSample, 0)
 	p.source.TID = r.sample.TID
 	same := p.isSame(r.sample.TID, age+time.Since(r.asked))
 	for _, a := range attachments {
@@ -142,7 +147,7 @@ func (p *Process) read(r *Reading, attachments []*attachment) (bytes int) {
 			p.frames = a.read(p.frames[:0], p, r, age)
 			r.offers.Frames = slices.Grow(r.offers.Frames, len(p.frames))
 			for _, frame := range p.frames {
-				r.offers.Frames = append(r.offers.Frames, runtimes.Offer{Frame: frame, Language: a.Runtime.Language()})
+				r.offers.Frames = append(r.offers.Frames, runtimes.Offer{Frame: frame, Language: a.runtime.Language()})
 			}
 			clear(p.frames)
 		}

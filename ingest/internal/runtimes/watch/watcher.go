@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/exports"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/remote"
 	"github.com/fleetprof/fleetprof/internal/format/language"
 )
 
@@ -24,18 +26,16 @@ const (
 	maxBusy        = 128
 )
 
-// Found is a runtime that a process has mapped.
-type Found struct {
-	Runtime runtimes.Runtime
-	// Open gives its binary, until done is called. It is called on the process's goroutine.
-	Open func() (binary runtimes.Binary, done func(), err error)
+// Binary is a file that a process has mapped. It is used on the process's goroutine.
+type Binary interface {
+	// Open gives its names, until done is called.
+	Open() (names *exports.Binary, done func(), err error)
+	// Replaced reports whether the process no longer has it.
+	Replaced() bool
 }
 
 // Watcher holds the processes that run a runtime. It is safe for concurrent use.
 type Watcher struct {
-	// now is the clock of retries and idleness.
-	now func() time.Time
-
 	// mutex also guards what a Process shares with its goroutine. It is never held during a read.
 	mutex     sync.Mutex
 	processes map[uint32]*Process
@@ -46,7 +46,7 @@ type Watcher struct {
 
 // New returns a watcher of no process.
 func New() *Watcher {
-	return &Watcher{now: time.Now, processes: map[uint32]*Process{}, attached: map[*Process]struct{}{}}
+	return &Watcher{processes: map[uint32]*Process{}, attached: map[*Process]struct{}{}}
 }
 
 // Process returns the process that has an ID, or nil unless it runs a runtime.
@@ -57,7 +57,7 @@ func (w *Watcher) Process(pid uint32) *Process {
 }
 
 // Add notes a runtime of a process, unless it has one of that language.
-func (w *Watcher) Add(pid uint32, found Found) {
+func (w *Watcher) Add(pid uint32, runtime runtimes.Runtime, binary Binary) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	p := w.processes[pid]
@@ -65,13 +65,13 @@ func (w *Watcher) Add(pid uint32, found Found) {
 		p = newProcess(w, pid)
 		w.processes[pid] = p
 	}
-	if !p.runs(found.Runtime.Language()) {
-		p.runtimes = append(slices.Clip(p.runtimes), &attachment{Found: found})
+	if !p.runs(runtime.Language()) {
+		p.runtimes = append(slices.Clip(p.runtimes), &attachment{runtime: runtime, binary: binary})
 	}
 }
 
 func (p *Process) runs(l language.Language) bool {
-	return slices.ContainsFunc(p.runtimes, func(a *attachment) bool { return a.Runtime.Language() == l })
+	return slices.ContainsFunc(p.runtimes, func(a *attachment) bool { return a.runtime.Language() == l })
 }
 
 // Forget drops a process that has exited, or gone on to another program.
@@ -90,7 +90,7 @@ func (w *Watcher) Tidy() {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	for p := range w.attached {
-		if w.now().Sub(p.used) > idleAfter {
+		if time.Since(p.used) > idleAfter {
 			w.detach(p)
 		}
 	}
@@ -105,13 +105,14 @@ func (w *Watcher) detach(p *Process) {
 		a.reader = nil
 	}
 	w.readerBytes, p.bytes = w.readerBytes-p.bytes, 0
+	p.frames, p.source = nil, remote.Process{PID: p.pid}
 	delete(w.attached, p)
 }
 
 // settle is told that a process's goroutine has run out of work, and of what its readers now keep.
 func (w *Watcher) settle(p *Process, bytes int) {
 	w.busy, w.readerBytes = w.busy-1, w.readerBytes+bytes-p.bytes
-	p.busy, p.bytes, p.used, w.attached[p] = false, bytes, w.now(), struct{}{}
+	p.busy, p.bytes, p.used, w.attached[p] = false, bytes, time.Now(), struct{}{}
 	if p.forgotten || bytes == 0 {
 		w.detach(p)
 	}

@@ -1,4 +1,5 @@
 // A runtime of one frame, whose name is in a variable that it exports.
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -13,7 +14,13 @@ static void spin(const char *name) {
 		for (volatile int i = 0; i < 100000; i++) {}
 }
 
-// Each argument is a step: "fork", "exec" with the rest, "sleep", "read" up to the end of the input, or a frame to be busy in.
+static void *spin_alone(void *name) {
+	spin(name);
+	exit(0);
+}
+
+// Each argument is a step: "fork", "exec" with the rest, "sleep", "read" up to the end of the input,
+// "leave" the next step to another thread, or a frame to be busy in.
 void toy_run(char **steps) {
 	for (char **step = steps + 1; *step; step++) {
 		if (strcmp(*step, "fork") == 0) {
@@ -27,8 +34,12 @@ void toy_run(char **steps) {
 		} else if (strcmp(*step, "sleep") == 0) {
 			strcpy(toy_frame, "asleep");
 			usleep(300000);
+		} else if (strcmp(*step, "leave") == 0) {
+			pthread_t thread;
+			pthread_create(&thread, NULL, spin_alone, step[1]);
+			pthread_exit(NULL);
 		} else if (strcmp(*step, "read") == 0) {
-			for (char c; read(0, &c, 1) > 0;) {}
+			for (char input[4096]; read(0, input, sizeof input) > 0;) {}
 		} else {
 			spin(*step);
 		}

@@ -98,7 +98,7 @@ func (f *searchResult) examine(path string) {
 		if convert.SurelyFolded(head) || hasEnding(path, ".folded", ".collapsed") {
 			f.captures, f.folded[path] = append(f.captures, path), true
 		}
-	case format != "", hasEnding(path, "perf.data", ".pprof", ".pb.gz"): // A damaged one must give an error, not be skipped.
+	case format != "", hasEnding(path, "perf.data", ".pprof", ".pb.gz", ".jfr"): // A damaged one must give an error, not be skipped.
 		f.captures = append(f.captures, path)
 	}
 }

@@ -110,7 +110,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"ELF binary":              "\x7fELF\x02\x01\x01",
 		"big-endian":              "2ELIFREP\x00\x00\x00\x00\x00\x00\x00\x68",
 		"header is cut short":     string(oneSample().File()[:60]),
-		"Flight Recorder":         "FLR\x00\x00\x02",
+		"before its first":        "FLR\x00\x00\x02",
 		"xz -dc":                  "\xfd7zXZ\x00\x00",
 		"output of perf script":   "app  1234 [001]  5.000001:  250000 cpu-clock:\n\t1234 main+0x1 (/app)\n",
 		"speedscope":              `{"$schema":"https://www.speedscope.app/file-format-schema.json"}`,

@@ -16,10 +16,28 @@ const defaultMaxProfileBytes = 512 << 20
 
 var errEmpty = errors.New("the file is empty; record or copy it again")
 
+// salvagingReader ends where compressed data is cut short, for a format whose beginning is of use alone.
+type salvagingReader struct {
+	from  io.Reader
+	onCut func()
+}
+
+func (r *salvagingReader) Read(p []byte) (int, error) {
+	n, err := r.from.Read(p)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		r.onCut()
+		err = io.EOF
+	}
+	return n, err
+}
+
 // readProfile reads any format but perf.data.
 func (ir *inputReader) readProfile(in *unpack.Reader) error {
 	head, err := in.Peek(unpack.PeekBytes)
-	if err != nil && !errors.Is(err, io.EOF) {
+	var content io.Reader = in
+	if convert.IsJFR(head) && in.Compressed() {
+		content = &salvagingReader{from: in, onCut: func() { ir.warn("the compressed file is cut short") }}
+	} else if err != nil && !errors.Is(err, io.EOF) {
 		return unpack.Explain(err)
 	}
 	if len(head) == 0 {
@@ -30,7 +48,7 @@ func (ir *inputReader) readProfile(in *unpack.Reader) error {
 		return err
 	}
 	limit := cmp.Or(ir.MaxProfileBytes, defaultMaxProfileBytes)
-	data, err := budget.ReadAll(ir.ctx, ir.bounded(in, limit))
+	data, err := budget.ReadAll(ir.ctx, ir.bounded(content, limit))
 	if errors.Is(err, ErrTooLarge) {
 		return err
 	} else if err != nil {

@@ -20,6 +20,7 @@ const (
 	FormatPprof  Format = "pprof"
 	FormatFolded Format = "folded"
 	FormatOTLP   Format = "otlp"
+	FormatJFR    Format = "jfr"
 	// FormatJemalloc is read like a legacy pprof, and [Sniff] calls it one.
 	FormatJemalloc Format = "jemalloc"
 )
@@ -39,6 +40,8 @@ var (
 func Sniff(data []byte, whole bool) Format {
 	head := data[:min(len(data), headBytes)]
 	switch {
+	case IsJFR(data):
+		return FormatJFR
 	case len(data) == 0, Foreign(head) != nil:
 		return ""
 	case legacyCPU.Match(head[:min(len(head), 32)]):
@@ -117,7 +120,6 @@ var foreignMagic = []struct {
 	{0, "PERFFILE", "a perf.data of Linux 3.3 or older in the first format", "rewrite it with perf inject -i FILE -o NEW"},
 	{0, "SIMPLEPERF", "a report of simpleperf", "give the perf.data that it was made from"},
 	{0, "DTiJ", "a jitdump", "merge it into its capture with perf inject --jit"},
-	{0, "FLR\x00", "a Java Flight Recorder file", "convert it to pprof or collapsed text, as async-profiler's jfrconv does"},
 	{0, "gmon\x01", "gprof's gmon.out", "record with perf record -e cpu-clock -g instead"},
 	{0, "adcg", "a GCC profile", "list an AutoFDO file with fleetprof afdo dump"},
 	{0, "PAR1", "a Parquet file", "read a store with fleetprof query or fleetprof sql"},
@@ -166,5 +168,5 @@ func unrecognized(data []byte) error {
 	if err := Foreign(data); err != nil {
 		return err
 	}
-	return errors.New("this is no capture or profile that fleetprof reads; give a perf.data from perf or simpleperf, a pprof, OTLP profiles, a jemalloc heap dump, or folded stacks")
+	return errors.New("this is no capture or profile that fleetprof reads; give a perf.data from perf or simpleperf, a pprof, OTLP profiles, a JFR recording, a jemalloc heap dump, or folded stacks")
 }

@@ -1,5 +1,5 @@
 // Package convert owns the formats whose stacks are already unwound: pprof,
-// jemalloc's dumps, folded text and OTLP. It tells them apart, and turns them into batches.
+// jemalloc's dumps, folded text, OTLP and Java Flight Recorder's. It tells them apart, and turns them into batches.
 //
 // Each input is checked whole before its first batch is emitted.
 package convert
@@ -60,6 +60,8 @@ func (t *Target) Any(data []byte) (Format, error) {
 	switch format {
 	case FormatFolded:
 		return format, t.Folded(data, Measure{Event: "samples", Unit: "count", Scale: 1})
+	case FormatJFR:
+		return format, t.JFR(data, JFRUpload{})
 	case FormatOTLP:
 		return format, t.OTLP(data, isText(data))
 	case FormatPprof:

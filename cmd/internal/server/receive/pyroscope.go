@@ -10,6 +10,7 @@ import (
 	"io"
 	"mime/multipart"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/google/pprof/profile"
@@ -24,8 +25,8 @@ func (r *receiver) takePyroscope(w http.ResponseWriter, request *http.Request) e
 	if err != nil {
 		return refusal{http.StatusBadRequest, err}
 	}
-	if q.format != "" && q.format != "pprof" && q.format != "folded" && q.format != "collapsed" && q.format != "lines" {
-		return fmt.Errorf("the format %.20q is not read; send pprof, folded or lines", q.format)
+	if !slices.Contains([]string{"", "pprof", "jfr", "folded", "collapsed", "lines"}, q.format) {
+		return fmt.Errorf("the format %.20q is not read; send pprof, jfr, folded or lines", q.format)
 	}
 	body, err := readBody(request)
 	if err != nil {
@@ -36,7 +37,9 @@ func (r *receiver) takePyroscope(w http.ResponseWriter, request *http.Request) e
 		if parts, err = parseForm(request.Context(), body, parameters["boundary"]); err != nil {
 			return err
 		}
-		q.format = "pprof"
+		if q.format != "jfr" {
+			q.format = "pprof"
+		}
 	}
 	warnings, err := r.upload(request.Context(), request.Header.Get(keyHeader), [][]byte{[]byte(request.URL.RawQuery), parts.profile}, func(t *convert.Target) error {
 		data, err := plain(t.Context, parts.profile, maxProfileBytes)
@@ -44,6 +47,9 @@ func (r *receiver) takePyroscope(w http.ResponseWriter, request *http.Request) e
 			return err
 		}
 		t.Labels, t.Time = q.labels, t.Believable(q.time, t.Time)
+		if q.format == "jfr" || convert.IsJFR(data) {
+			return parts.convertJFR(t, data, q)
+		}
 		if q.format == "pprof" || q.format != "lines" && convert.Sniff(data, true) == convert.FormatPprof {
 			return parts.convert(t, data, q)
 		}
@@ -70,6 +76,8 @@ const maxConfigBytes = 64 << 10
 type form struct {
 	profile, previous []byte
 	types             map[string]sampleType
+	// labels is the table that the events of a JFR recording refer to.
+	labels []byte
 }
 
 // sampleType is what an SDK says of one sample type of its pprof.
@@ -95,11 +103,13 @@ func parseForm(ctx context.Context, body []byte, boundary string) (f form, err e
 		if budget.Refused(err) {
 			return f, err
 		} else if err != nil {
-			return f, refuse(http.StatusBadRequest, `the form has no part named "profile", or is damaged: %w`, err)
+			return f, refuse(http.StatusBadRequest, `the form has no part named "profile" or "jfr", or is damaged: %w`, err)
 		}
 		switch part.FormName() {
-		case "profile":
+		case "profile", "jfr":
 			f.profile = data
+		case "labels":
+			f.labels = data
 		case "prev_profile":
 			f.previous = data
 		case "sample_type_config":
@@ -139,6 +149,18 @@ func (f *form) convert(t *convert.Target, data []byte, q pyroscopeQuery) error {
 		labelContention(t.Labels, kind)
 	}
 	return t.Pprof(p, stated)
+}
+
+func (f *form) convertJFR(t *convert.Target, data []byte, q pyroscopeQuery) error {
+	labels, err := plain(t.Context, f.labels, maxProfileBytes)
+	if err != nil {
+		return fmt.Errorf("labels: %w", err)
+	}
+	upload := convert.JFRUpload{Period: q.period, Labels: labels}
+	if q.time.Equal(t.Time) {
+		upload.Start = q.time
+	}
+	return t.JFR(data, upload)
 }
 
 // read returns the form's profile, less any previous one.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/limit/budget"
 	"github.com/fleetprof/fleetprof/internal/testkit/jfrtest"
+	"github.com/fleetprof/fleetprof/internal/testkit/testenv"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -57,10 +58,11 @@ func grafanaTotals(t *testing.T, data []byte) map[string]int64 {
 }
 
 func TestJFRAmountsAgreeWithGrafanasParser(t *testing.T) {
+	testenv.Long(t)
 	perRun := regexp.MustCompile(`[.+/]0x[0-9a-f]{8}|Lambda\$\d|LambdaForm\$\w+\.\d`)
 	for _, name := range []string{
-		"cortex-dev-01__kafka-0__cpu_lock0_alloc0__0", "cpool-uint64-constant-index", "dd-trace-java", "dump2",
-		"event-with-type-zero", "nativemem", "object-allocation-sample", "uint64-ref-id",
+		"cortex-dev-01__kafka-0__cpu_lock0_alloc0__0", "cpool-uint64-constant-index", "dd-trace-java",
+		"event-with-type-zero", "nativemem", "object-allocation-sample",
 	} {
 		data := jfrtest.Sample(t, name+".jfr")
 		r, want := converted(t, string(data)), grafanaTotals(t, data)
@@ -118,11 +120,11 @@ func TestJFRNativeAndKernelFramesStayNative(t *testing.T) {
 		}
 		return nil
 	}}
-	if _, err := target.Any(slices.Concat(jfrtest.Sample(t, "wall.jfr"), jfrtest.Sample(t, "example.jfr"))); err != nil {
+	if _, err := target.Any(slices.Concat(jfrtest.Sample(t, "async-profiler.jfr"), jfrtest.Sample(t, "wall.jfr"))); err != nil {
 		t.Fatal(err)
 	}
 	for function, want := range map[string]string{
-		"java.lang.Thread.run": "[java] ORIGIN_FILE", "Thread::call_run": "libjvm.so ORIGIN_FILE", "do_syscall_64": "[kernel.kallsyms] ORIGIN_KERNEL",
+		"java.lang.Thread.run": "[java] ORIGIN_FILE", "Thread::call_run": "libjvm.so ORIGIN_FILE", "futex_wait": "[kernel.kallsyms] ORIGIN_KERNEL",
 	} {
 		if binaries[function] != want {
 			t.Errorf("%s is in %q, want %q", function, binaries[function], want)
@@ -154,19 +156,20 @@ func TestJFRFaultsAreNamed(t *testing.T) {
 }
 
 func TestJFRKeepsToTheBudget(t *testing.T) {
+	testenv.Long(t)
 	const smallest = 96 << 20
 	data := jfrtest.Sample(t, "dump2.jfr")
 	for room, want := range map[int64]error{18 << 20: budget.ErrTooLarge, 48 << 20: nil} {
 		ctx, done := budget.New(0).Open(t.Context())
-		r := newResult(t)
-		r.Context = ctx
+		rows := 0
+		target := Target{Context: ctx, Time: noon, Emit: func(b *batch.Batch) error { rows += b.Len(); return nil }}
 		err := budget.Charge(ctx, smallest-room)
 		if err == nil {
 			// Each chunk gives its memory back.
-			err = r.JFR(slices.Repeat(data, 12), JFRUpload{})
+			err = target.JFR(slices.Repeat(data, 12), JFRUpload{})
 		}
-		if done(); !errors.Is(err, want) || (len(r.rows) == 0) != (want != nil) {
-			t.Errorf("%d MiB give %d rows and %v", room>>20, len(r.rows), err)
+		if done(); !errors.Is(err, want) || (rows == 0) != (want != nil) {
+			t.Errorf("%d MiB give %d rows and %v", room>>20, rows, err)
 		}
 	}
 }

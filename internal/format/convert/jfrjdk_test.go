@@ -40,6 +40,9 @@ type printedEvent struct {
 func (e *printedEvent) stack() string {
 	var text strings.Builder
 	frames := e.Values.StackTrace.Frames
+	if len(frames) == 0 {
+		return "[unknown]:0 "
+	}
 	for i, f := range frames {
 		fmt.Fprintf(&text, "%s.%s:%d ", javaname.Class(f.Method.Type.Name), f.Method.Name, max(f.LineNumber, 0))
 		if f.Type != "Inlined" || i == len(frames)-1 {

@@ -18,6 +18,9 @@ const (
 	kernelDescriptor = "(Lk;)L;"
 )
 
+// unknownFunction names what a recording lacks. A worker would take a frame without a name for an address outside every mapping.
+const unknownFunction = "[unknown]"
+
 // jfrStacks turns the stack traces of one chunk into frames. Its maps are by a constant's place.
 type jfrStacks struct {
 	reserve  func(bytes int64) error
@@ -69,7 +72,7 @@ func (s *jfrStacks) of(trace jfr.Value) (jfrStack, error) {
 			err = s.endFrame()
 		}
 		s.calls = append(s.calls, jfrCall{method, lineNumber(call.Field("lineNumber").Int())})
-		if err == nil && (method.name == "" || !s.isInlined(call.Field("type"))) {
+		if err == nil && !s.isInlined(call.Field("type")) {
 			err = s.endFrame()
 		}
 		if err != nil {
@@ -80,7 +83,10 @@ func (s *jfrStacks) of(trace jfr.Value) (jfrStack, error) {
 		}
 	}
 	stack := jfrStack{missing: len(s.gathered)+len(s.calls) == 0, truncated: trace.Field("truncated").Int() != 0}
-	if stack.missing || len(s.calls) > 0 { // A frame without calls is [unknown].
+	if stack.missing {
+		s.calls = append(s.calls, jfrCall{jfrMethod: &jfrMethod{place: -1, name: unknownFunction}})
+	}
+	if len(s.calls) > 0 {
 		if err := s.endFrame(); err != nil {
 			return jfrStack{}, err
 		}
@@ -117,11 +123,9 @@ func (s *jfrStacks) endFrame() error {
 		if err := s.reserve(entryMemory/2 + frameLineMemory*int64(len(calls))); err != nil {
 			return err
 		}
-		frame = new(batch.Frame)
+		frame = &batch.Frame{Binary: calls[0].binary}
 		for _, call := range calls {
-			if frame.Binary = call.binary; call.name != "" {
-				frame.Lines = append(frame.Lines, &batch.Line{Function: call.name, Line: call.line})
-			}
+			frame.Lines = append(frame.Lines, &batch.Line{Function: call.name, Line: call.line})
 		}
 		s.frames[string(s.key)] = frame
 	}
@@ -135,14 +139,14 @@ func (s *jfrStacks) method(v jfr.Value) (*jfrMethod, error) {
 	}
 	class, name, path := v.Field("type").Field("name").Text(), v.Field("name").Text(), language.Java.Binary()
 	switch descriptor := v.Field("descriptor").Text(); {
-	case descriptor == kernelDescriptor:
+	case descriptor == kernelDescriptor && name != "":
 		path = "[kernel.kallsyms]"
 	case descriptor == nativeDescriptor && name != "":
 		path = class
 	case class != "" && name != "":
 		name = javaname.Class(safetext.Name(class)) + "." + name
 	default:
-		name = cmp.Or(name, javaname.Class(safetext.Name(class)))
+		name = cmp.Or(name, javaname.Class(safetext.Name(class)), unknownFunction)
 	}
 	if path != "" && s.binaries[path] == nil {
 		if err := s.reserve(entryMemory + 2*int64(len(path))); err != nil {

@@ -11,6 +11,10 @@ func Class(name string) string {
 	for _, mark := range []string{"+0x", ".0x"} {
 		name, _, _ = strings.Cut(name, mark)
 	}
+	// Before Java 15 such a class ends in a number, with which no other name begins.
+	if bare := strings.TrimRight(name, "0123456789"); bare != name && strings.HasSuffix(bare, ".") {
+		name = strings.TrimSuffix(bare, ".")
+	}
 	const lambda = "$$Lambda"
 	if i := strings.LastIndex(name, lambda); i >= 0 && strings.Trim(name[i+len(lambda):], "$.0123456789") == "" {
 		return name[:i+len(lambda)]

@@ -15,6 +15,7 @@ func TestAClassHasOneNameInEveryRun(t *testing.T) {
 		"com.acme.Work$$Lambda$14+0x0000000800c03000.1234": "com.acme.Work$$Lambda",
 		"com.acme.Work$$Lambda$14/1831932724":              "com.acme.Work$$Lambda",
 		"java/lang/invoke/LambdaForm$MH+0x00007f3c0100c00": "java.lang.invoke.LambdaForm$MH",
+		"java/lang/invoke/LambdaForm$MH/90518167":          "java.lang.invoke.LambdaForm$MH",
 		"com/acme/Work$$LambdaFactory":                     "com.acme.Work$$LambdaFactory",
 	} {
 		if got := javaname.Class(name); got != want {

@@ -88,6 +88,9 @@ func (m *Merger) order() counts.Order {
 // fill takes as many rows as the record has room for, and returns the others.
 func (m *Merger) fill(rows []counts.Sorted) (rest []counts.Sorted) {
 	r := &m.built
+	room := min(len(rows), m.maxRows-len(r.times))
+	r.times, r.samples, r.values = slices.Grow(r.times, room), slices.Grow(r.samples, room), slices.Grow(r.values, room)
+	r.thirds, r.seriesRuns = slices.Grow(r.thirds, room), slices.Grow(r.seriesRuns, room)
 	var fetched [256]counts.Row
 	depth := 0
 	for i, sorted := range rows {

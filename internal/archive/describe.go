@@ -66,6 +66,10 @@ func hourAt(micros int64) Hours {
 }
 
 func countTexts(leaf columns.Leaf, visit func(text string, count int64)) {
+	if leaf.Dictionary.Len() == 1 && leaf.Len() > 0 {
+		visit(leaf.Text(0), int64(leaf.Len()))
+		return
+	}
 	counts := make([]int64, leaf.Dictionary.Len())
 	for _, code := range leaf.Int32s {
 		counts[code]++

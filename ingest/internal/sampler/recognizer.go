@@ -67,6 +67,16 @@ func (r *recognizer) recognize(l *loadedBinary) (holds []runtimes.Runtime, certa
 	return holds, binary.Err() == nil
 }
 
+// loadersMapping returns the first code of a mapping's file. V8 maps a later part of its own binary a second time, where no symbol lies.
+func loadersMapping(code track.Mappings, first track.Mapping) track.Mapping {
+	for _, m := range code {
+		if m.Binary == first.Binary && m.Offset < first.Offset {
+			first = m
+		}
+	}
+	return first
+}
+
 // loadedBinary is a watch.Binary.
 type loadedBinary struct {
 	files   *files

@@ -137,7 +137,7 @@ func (rf *runtimeFrames) examine(pid uint32) {
 			now.incomplete = time.Now()
 		}
 		for _, runtime := range holds {
-			rf.watcher.Add(pid, runtime, rf.recognizer.loaded(pid, mapping))
+			rf.watcher.Add(pid, runtime, rf.recognizer.loaded(pid, loadersMapping(tracked.Space.Code, mapping)))
 		}
 	}
 	rf.examined[pid] = now

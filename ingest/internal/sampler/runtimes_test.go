@@ -262,3 +262,11 @@ func TestALibraryThatIsOutOfReachIsReadFromTheProcess(t *testing.T) {
 		t.Error("another library is taken to be mapped")
 	}
 }
+
+func TestASecondMappingOfABinaryDoesNotPlaceItsSymbols(t *testing.T) {
+	node, other := new(track.Binary), new(track.Binary)
+	code := track.Mappings{{Start: 0x1000, Binary: other}, {Start: 0x2000, Offset: 0x9000, Binary: node}, {Start: 0x7000, Offset: 0x4000, Binary: node}}
+	if got := loadersMapping(code, code[1]); got != code[2] {
+		t.Errorf("got the mapping at %#x", got.Start)
+	}
+}

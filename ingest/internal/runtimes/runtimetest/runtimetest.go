@@ -2,9 +2,12 @@
 package runtimetest
 
 import (
+	"cmp"
 	"os"
+	"slices"
 	"testing"
 
+	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/exports"
@@ -37,6 +40,7 @@ func (image Image) Read(spans []runtimes.Span) error {
 func Child(t testing.TB, runtime runtimes.Runtime, pid int, arch batch.Arch) *runtimes.Process {
 	t.Helper()
 	code, err := procfs.Code(uint32(pid), uint32(pid))
+	slices.SortStableFunc(code, func(a, b perfevent.Mmap) int { return cmp.Compare(a.Offset, b.Offset) }) // V8 maps a part of its code again.
 	for _, m := range code {
 		file, err := os.Open(m.Path)
 		if err != nil {

@@ -108,6 +108,11 @@ tasks:
     cmds:
       - bench/agent/overhead.sh {{.CLI_ARGS}}
 
+  bench:agent-runtimes:
+    desc: Measure the agent while Python, Java and Node keep the host busy (needs root)
+    cmds:
+      - bench/agent/overhead.sh {{.CLI_ARGS | default 60}} runtimes
+
   bench:agent-arm:
     desc: Run the agent on ARMv7 and arm64 kernels under QEMU, and judge its stacks (needs root)
     cmds:

@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Measures fleetprof-agent at its defaults while bench/workloads/orders keeps every CPU busy.
 #
-#   overhead.sh [SECONDS [new | off-cpu]]
+#   overhead.sh [SECONDS [new | off-cpu | runtimes]]
 #
 # The workload's binaries are stored during the warm-up. With "new", another large binary runs every 2 seconds.
 # With "off-cpu" the agent has --off-cpu, and the workload is switches.c, which takes WORK_NANOS.
+# With "runtimes" the workload is COPIES (1) each of Python, Java and Node, as PYTHON, JAVA and NODE name them, running
+# the programs in testdata/runtimes. AGENT_FLAGS adds to the agent's.
 # It samples a cgroup that holds only the workload, or with SCOPE=host the whole host, into a server on loopback,
 # and deletes the store. Needs root, cgroup version 2 and g++.
 # BIN may name a folder that already holds fleetprof and fleetprof-agent.
@@ -24,7 +26,7 @@ clean_up() {
 }
 trap clean_up EXIT
 in_cgroup() { echo $BASHPID >"$cgroup/cgroup.procs" && "$@"; }
-flags=()
+read -ra flags <<<"${AGENT_FLAGS:-}"
 [ "${SCOPE:-}" = host ] || flags+=(--cgroup "$cgroup")
 cd "$work"
 
@@ -33,8 +35,9 @@ bin=${BIN:-$work}
 id=$(printf ID-0000000000000 | od -An -tx1 | tr -d ' ')
 g++ -O2 -g -fomit-frame-pointer -pthread -Wl,--build-id="0x$id" "$workload"/*.cc -o orders
 "$bin/fleetprof" serve --store store --cache cache --listen 127.0.0.1:0 2>serve.log &
+server=$!
 until url=$(grep -o 'http://[0-9.:]*' serve.log); do
-  kill -0 $! && sleep 0.2
+  kill -0 $server && sleep 0.2
 done
 millis=$(((seconds + warm_up + 10) * 1000))
 if [ "$mode" = off-cpu ]; then
@@ -42,6 +45,13 @@ if [ "$mode" = off-cpu ]; then
   flags+=(--off-cpu)
   in_cgroup exec ./switches $millis ${WORK_NANOS:+"$WORK_NANOS"} &
   switcher=$!
+elif [ "$mode" = runtimes ]; then
+  programs=$repository/bench/agent/testdata/runtimes
+  for _ in $(seq "${COPIES:-1}"); do
+    in_cgroup exec "${PYTHON:-python3}" "$programs/busy.py" &
+    in_cgroup exec "${JAVA:-java}" -Xmx256m "$programs/Busy.java" &
+    in_cgroup exec "${NODE:-node}" "$programs/busy.js" &
+  done
 else
   for _ in $(seq $((($(nproc) + 1) / 2))); do
     in_cgroup exec ./orders $millis >/dev/null &
@@ -87,3 +97,12 @@ echo "Uploaded: $(grep -c msg=uploaded agent.log) binaries, $(du -sm store/symbo
 grep WARN agent.log || true
 sed -n 's/.*stopped samples=\([0-9]*\) bytes=\([0-9]*\) lost_by_kernel=\([0-9]*\).*/\1 \2 \3/p' agent.log |
   awk '{ printf "Sent: %d samples, %.0f bytes each; %d lost\n", $1, $2 / $1, $3 }'
+echo "On disk: $(($(stat -c %s "$bin/fleetprof-agent") / 1000)) kB"
+if [ "$mode" = runtimes ]; then
+  # A low cost means nothing unless the frames were read.
+  kill "$server"
+  wait "$server"
+  "$bin/fleetprof" sql --store store "
+    SELECT coalesce(list_filter(binaries, lambda b: b IN ('[python]', '[java]', '[javascript]'))[1], 'only native') AS frames, sum(samples) AS samples
+    FROM samples GROUP BY ALL ORDER BY frames"
+fi

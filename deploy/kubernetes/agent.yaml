@@ -55,7 +55,7 @@ spec:
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
-            # The runtime's default profiles forbid perf_event_open, and reading other containers' files.
+            # The runtime's default profiles forbid perf_event_open, and reading other containers' files and memory.
             seccompProfile: {type: Unconfined}
             appArmorProfile: {type: Unconfined}
             capabilities:

@@ -1,0 +1,162 @@
+package cpython
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// loopFrameBytes is more than the C frame of an optimized evaluation loop takes.
+	loopFrameBytes = 512
+	// maxDelay is how old a sample may be to take frames as they are now. Later, the thread may well have gone on to wait.
+	maxDelay = time.Millisecond
+)
+
+// fit returns the frames of r.chain that go with a sample, root first, with their anchors.
+//
+// The thread has run on since. A loop whose record is in the stack copy as it is now was running then, and vouches for
+// the loops outside it. What is left open is which frames the innermost such loop had, and that depends on the sample:
+//
+//   - A fresh one in the interpreter's own code, with no further loop on the stack, takes the frames as they are now. They are a true
+//     stack of the thread, and cutting them would move the time of every short function to its callers.
+//   - Any other takes only frames that are known to have been there, so that a library stands under its real caller.
+func (r *reader) fit(t *thread, state threadState, stack *stackCopy) []frame {
+	chain := r.chain
+	var fitting int
+	var proven bool
+	if r.Minor < firstWithCFrames {
+		fitting, proven = r.anchorWhereHeld(state, stack)
+	} else {
+		fitting, proven = r.matchRecords(stack)
+	}
+	if !proven {
+		// Native frames may fill the whole copy.
+		if t.proven != state.pthread && state.tid != uint64(stack.TID) {
+			return nil
+		}
+		return chain[:min(fitting, t.unchanged(chain, stack.Age))]
+	}
+	t.proven = state.pthread
+
+	last := chain[fitting-1]
+	if stack.Age <= maxDelay && r.interpreter.contain(stack.pc) && !r.hasLoopInside(last, stack) {
+		for i := fitting; i < len(chain); i++ {
+			chain[i].anchor = last.anchor
+		}
+		return chain
+	}
+	if r.Minor < firstWithInlinedCalls {
+		return chain[:fitting]
+	}
+	known := t.unchanged(chain, stack.Age)
+	for fitting > known && chain[fitting-1].anchor == last.anchor && !r.wasRunning(chain[fitting-1], stack) {
+		fitting--
+	}
+	return chain[:fitting]
+}
+
+// matchRecords returns how many frames belong to loops that the copy agrees with or does not reach, and whether it agrees with any.
+func (r *reader) matchRecords(stack *stackCopy) (fitting int, proven bool) {
+	recordBytes := r.extent(r.CFramePrevious, r.CFrameFrame)
+	if r.Minor >= firstWithEntryFrames {
+		recordBytes = r.extent(r.FramePrevious, r.FrameState)
+	}
+	for i, f := range r.chain {
+		switch {
+		case i > 0 && f.anchor == r.chain[i-1].anchor && r.Minor >= firstWithInlinedCalls:
+		case f.anchor < stack.sp || i > 0 && f.anchor >= r.chain[i-1].anchor:
+			return i, proven
+		case !stack.covers(f.anchor, recordBytes):
+		case r.recordMatches(i, stack):
+			proven = true
+		default:
+			return i, proven
+		}
+	}
+	return len(r.chain), proven
+}
+
+// recordMatches reports whether the copy shows the loop that begins with a frame, called from the frame before.
+func (r *reader) recordMatches(i int, stack *stackCopy) bool {
+	f := r.chain[i]
+	if r.Minor >= firstWithEntryFrames {
+		return r.isEntryFrame(f.anchor, stack) && stack.at(f.anchor+r.FramePrevious) == f.link
+	}
+	if stack.at(f.anchor+r.CFramePrevious) != f.link {
+		return false
+	}
+	if r.Minor < firstWithInlinedCalls {
+		return stack.holds(only(f.address), f.anchor+loopFrameBytes)
+	}
+	return i == 0 || !stack.covers(f.link+r.CFrameFrame, r.Word) || stack.at(f.link+r.CFrameFrame) == r.chain[i-1].address
+}
+
+func (r *reader) isEntryFrame(address uint64, stack *stackCopy) bool {
+	return uint64(stack.Stack[address-stack.sp+r.FrameState]) == r.StateMark
+}
+
+// hasLoopInside reports whether the copy shows another loop that was called from a frame's.
+func (r *reader) hasLoopInside(f frame, stack *stackCopy) bool {
+	switch {
+	case r.Minor < firstWithCFrames:
+		// Its own return address is one.
+		slot, ok := stack.highest(r.loop, f.link)
+		return ok && (r.loop.contain(stack.pc) || stack.holdsBelow(r.loop, slot))
+	case r.Minor < firstWithEntryFrames:
+		slot, ok := stack.highest(only(f.anchor), f.anchor-min(f.anchor, loopFrameBytes/4))
+		return ok && slot >= stack.sp+r.CFramePrevious
+	}
+	// All entry frames have the same code.
+	if !stack.covers(f.anchor+r.FrameCode, r.Word) {
+		return false
+	}
+	code := only(stack.at(f.anchor + r.FrameCode))
+	for slot, ok := stack.highest(code, f.anchor); ok; slot, ok = stack.highest(code, slot) {
+		if entry := slot - r.FrameCode; stack.covers(entry, r.FrameState+1) && r.isEntryFrame(entry, stack) {
+			return true
+		}
+	}
+	return false
+}
+
+// wasRunning reports whether a frame's loop held both the frame and a place in its bytecode, as it does for the one that it runs.
+func (r *reader) wasRunning(f frame, stack *stackCopy) bool {
+	bytecode, limit := f.codeAddress+r.CodeBytecode, f.anchor+loopFrameBytes
+	return stack.holds(only(f.address), limit) && stack.holds(addresses{bytecode, bytecode + uint64(f.code.units)*unitBytes + 1}, limit)
+}
+
+// anchorWhereHeld is matchRecords for 3.9, whose loops keep no record.
+//
+// Going down the stack, each loop shows as its frame's address, which its caller holds, and then as a return address.
+// That slot becomes the frame's link. The loop holds the frame too, so the lowest copy is in or below the loop's C frame.
+// Anchored there, in order, each frame takes the next loop that the worker comes to.
+func (r *reader) anchorWhereHeld(state threadState, stack *stackCopy) (fitting int, proven bool) {
+	outside := len(r.chain)
+	if stack.holds(only(state.address), stack.end()) {
+		outside = slices.IndexFunc(r.chain, func(f frame) bool { return stack.holdsBelow(only(f.address), stack.end()) })
+	}
+	if outside < 0 {
+		return 0, false
+	}
+	for i := range outside {
+		r.chain[i].anchor = stack.end() + uint64(outside-i)*r.Word
+	}
+	limit, outer := stack.end(), stack.end()
+	for fitting = outside; fitting < len(r.chain) && limit > stack.sp; fitting++ {
+		f := &r.chain[fitting]
+		held, ok := stack.highest(only(f.address), limit)
+		if !ok {
+			break
+		}
+		if limit, ok = stack.highest(r.loop, held); !ok {
+			if limit = stack.sp; !r.loop.contain(stack.pc) {
+				break
+			}
+		}
+		lowest, _ := stack.lowest(only(f.address), stack.end())
+		// Room is left below for the anchors of the frames inside.
+		f.anchor = min(max(lowest, stack.sp+uint64(len(r.chain)-1-fitting)), outer-1)
+		f.link, outer = held, f.anchor
+	}
+	return fitting, fitting > outside
+}

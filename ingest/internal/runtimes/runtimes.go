@@ -62,6 +62,8 @@ type Sizer interface {
 type Binary interface {
 	Path() string
 	BuildID() string
+	// Extent returns the run-time addresses from the file's first segment up to the end of its last.
+	Extent() (start, limit uint64)
 	// Symbol looks up a name that the file defines and exports.
 	Symbol(name string) (Symbol, bool)
 	// Symbols yields the exported names that start with a prefix.

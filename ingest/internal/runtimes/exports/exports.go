@@ -145,6 +145,12 @@ func (b *Binary) Path() string { return b.path }
 // BuildID returns the build ID in hexadecimal, or "".
 func (b *Binary) BuildID() string { return b.buildID }
 
+// Extent returns the run-time addresses from the file's first segment up to the end of its last.
+func (b *Binary) Extent() (start, limit uint64) {
+	last := b.loads[len(b.loads)-1]
+	return b.loads[0].address + b.bias, last.address + last.size + b.bias
+}
+
 // Err returns the first read that failed for another cause than the file's end. A name that was not found may then exist.
 func (b *Binary) Err() error { return b.err }
 

@@ -93,7 +93,6 @@ func (r *reader) frameAt(address uint64) frame {
 	}
 	f := frame{marked: r.snapshot.uint(address+r.FrameState, 1) == r.StateMark}
 	f.position = position{address, r.pointer(address+r.FrameCode) &^ r.ReferenceTags, r.snapshot.uint(address+r.FrameInstruction, instructionBytes)}
-	f.first = r.Minor < firstWithInlinedCalls
 	return f
 }
 
@@ -122,6 +121,11 @@ func (r *reader) listCFrames(state threadState) bool {
 	address := r.pointer(state.address + r.ThreadCFrame)
 	for ; address != 0 && len(r.cframes) < maxChain; address = r.pointer(address + r.CFramePrevious) {
 		r.cframes = append(r.cframes, address)
+		// 3.10 leaves the root's pointer uninitialized.
+		if r.ThreadRootCFrame != 0 && address == state.address+r.ThreadRootCFrame {
+			address = 0
+			break
+		}
 	}
 	slices.Reverse(r.cframes)
 	return address == 0 && len(r.cframes) > 0
@@ -150,9 +154,15 @@ func (r *reader) anchorInOrder() bool {
 	if len(r.cframes) == 1 {
 		return len(r.chain) == 0
 	}
+	loop, loops := 0, len(r.cframes)-1
 	for i := range r.chain {
-		loop := min(i+1, len(r.cframes)-1)
-		r.chain[i].anchor, r.chain[i].link = r.cframes[loop], r.cframes[loop-1]
+		f := &r.chain[i]
+		// A generator that passes an exception on has no loop either. A loop sets its frame's depth to -1.
+		passesOn := i > 0 && len(r.chain)-i > loops-loop && int32(r.snapshot.uint(f.address+r.FrameStackDepth, 4)) >= 0
+		if f.first = !passesOn && loop < loops; f.first {
+			loop++
+		}
+		f.anchor, f.link = r.cframes[loop], r.cframes[loop-1]
 	}
 	return true
 }

@@ -1,7 +1,6 @@
 package cpython
 
 import (
-	"slices"
 	"time"
 )
 
@@ -63,7 +62,7 @@ func (r *reader) matchRecords(stack *stackCopy) (fitting int, proven bool) {
 	}
 	for i, f := range r.chain {
 		switch {
-		case i > 0 && f.anchor == r.chain[i-1].anchor && r.Minor >= firstWithInlinedCalls:
+		case i > 0 && f.anchor == r.chain[i-1].anchor:
 		case f.anchor < stack.sp || i > 0 && f.anchor >= r.chain[i-1].anchor:
 			return i, proven
 		case !stack.covers(f.anchor, recordBytes):
@@ -123,40 +122,4 @@ func (r *reader) hasLoopInside(f frame, stack *stackCopy) bool {
 func (r *reader) wasRunning(f frame, stack *stackCopy) bool {
 	bytecode, limit := f.codeAddress+r.CodeBytecode, f.anchor+loopFrameBytes
 	return stack.holds(only(f.address), limit) && stack.holds(addresses{bytecode, bytecode + uint64(f.code.units)*unitBytes + 1}, limit)
-}
-
-// anchorWhereHeld is matchRecords for 3.9, whose loops keep no record.
-//
-// Going down the stack, each loop shows as its frame's address, which its caller holds, and then as a return address.
-// That slot becomes the frame's link. The loop holds the frame too, so the lowest copy is in or below the loop's C frame.
-// Anchored there, in order, each frame takes the next loop that the worker comes to.
-func (r *reader) anchorWhereHeld(state threadState, stack *stackCopy) (fitting int, proven bool) {
-	outside := len(r.chain)
-	if stack.holds(only(state.address), stack.end()) {
-		outside = slices.IndexFunc(r.chain, func(f frame) bool { return stack.holdsBelow(only(f.address), stack.end()) })
-	}
-	if outside < 0 {
-		return 0, false
-	}
-	for i := range outside {
-		r.chain[i].anchor = stack.end() + uint64(outside-i)*r.Word
-	}
-	limit, outer := stack.end(), stack.end()
-	for fitting = outside; fitting < len(r.chain) && limit > stack.sp; fitting++ {
-		f := &r.chain[fitting]
-		held, ok := stack.highest(only(f.address), limit)
-		if !ok {
-			break
-		}
-		if limit, ok = stack.highest(r.loop, held); !ok {
-			if limit = stack.sp; !r.loop.contain(stack.pc) {
-				break
-			}
-		}
-		lowest, _ := stack.lowest(only(f.address), stack.end())
-		// Room is left below for the anchors of the frames inside.
-		f.anchor = min(max(lowest, stack.sp+uint64(len(r.chain)-1-fitting)), outer-1)
-		f.link, outer = held, f.anchor
-	}
-	return fitting, fitting > outside
 }

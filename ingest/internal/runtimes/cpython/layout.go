@@ -19,9 +19,9 @@ type layout struct {
 	InterpreterNext, InterpreterThreads uint64
 
 	ThreadNext, ThreadPthread, ThreadTID, ThreadFrame, ThreadCFrame uint64
-	CFramePrevious, CFrameFrame                                     uint64
+	ThreadRootCFrame, CFramePrevious, CFrameFrame                   uint64
 
-	FramePrevious, FrameCode, FrameInstruction uint64
+	FramePrevious, FrameCode, FrameInstruction, FrameStackDepth uint64
 	// The byte at FrameState is StateMark in a frame that is executing (to 3.10), that is the first of its
 	// evaluation loop (3.11), or that is the loop's entry frame, on the C stack (from 3.12).
 	FrameState, StateMark uint64

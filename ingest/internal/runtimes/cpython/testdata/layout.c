@@ -93,6 +93,8 @@ DESCRIBED(CodeLines, PyCodeObject, co_linetable, code_object.linetable)
 FIELD(FrameState, PyFrameObject, f_state)
 VALUE(StateMark, FRAME_EXECUTING)
 FIELD(ThreadCFrame, PyThreadState, cframe)
+FIELD(FrameStackDepth, PyFrameObject, f_stackdepth)
+FIELD(ThreadRootCFrame, PyThreadState, root_cframe)
 FIELD(CFramePrevious, CFrame, previous)
 #elif MINOR == 11 || MINOR == 12
 FIELD(ThreadCFrame, PyThreadState, cframe)

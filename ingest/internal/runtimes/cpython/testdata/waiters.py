@@ -137,6 +137,10 @@ def replaced():
         space.clear()
 
 
+if sys.version_info < (3, 10):
+    # 3.9 does not link a generator that passes an exception on to its caller, and may trace in its loop's cold part.
+    thrown = traced = generators
+
 if __name__ == "__main__":
     for case in sys.argv[2:]:
         threading.Thread(target=globals()[case], name=case, daemon=True).start()

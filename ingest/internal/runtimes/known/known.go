@@ -3,6 +3,7 @@ package known
 
 import (
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
+	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/cpython"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/hotspot"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/v8"
 )
@@ -13,5 +14,6 @@ func Runtimes() []runtimes.Runtime {
 		// One line for each.
 		hotspot.Runtime{},
 		v8.Runtime{},
+		cpython.Runtime{},
 	}
 }

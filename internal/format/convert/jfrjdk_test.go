@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -144,8 +145,8 @@ func TestJFRAgreesWithTheJDK(t *testing.T) {
 			t.Errorf("the recordings have no %s", event)
 		}
 	}
-	if !strings.Contains(all, "com.acme.Work.parse:") {
-		t.Errorf("the program's methods are not in %s", all)
+	if !regexp.MustCompile(`com\.acme\.Work\$\$Lambda\.applyAsLong:\d+ com\.acme\.Work\.parse:19 `).MatchString(all) {
+		t.Errorf("the lambda is nowhere inlined into parse: %s", all)
 	}
 
 	t.Run("cut short", func(t *testing.T) { testJFRCutShort(t, data, target.Samples) })

@@ -19,7 +19,8 @@ func Record(t testing.TB, options ...string) string {
 	dir := t.TempDir()
 	testenv.Run(t, dir, testenv.Program(t, "javac"), "-d", ".", testenv.Root("internal", "testkit", "jfrtest", "testdata", "Work.java"))
 	start := "-XX:StartFlightRecording=" + strings.Join(append([]string{"filename=work.jfr"}, options...), ",")
-	testenv.Run(t, dir, testenv.Program(t, "java"), start, "-cp", ".", "com.acme.Work", "2000")
+	// Without DebugNonSafepoints, the samples of a loop are not placed in the methods inlined into it.
+	testenv.Run(t, dir, testenv.Program(t, "java"), start, "-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints", "-cp", ".", "com.acme.Work", "2000")
 	return filepath.Join(dir, "work.jfr")
 }
 

@@ -143,6 +143,9 @@ func (f *agentFlags) run(cmd *cobra.Command, _ []string) (err error) {
 		defer cancel()
 	}
 	keepSmall()
+	if !options.OffCPU { // Its looks at sleepers must not fall in with their timers.
+		relaxTimers()
+	}
 	WakePromptly(options.Sampling)
 	return agent.Run(ctx, options)
 }

@@ -3,6 +3,7 @@ package agentcli
 import (
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,4 +27,11 @@ func WakePromptly(sampling agent.Sampling) {
 			_ = unix.SchedSetAttr(tid, attr, 0)
 		}
 	}
+}
+
+// relaxTimers lets our timers be late. Each system call wakes Go's monitor thread, which
+// then looks in every 20 µs for as long as we work; that would cost as much as reading a sample's frames.
+func relaxTimers() {
+	const slack = 5 * time.Millisecond
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0) // It fails in a program that links C.
 }

@@ -54,7 +54,7 @@ func FillJITs(b *batch.Batch, histories []History, clockOffset int64) {
 		claims := newClaims(histories[binary], own)
 		var periods []period
 		for _, shortest := range shortestPeriods {
-			if len(b.Locations) > 0 { // They name their binary without a space, so they cannot be divided.
+			if len(b.Samples.Locations) > 0 { // They name their binary without a space, so they cannot be divided.
 				shortest = math.MaxInt64
 			}
 			// Only an undivided binary may take from the share of the others.

@@ -25,8 +25,21 @@ type jits struct {
 	known map[uint32]*jit
 	// held are those whose files are open for the batch in hand.
 	held []*jit
-	// inBatch has the history of each anonymous binary of that batch, in order.
-	inBatch []livenames.History
+	// inBatch has each anonymous binary of that batch, in order.
+	inBatch []anonymousCode
+}
+
+type anonymousCode struct {
+	lineage livenames.Lineage
+	writers []*jit
+}
+
+// history returns nil if no file names the code, as for a runtime whose frames we read ourselves.
+func (c anonymousCode) history() livenames.History {
+	if slices.ContainsFunc(c.writers, func(j *jit) bool { return j.named }) {
+		return c.lineage
+	}
+	return nil
 }
 
 type jit struct {
@@ -41,22 +54,26 @@ type jit struct {
 	// tmp is the process's /tmp. It is held for the length of a batch, since the container may end first.
 	tmp          *os.File
 	recent, held bool
+	// named says that it has had a map or a jitdump.
+	named bool
 }
 
 // sampled notes that the batch points into the anonymous code that some processes wrote.
 func (js *jits) sampled(writers []track.Writer, ps *processes) {
-	var lineage livenames.Lineage
+	var code anonymousCode
 	for _, writer := range withEarlierForks(writers, ps) {
 		roots := ps.roots(writer.PID)
 		j := js.hold(writer.PID, ps.born(writer.PID), roots)
 		if writer.Dump != nil {
 			if file := ps.files.openMapped(*writer.Dump, roots); file != nil {
 				j.dump.Use(file)
+				j.named = true
 			}
 		}
-		lineage = append(lineage, livenames.Writer{History: &j.dump, Until: writer.Until}, livenames.Writer{History: &j.index, Until: writer.Until})
+		code.writers = append(code.writers, j)
+		code.lineage = append(code.lineage, livenames.Writer{History: &j.dump, Until: writer.Until}, livenames.Writer{History: &j.index, Until: writer.Until})
 	}
-	js.inBatch = append(js.inBatch, lineage)
+	js.inBatch = append(js.inBatch, code)
 }
 
 // withEarlierForks adds the writers from forks that we did not see.
@@ -148,6 +165,7 @@ func (j *jit) open() bool {
 		return false
 	}
 	j.index.Use(file)
+	j.named = true
 	return true
 }
 

@@ -58,12 +58,6 @@ func newOffCPU(s *Sampler) *offCPU {
 	return o
 }
 
-func monotonicNanos() uint64 {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // Every kernel has this clock.
-	return uint64(now.Nano())
-}
-
 // advance delivers the switches before a time.
 func (o *offCPU) advance(before uint64) error {
 	for _, s := range o.switches.popBefore(before) {

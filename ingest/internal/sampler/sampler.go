@@ -143,6 +143,9 @@ func (s *Sampler) Run(ctx context.Context) error {
 		for range in.ready { // The probe must not be closed under the reader.
 			continue
 		}
+		if s.runtimes != nil {
+			s.runtimes.watcher.Close()
+		}
 	}()
 	if !s.Probe.UserOnly && !s.config.NextExec {
 		s.kernel.load(s.assembler.Tracker, s.Probe.Arch, s.warnOnce)
@@ -306,17 +309,17 @@ func (s *Sampler) reconsider() {
 
 func (s *Sampler) emit(b *batch.Batch) error {
 	sources, jits := make([]livenames.Source, len(b.Binaries)), s.jits.inBatch
+	s.jits.observe(s.assembler.ClockOffset)
 	histories := make([]livenames.History, len(b.Binaries))
 	for i, binary := range b.Binaries {
 		switch {
 		case binary.Origin == batch.Origin_ORIGIN_ANONYMOUS: // A batch lists binaries in the order in which they were described.
-			histories[i], jits = jits[0], jits[1:]
+			histories[i], jits = jits[0].history(), jits[1:]
 		case binary.Origin == batch.Origin_ORIGIN_KERNEL && len(binary.Symbols) == 0 && s.kernel.names != nil:
 			sources[i] = s.kernel.names
 		}
 	}
 	livenames.Fill(b, sources)
-	s.jits.observe(s.assembler.ClockOffset)
 	livenames.FillJITs(b, histories, s.assembler.ClockOffset)
 	s.jits.release()
 	s.files.retry()

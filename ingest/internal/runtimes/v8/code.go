@@ -123,7 +123,7 @@ func (r *reader) searchCode(pc uint64) *code {
 		}
 		for at := len(data) - wordBytes; at >= 0; at -= wordBytes {
 			address := start + uint64(at)
-			if (address+r.streamHeader)%codeAlignment != 0 || !tagged(binary.LittleEndian.Uint64(data[at:])).isObject() {
+			if (address+r.streamHeader)%codeAlignment != 0 || !r.mayBeStreamMap(tagged(binary.LittleEndian.Uint64(data[at:]))) {
 				continue
 			}
 			if stream := tagged(address + 1); r.metadata(stream).class == codeClass {
@@ -143,6 +143,11 @@ func (r *reader) searchCode(pc uint64) *code {
 	return nil
 }
 
+// mayBeStreamMap spares a search a read for each pointer that it passes. An isolate may have its own copy of that map, but at the same place in a chunk.
+func (r *reader) mayBeStreamMap(word tagged) bool {
+	return word.isObject() && (r.streamMap == 0 || word%chunkBytes == r.streamMap%chunkBytes)
+}
+
 // loadCode caches a stream in place of all that it overlaps, if it holds an address.
 func (r *reader) loadCode(stream tagged, pc uint64) *code {
 	described, o := r.metadata(stream), r.object(stream)
@@ -153,7 +158,7 @@ func (r *reader) loadCode(stream tagged, pc uint64) *code {
 	}
 	first := sort.Search(len(r.codes), func(i int) bool { return r.codes[i].limit > c.start })
 	next := sort.Search(len(r.codes), func(i int) bool { return r.codes[i].start >= c.limit })
-	r.codes = slices.Replace(r.codes, first, next, c)
+	r.codes, r.streamMap = slices.Replace(r.codes, first, next, c), o.field(0)
 	r.cachedBytes += entryBytes
 	return c
 }

@@ -22,6 +22,7 @@ type caches struct {
 	sharedByBytecode map[tagged]tagged
 	scripts          map[scriptKey]*script
 	codes            []*code              // Sorted, and disjoint.
+	streamMap        tagged               // That of the latest code, or 0.
 	withoutCode      map[uint64]bool      // By page number.
 	copies           map[uint64]*builtins // By the start of a chunk, and nil if none starts there.
 }

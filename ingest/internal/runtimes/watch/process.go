@@ -89,7 +89,11 @@ func (p *Process) Read(arch batch.Arch, sample *runtimes.Sample) *Reading {
 	w.queuedBytes, p.queuedBytes = w.queuedBytes+sampleBytes(sample), p.queuedBytes+sampleBytes(sample)
 	if !p.busy {
 		p.busy, w.busy = true, w.busy+1
-		go p.work()
+		select {
+		case w.idle <- p:
+		default:
+			go w.serve(p)
+		}
 	}
 	return r
 }
@@ -118,7 +122,18 @@ func (r *Reading) Wait() runtimes.Offers {
 	return runtimes.Offers{Failure: p.runtimes[0].labelled("reading it takes too long")}
 }
 
-// work reads the samples that wait, and then ends.
+// serve works for a process. One goroutine then stays for the next, since a new one would have to grow its stack.
+func (w *Watcher) serve(p *Process) {
+	for p != nil {
+		if p.work(); !w.waiting.CompareAndSwap(false, true) {
+			return
+		}
+		p = <-w.idle
+		w.waiting.Store(false)
+	}
+}
+
+// work reads the samples that wait.
 func (p *Process) work() {
 	w, bytes := p.watcher, 0
 	w.mutex.Lock()

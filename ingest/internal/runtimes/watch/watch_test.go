@@ -46,6 +46,12 @@ func (s *script) Read(dst []runtimes.Frame, _ *runtimes.Sample) ([]runtimes.Fram
 	return append(dst, runtimes.Frame{Site: new(runtimes.Site)}), nil
 }
 
+func watcher(t *testing.T) *Watcher {
+	w := New()
+	t.Cleanup(w.Close)
+	return w
+}
+
 func (s *script) in(w *Watcher, pid uint32) *Process {
 	w.Add(pid, s, s)
 	return w.Process(pid)
@@ -78,7 +84,7 @@ func TestFailuresAreLabelledAndTriedAgain(t *testing.T) {
 		{script{attachErr: runtimes.ErrUnsupported, replaced: true}, "", ""},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			p := c.in(New(), noProcess)
+			p := c.in(watcher(t), noProcess)
 			if atOnce, later := sample(p).Failure, sampleFor(p, time.Minute).Failure; atOnce != c.atOnce || later != c.later || c.attached > 60 {
 				t.Errorf("%v: first %q and later %q, after %d tries", c.attachErr, atOnce, later, c.attached)
 			}
@@ -93,7 +99,7 @@ func TestFailuresAreLabelledAndTriedAgain(t *testing.T) {
 func TestAStartingRuntimeLosesNoLaterSample(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &script{attachErr: runtimes.ErrNotReady}
-		p := s.in(New(), noProcess)
+		p := s.in(watcher(t), noProcess)
 		sampleFor(p, 200*time.Millisecond)
 		if s.attachErr = nil; len(sampleFor(p, 50*time.Millisecond).Frames) != 1 {
 			t.Error("the next sample has no frame")
@@ -103,7 +109,7 @@ func TestAStartingRuntimeLosesNoLaterSample(t *testing.T) {
 
 func TestReadersAreDroppedWhenLargeIdleOrDead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, hot := New(), &script{bytes: 1 << 20}
+		w, hot := watcher(t), &script{bytes: 1 << 20}
 		for pid := range uint32(100) {
 			sampleFor((&script{bytes: 1 << 20}).in(w, noProcess+1+pid), 50*time.Millisecond)
 			if sampleFor(hot.in(w, noProcess), 50*time.Millisecond); w.readerBytes > maxReaderBytes {
@@ -123,7 +129,7 @@ func TestReadersAreDroppedWhenLargeIdleOrDead(t *testing.T) {
 
 func TestABlockedProcessCostsLittleTimeAndMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, began := New(), time.Now()
+		w, began := watcher(t), time.Now()
 		p := (&script{read: func(*runtimes.Memory) { <-t.Context().Done() }}).in(w, noProcess)
 		offers := sampleFor(p, time.Minute)
 		if waited := time.Since(began) - time.Minute; waited > 10*time.Second || w.queuedBytes > maxQueuedBytes/2 || offers.Failure != "java: reading it takes too long" {
@@ -142,7 +148,7 @@ func TestAProcessCannotMakeEverySampleCostly(t *testing.T) {
 			for m.ReadSpans(nil) {
 				reads++
 			}
-		}}).in(New(), noProcess)
+		}}).in(watcher(t), noProcess)
 		if sampleFor(p, 10*time.Second); reads > maxReadDebt+200*readsPerSample || reads < maxReadDebt {
 			t.Errorf("200 samples took %d reads", reads)
 		}
@@ -151,7 +157,7 @@ func TestAProcessCannotMakeEverySampleCostly(t *testing.T) {
 
 func TestAnOldSampleIsNotReadFromALaterProcessWithItsID(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := new(script).in(New(), uint32(os.Getpid()))
+		p := new(script).in(watcher(t), uint32(os.Getpid()))
 		frames := func() int {
 			return len(p.Read(batch.Arch_ARCH_ARM64, &runtimes.Sample{Age: time.Second}).Wait().Frames)
 		}

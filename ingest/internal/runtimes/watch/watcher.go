@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
@@ -36,6 +37,10 @@ type Binary interface {
 
 // Watcher holds the processes that run a runtime. It is safe for concurrent use.
 type Watcher struct {
+	// idle hands work to the goroutine that waits for some, if one does.
+	idle    chan *Process
+	waiting atomic.Bool
+
 	// mutex also guards what a Process shares with its goroutine. It is never held during a read.
 	mutex     sync.Mutex
 	processes map[uint32]*Process
@@ -44,10 +49,13 @@ type Watcher struct {
 	readerBytes, queuedBytes, busy int
 }
 
-// New returns a watcher of no process.
+// New returns a watcher of no process. Close it in the end.
 func New() *Watcher {
-	return &Watcher{processes: map[uint32]*Process{}, attached: map[*Process]struct{}{}}
+	return &Watcher{idle: make(chan *Process), processes: map[uint32]*Process{}, attached: map[*Process]struct{}{}}
 }
+
+// Close lets the goroutines end. No reading may be started after it.
+func (w *Watcher) Close() { close(w.idle) }
 
 // Process returns the process that has an ID, or nil unless it runs a runtime.
 func (w *Watcher) Process(pid uint32) *Process {

@@ -5,11 +5,13 @@ import (
 	"sync"
 
 	"github.com/fleetprof/fleetprof/internal/format/folded"
+	"github.com/fleetprof/fleetprof/internal/format/language"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/schemas/tables"
 )
 
-// The letters of the frame_kinds column.
+// The letters of the frame_kinds column. Package language has those of runtimes. Their inlined frames
+// have the letter of all others, by which the first release finds the frames of one location.
 const (
 	kindUser    = 'u'
 	kindKernel  = 'k'
@@ -54,9 +56,11 @@ func newFrameTable(locations []*Location) *frameTable {
 }
 
 func frameKind(location *Location, i int) byte {
-	switch {
+	switch mark := language.OfBinary(location.Binary); {
 	case i < len(location.Frames)-1:
 		return kindInlined
+	case mark != nil && !location.Kernel:
+		return mark.Letter
 	case location.Kernel && location.Named():
 		return kindKernel
 	case location.Kernel:

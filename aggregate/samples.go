@@ -8,6 +8,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/zeebo/xxh3"
 
+	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/counts"
 	"github.com/fleetprof/fleetprof/schemas/tables"
@@ -177,7 +178,7 @@ func (c *samplesChunk) leaves() columns.Column {
 	return columns.Scalar(columns.Leaf{Int32s: codes, Dictionary: names.Dictionary})
 }
 
-// unwindBinaries gives the binary of the outermost frame where a walk stopped early.
+// unwindBinaries gives the binary in which a walk stopped early.
 func (c *samplesChunk) unwindBinaries() columns.Compact {
 	binaries, reasons := c.frames.column("binaries").Leaves[0], c.reasons
 	cut := each(numbersBelow(c.tally.reasons.Len()), func(reason int32) bool { return c.tally.reasons.Text(reason) != Complete })
@@ -186,7 +187,9 @@ func (c *samplesChunk) unwindBinaries() columns.Compact {
 	for i, run := range c.stackRuns {
 		for range run.Rows {
 			if cut[reasons[row]] && c.offsets[i] < c.offsets[i+1] {
-				codes[row] = binaries.Int32s[c.stackFrames[c.offsets[i+1]-1]]
+				frames := c.stackFrames[c.offsets[i]:c.offsets[i+1]]
+				stop := advice.StopFrame(c.tally.reasons.Text(reasons[row]), len(frames), func(depth int) string { return binaries.Text(int(frames[depth])) })
+				codes[row] = binaries.Int32s[frames[stop]]
 			}
 			row++
 		}

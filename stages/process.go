@@ -40,11 +40,12 @@ func NewProcessor(symbolizer *symbolize.Symbolizer) *Processor {
 // It adds all of them or, with an error, none. An error that does not match [ErrPoison] is transient.
 func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into *aggregate.Tally) (stats Stats, err error) {
 	err = p.withIntactFiles(ctx, b, func(ws *workspace) error {
-		stats = Stats{}
-		if err := ws.count(ctx, skip, &stats); err != nil {
-			return err
+		rows, err := ws.countRows(ctx, skip, &stats)
+		if errors.Is(err, ErrPoison) && len(b.RuntimeSites) > 0 { // One process's frames must not cost a host all its samples.
+			ws.dropCounts()
+			ws.withoutRuntime = true
+			rows, err = ws.countRows(ctx, skip, &stats)
 		}
-		rows, err := ws.rows(ctx, &stats)
 		if err == nil {
 			err = checkIntact(ws.binaries)
 		}
@@ -61,6 +62,14 @@ func (p *Processor) Process(ctx context.Context, b *batch.Batch, skip int, into 
 		return Stats{}, err
 	}
 	return stats, nil
+}
+
+func (ws *workspace) countRows(ctx context.Context, skip int, stats *Stats) ([]aggregate.Row, error) {
+	*stats = Stats{}
+	if err := ws.count(ctx, skip, stats); err != nil {
+		return nil, err
+	}
+	return ws.rows(ctx, stats)
 }
 
 // withWorkspace opens a batch's binaries, and runs work on a workspace that is ready for it.

@@ -28,6 +28,14 @@ func (ws *workspace) recordingOf(sample *batch.Sample, reason string) recording 
 	}
 }
 
+// stopLocation returns the location at which the walk of a stack stopped.
+func stopLocation(reason string, stack []*aggregate.Location) *aggregate.Location {
+	if len(stack) == 0 {
+		return unmapped
+	}
+	return stack[advice.StopFrame(reason, len(stack), func(depth int) string { return stack[depth].Binary })]
+}
+
 // describeStop gathers what advice depends on, for a walk that ended at last.
 func (ws *workspace) describeStop(reason string, how recording, series *batch.Series, last *aggregate.Location) advice.Stop {
 	language := func() string {
@@ -48,7 +56,7 @@ func (ws *workspace) describeStop(reason string, how recording, series *batch.Se
 func (ws *workspace) describeStops(rows []aggregate.Row, stats *Stats) {
 	for i := range rows {
 		if row := &rows[i]; row.Unwind != aggregate.Complete {
-			last := row.Stack.Locations[len(row.Stack.Locations)-1]
+			last := stopLocation(row.Unwind, row.Stack.Locations)
 			stop, how := Stop{row.Unwind, last.Binary}, ws.stacks.Values[i].recording
 			if known, found := stats.CopyBytes[stop]; !found || int64(how.ranOutBytes) > known {
 				stats.Advice[stop], stats.CopyBytes[stop] = ws.describeStop(row.Unwind, how, row.Series.Series, last).Advice(), int64(how.ranOutBytes)

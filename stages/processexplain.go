@@ -5,6 +5,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/schemas/batch"
+	"github.com/fleetprof/fleetprof/unwind"
 )
 
 // Explanation shows how one sample was unwound.
@@ -45,13 +46,16 @@ func (ws *workspace) explain(sample *batch.Sample) Explanation {
 		defer ws.walker.Offer(nil, nil)
 	}
 	explanation := Explanation{Series: ws.batch.Series[sample.Series], Reason: ws.walk(sample)}
-	for _, frame := range ws.frames {
-		explanation.Steps = append(explanation.Steps, Step{Location: ws.location(sample.Space, frame), Source: "recorded chain"})
+	stack := make([]*aggregate.Location, len(ws.frames))
+	for i, frame := range ws.frames {
+		stack[i] = ws.location(sample.Space, frame)
+		step := Step{Location: stack[i], Source: "recorded chain"}
+		if frame.Mapping == unwind.GivenLocation && hasRuntimeFrames(sample) {
+			step.Source = "runtime"
+		}
+		explanation.Steps = append(explanation.Steps, step)
 	}
-	last := unmapped
-	if n := len(explanation.Steps); n > 0 {
-		last = explanation.Steps[n-1].Location
-	}
+	last := stopLocation(explanation.Reason, stack)
 	explanation.Advice = ws.describeStop(explanation.Reason, ws.recordingOf(sample, explanation.Reason), explanation.Series, last).Advice()
 	if len(sample.Locations) > 0 || len(sample.State) == 0 {
 		return explanation
@@ -66,7 +70,9 @@ func (ws *workspace) explain(sample *batch.Sample) Explanation {
 			steps = steps[:len(steps)-1] // The chain gave the caller of the last.
 		}
 		for i := range min(len(user), len(steps)) {
-			user[i].Source, user[i].Rule = steps[i].Source, steps[i].Rule
+			if steps[i].Source != "" || steps[i].Mapping != unwind.GivenLocation {
+				user[i].Source, user[i].Rule = steps[i].Source, steps[i].Rule
+			}
 		}
 	}
 	return explanation

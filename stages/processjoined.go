@@ -1,13 +1,13 @@
 package stages
 
 import (
-	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
+	"github.com/fleetprof/fleetprof/internal/format/language"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
 )
@@ -58,20 +58,25 @@ type joinedSeriesKey struct {
 	series      uint32
 	joined      join
 	ranOutBytes uint32
+	lostRuntime bool
 }
 
-// rowSeries returns the series of a stack's row: that of its samples, with labels if the stack was joined or its copy ran out.
+// rowSeries returns the series of a stack's row: that of its samples, with labels if the stack was joined, ran out of its copy or lost its runtime frames.
 func (ws *workspace) rowSeries(raw *rawStack) *aggregate.Series {
-	if raw.joined == notJoined && raw.recording.ranOutBytes == 0 {
+	if raw.joined == notJoined && raw.recording.ranOutBytes == 0 && !raw.lostRuntime {
 		return ws.series[raw.series]
 	}
-	key := joinedSeriesKey{raw.series, raw.joined, raw.recording.ranOutBytes}
+	key := joinedSeriesKey{raw.series, raw.joined, raw.recording.ranOutBytes, raw.lostRuntime}
 	if ws.joinedSeries[key] == nil {
 		series := proto.CloneOf(ws.batch.Series[raw.series])
+		if series.Labels == nil {
+			series.Labels = map[string]string{}
+		}
 		if key.joined != notJoined {
-			labels := map[string]string{}
-			maps.Copy(labels, series.Labels)
-			labels[joinedLabel], series.Labels = key.joined.String(), labels
+			series.Labels[joinedLabel] = key.joined.String()
+		}
+		if key.lostRuntime {
+			series.Labels[language.ErrorLabel] = advice.RuntimeTooLarge
 		}
 		if key.ranOutBytes > 0 {
 			series.NumericLabels = append(series.NumericLabels, &batch.NumericLabel{Key: advice.CopyLabel, Value: int64(key.ranOutBytes), Unit: "bytes"})

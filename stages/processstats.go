@@ -107,7 +107,7 @@ func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 		locations := row.Stack.Locations
 		stop := Stop{Reason: row.Unwind}
 		if row.Unwind != aggregate.Complete {
-			stop.Binary = locations[len(locations)-1].Binary
+			stop.Binary = stopLocation(row.Unwind, locations).Binary
 		}
 		add(&s.Samples, row.Samples)
 		addTo(s.Stops, stop, row.Samples)

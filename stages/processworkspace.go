@@ -35,6 +35,8 @@ type workspace struct {
 	binaries []openBinary
 	style    naming.Style
 	spaces   []unwind.Space
+	// withoutRuntime says that the batch's runtime frames are left out.
+	withoutRuntime bool
 
 	key []byte
 	// stacks is keyed by a hash of all that decides a sample's row.
@@ -64,10 +66,11 @@ type rawStack struct {
 	reason             string
 	joined             join
 	recording          recording
+	lostRuntime        bool
 }
 
 func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.Style) {
-	ws.batch, ws.binaries, ws.style, ws.namedBytes = b, binaries, style, 0
+	ws.batch, ws.binaries, ws.style, ws.withoutRuntime = b, binaries, style, false
 	ws.spaces = make([]unwind.Space, len(b.Spaces))
 	for i, space := range b.Spaces {
 		ws.spaces[i].Mappings = make([]unwind.Mapping, len(space.Mappings))
@@ -86,15 +89,20 @@ func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.S
 
 // finish drops all that belongs to the batch, and keeps the allocated memory.
 func (ws *workspace) finish() {
+	ws.dropCounts()
+	clear(ws.given)
+	ws.batch, ws.binaries, ws.spaces, ws.series, ws.given = nil, nil, nil, nil, ws.given[:0]
+}
+
+// dropCounts forgets the samples that have been counted.
+func (ws *workspace) dropCounts() {
 	ws.stacks.Reset()
 	ws.branches.Reset()
 	clear(ws.joinedSeries)
 	clear(ws.namedStacks)
 	clear(ws.aggregateRows)
 	clear(ws.codeRows)
-	clear(ws.given)
-	ws.frames, ws.namedStacks, ws.aggregateRows = ws.frames[:0], ws.namedStacks[:0], ws.aggregateRows[:0]
-	ws.batch, ws.binaries, ws.spaces, ws.series, ws.given = nil, nil, nil, nil, ws.given[:0]
+	ws.frames, ws.namedStacks, ws.aggregateRows, ws.namedBytes = ws.frames[:0], ws.namedStacks[:0], ws.aggregateRows[:0], 0
 }
 
 func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
@@ -108,7 +116,8 @@ func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
 		stats.Lost = saturate.Add(stats.Lost, int64(min(sample.Lost, math.MaxInt64)))
 		native := len(ws.frames)
 		start, reason := native, ws.walk(sample)
-		if hasRuntimeFrames(sample) {
+		lostRuntime := hasRuntimeFrames(sample) && ws.withoutRuntime
+		if hasRuntimeFrames(sample) && !lostRuntime {
 			start = len(ws.frames)
 			reason = ws.walkWithRuntime(sample)
 		}
@@ -116,7 +125,7 @@ func (ws *workspace) count(ctx context.Context, skip int, stats *Stats) error {
 		place, isNew := ws.stacks.Place(id, id)
 		stack := &ws.stacks.Values[place]
 		if isNew {
-			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, native: native, start: start, end: len(ws.frames), reason: reason, joined: ws.joined, recording: ws.recordingOf(sample, reason)}
+			*stack = rawStack{time: sample.Time, series: sample.Series, space: sample.Space, native: native, start: start, end: len(ws.frames), reason: reason, joined: ws.joined, recording: ws.recordingOf(sample, reason), lostRuntime: lostRuntime}
 		} else {
 			ws.frames = ws.frames[:native]
 		}
@@ -206,6 +215,6 @@ func (ws *workspace) identify(sample *batch.Sample, reason string, frames []unwi
 		key = binary.LittleEndian.AppendUint64(key, frame.Address)
 	}
 	key = binary.LittleEndian.AppendUint32(key, ws.recordingOf(sample, reason).ranOutBytes)
-	ws.key = append(append(key, reason...), byte(min(len(sample.Locations), 1)), byte(ws.joined))
+	ws.key = append(append(key, reason...), byte(min(len(sample.Locations), 1)), byte(ws.joined), byte(min(len(sample.RuntimeSites), 1)))
 	return xxh3.Hash(ws.key)
 }

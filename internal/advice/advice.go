@@ -63,10 +63,17 @@ var forReason = map[string]func(Stop) string{
 
 // Advice returns the next step, or says that there is none. It is empty for a whole stack.
 func (s Stop) Advice() string {
-	if advise := forReason[s.Reason]; advise != nil {
+	advise := forReason[s.Reason]
+	switch {
+	case advise == nil:
+		return ""
+	case s.Code == Python && s.Reason == CopyRanOut:
+		return "Python's frames go on beyond the copy, and only the native ones between them are missing. " + advise(s)
+	case (s.Code == Python || s.Code == Runtime) && s.Reason != CopyRanOut && s.Reason != "too deep":
+		return "The runtime's own data did not lead to the caller, as while a frame is being built or rewritten. No flag changes that."
+	default:
 		return advise(s)
 	}
-	return ""
 }
 
 // hasChains is false on 32-bit ARM, where the kernel cannot follow the frames of Thumb code or of Go.
@@ -86,7 +93,7 @@ func (s Stop) copyRanOut() string {
 		atLimit = "The copy ends at a page that is not in memory, as in a large frame that is partly unused"
 	}
 	switch {
-	case !s.hasChains():
+	case !s.hasChains() || s.Code == Runtime:
 		return atLimit + ". The outer frames of these stacks are out of reach."
 	case s.Code == Go || s.Code == JIT || s.Code == VDSO:
 		return atLimit + ". Only frame pointers lead further; " + recordChains + "."

@@ -17,6 +17,8 @@ type Health struct {
 	// Stops has the most samples first.
 	Stops   []Stop                `json:"stops"`
 	Missing archive.MissingReport `json:"missing"`
+	// RuntimeErrors has the most samples first.
+	RuntimeErrors []RuntimeError `json:"runtime_errors"`
 }
 
 // Stop counts the walks of one service that ended in one binary for one reason, which may be "complete".
@@ -36,8 +38,12 @@ func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
 		request.Select = request.Select.And(underEveryName(selector.Selector{selector.Equal("event", name)})...)
 	}
 	health, stops, cut := &Health{Stops: []Stop{}}, map[stopKey]*Stop{}, cutStacks{}
+	failures := runtimeErrors{}
 	err = archive.ScanGroups(ctx, e.Store, request, func(group *archive.Group) error {
 		if err := cut.add(group); err != nil {
+			return err
+		}
+		if err := failures.add(group); err != nil {
 			return err
 		}
 		return sumRuns(group, [3]string{"service", "unwind_binary", "unwind"}, func(key [3]string, samples int64) {
@@ -61,6 +67,7 @@ func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
 	slices.SortFunc(health.Stops, func(a, b Stop) int {
 		return cmp.Or(cmp.Compare(b.Samples, a.Samples), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Binary, b.Binary), cmp.Compare(a.Reason, b.Reason))
 	})
+	health.RuntimeErrors = failures.list()
 	health.Missing, err = archive.FindMissing(ctx, e.Store, request)
 	return health, err
 }

@@ -19,7 +19,7 @@ type cutStacks map[stopKey]*cutStack
 // cutStack describes one stack of a stop, and the largest copy among them all.
 type cutStack struct {
 	advice.Stop
-	// These are of the outermost frame.
+	// These are of the frame at which the walk stopped.
 	buildID, source string
 }
 
@@ -55,15 +55,16 @@ func (c cutStacks) add(group *archive.Group) error {
 	if len(wanted) == 0 {
 		return nil
 	}
-	record, err := group.RecordFor(wanted, "build_ids", "files")
+	record, err := group.RecordFor(wanted, "binaries", "build_ids", "files")
 	if err != nil {
 		return err
 	}
-	builds, files := columns.Named(record, "build_ids"), columns.Named(record, "files")
+	paths, builds, files := columns.Named(record, "binaries"), columns.Named(record, "build_ids"), columns.Named(record, "files")
 	for row, id := range read[4].Leaves[0].Int64s {
 		if leaf, end := builds.Span(row); leaf < end {
 			for _, cut := range examples[uint64(id)] {
-				cut.buildID, cut.source = strings.Clone(builds.Text(end-1)), strings.Clone(files.Text(end-1))
+				stop := leaf + advice.StopFrame(read[2].Text(row), end-leaf, func(depth int) string { return paths.Text(leaf + depth) })
+				cut.buildID, cut.source = strings.Clone(builds.Text(stop)), strings.Clone(files.Text(stop))
 			}
 		}
 	}

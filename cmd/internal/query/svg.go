@@ -9,8 +9,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/zeebo/xxh3"
-
+	"github.com/fleetprof/fleetprof/internal/format/language"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 )
 
@@ -46,6 +45,8 @@ const svgStyle = `text{font:12px ui-monospace,Menlo,Consolas,"DejaVu Sans Mono",
 type drawnFrame struct {
 	*placedNode
 	left, width float64
+	// colourKind is the node's kind or, if it is inlined into a runtime's frame, that frame's.
+	colourKind byte
 }
 
 // writeSVG draws an icicle graph that needs no other file. Widths are those of
@@ -57,6 +58,9 @@ func (m *merged) writeSVG(w *bufio.Writer) error {
 		summary = append(summary, "Red frames have a larger share than in the base, and blue ones a smaller.")
 	}
 	top := svgRow*len(summary) + 2*svgMargin
+	if m.Base == nil {
+		top += svgRow // For the legend.
+	}
 	height := top + svgRow*depth + svgMargin
 	fmt.Fprintf(w, `<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d">
@@ -64,6 +68,9 @@ func (m *merged) writeSVG(w *bufio.Writer) error {
 `, svgWidth, height, xmlText(summary[0]), svgStyle)
 	for i, line := range summary {
 		fmt.Fprintf(w, "<text x=\"%d\" y=\"%d\">%s</text>\n", svgMargin, svgMargin+svgRow*(i+1)-5, xmlText(fitted(line, svgWidth-280)))
+	}
+	if m.Base == nil {
+		writeLegend(w, frames, top-svgMargin-5)
 	}
 	fmt.Fprintf(w, "<text id=\"search\" class=\"button\" x=\"%d\" y=\"%d\"/>\n<g id=\"frames\">\n", svgWidth-svgMargin, svgMargin+svgRow-5)
 	greatest := 0.0
@@ -80,6 +87,8 @@ func (m *merged) writeSVG(w *bufio.Writer) error {
 func (m *merged) drawnFrames() (frames []drawnFrame, depth int) {
 	// next holds, for each depth, where the next frame begins.
 	next := []float64{0}
+	// callers holds the colourKind of each frame that leads to the one in hand.
+	var callers []byte
 	// hidden is the depth of a frame that is too narrow to draw, while its callees are being skipped.
 	hidden := int32(math.MaxInt32)
 	for i := range m.nodes {
@@ -87,7 +96,11 @@ func (m *merged) drawnFrames() (frames []drawnFrame, depth int) {
 		if n.depth > hidden {
 			continue
 		}
-		frame := drawnFrame{n, next[n.depth], max(ratio(n.total[0].Value, m.total[0].Value), 0)}
+		frame := drawnFrame{n, next[n.depth], max(ratio(n.total[0].Value, m.total[0].Value), 0), n.kind}
+		if n.kind == kindInlined && n.depth > 0 && language.OfLetter(callers[n.depth-1]) != nil {
+			frame.colourKind = callers[n.depth-1]
+		}
+		callers = append(callers[:n.depth], frame.colourKind)
 		next = append(next[:n.depth], frame.left+frame.width, frame.left)
 		if frame.width*(svgWidth-2*svgMargin) >= svgMinWidth {
 			frames = append(frames, frame)
@@ -105,7 +118,10 @@ func (m *merged) writeFrame(w *bufio.Writer, frame drawnFrame, y int, greatestCh
 	if frame.kind == kindInlined {
 		class, note = ` class="inlined"`, ", inlined"
 	}
-	fill := kindColour(frame.kind, name)
+	if mark := language.OfLetter(frame.colourKind); mark != nil {
+		note = ", " + mark.Title + note
+	}
+	fill := kindColour(frame.colourKind, name)
 	if m.Base != nil {
 		note += fmt.Sprintf(", %s in the base", percent(m.share(&frame.total, 1)))
 		fill = changeColour(m.change(&frame.total), greatestChange)
@@ -133,33 +149,3 @@ func xmlText(text string) string {
 	_ = xml.EscapeText(&escaped, []byte(text)) // A Builder does not fail.
 	return escaped.String()
 }
-
-// kindColour gives a function the same shade in every picture.
-func kindColour(kind byte, name string) string {
-	shade := int(xxh3.HashString(name) % 32)
-	switch kind {
-	case kindKernel:
-		return rgb(140+shade, 205+shade/2, 170+shade)
-	case kindUnnamed, kindUnnamedKernel:
-		return rgb(200+shade/2, 200+shade/2, 200+shade/2)
-	case kindGroup:
-		return rgb(180+shade, 200+shade/2, 240)
-	case kindInlined:
-		return rgb(252, 210+shade, 160+shade)
-	default:
-		return rgb(248, 150+2*shade, 90+shade)
-	}
-}
-
-func changeColour(change, greatest float64) string {
-	fade := 0
-	if greatest > 0 {
-		fade = int(130 * math.Sqrt(math.Abs(change)/greatest))
-	}
-	if change > 0 {
-		return rgb(232+fade/6, 232-fade, 232-fade)
-	}
-	return rgb(232-fade, 232-fade/2, 232+fade/6)
-}
-
-func rgb(red, green, blue int) string { return fmt.Sprintf("#%02x%02x%02x", red, green, blue) }

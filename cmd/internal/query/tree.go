@@ -9,7 +9,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/format/folded"
 )
 
-// Letters for the kinds of node. All but the last are those of the frame_kinds column.
+// Letters for the kinds of node. All but the last are those of the frame_kinds column, as are the letters of package language.
 const (
 	kindUser          = 'u'
 	kindInlined       = 'i'

@@ -9,6 +9,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/internal/format/eventname"
+	"github.com/fleetprof/fleetprof/internal/format/language"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -82,7 +83,7 @@ func (a *Assembler) newSeries(process *track.Process, key seriesKey) *batch.Seri
 		labels["thread"] = key.thread
 	}
 	if key.runtimeError != "" {
-		labels["runtime_error"] = key.runtimeError
+		labels[language.ErrorLabel] = key.runtimeError
 	}
 	if a.ProcessLabels != nil {
 		maps.Copy(labels, a.ProcessLabels(process))

@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	common "go.opentelemetry.io/proto/slim/otlp/common/v1"
 	otlp "go.opentelemetry.io/proto/slim/otlp/profiles/v1development"
 
+	"github.com/fleetprof/fleetprof/internal/format/language"
 	"github.com/fleetprof/fleetprof/internal/format/protoscan"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
@@ -114,6 +116,7 @@ func (t *Target) newDictionary(tables *otlp.ProfilesDictionary) *dictionary {
 		hashed := own.text("process.executable.build_id.htlhash") != ""
 		linked[i], d.fromEBPF = hashed || m.MemoryStart|m.MemoryLimit|m.FileOffset == 0, d.fromEBPF || hashed
 	}
+	languages := map[*language.Mark]*batch.Binary{}
 	for _, l := range d.LocationTable {
 		frame := &batch.Frame{Binary: entry(binaries, l.MappingIndex), Address: l.Address}
 		if m := entry(d.MappingTable, l.MappingIndex); frame.Binary != nil {
@@ -125,6 +128,13 @@ func (t *Target) newDictionary(tables *otlp.ProfilesDictionary) *dictionary {
 			f := entry(d.FunctionTable, line.FunctionIndex)
 			addLine(frame, d.text(f.GetNameStrindex()), d.text(f.GetSystemNameStrindex()), d.text(f.GetFilenameStrindex()), line.Line, f.GetStartLine())
 		}
+		if mark := d.languageOf(l); mark != nil && len(frame.Lines) > 0 {
+			if languages[mark] == nil {
+				languages[mark] = &batch.Binary{Path: mark.Binary(), Origin: batch.Origin_ORIGIN_ANONYMOUS}
+			}
+			// Its address is in bytecode or in a JIT's output, and says nothing in another process.
+			frame = &batch.Frame{Binary: languages[mark], Lines: frame.Lines}
+		}
 		d.frames = append(d.frames, frame)
 	}
 	if len(d.frames) == 0 {
@@ -132,6 +142,16 @@ func (t *Target) newDictionary(tables *otlp.ProfilesDictionary) *dictionary {
 	}
 	t.identify(d.frames)
 	return d
+}
+
+// languageOf returns nil for native code.
+func (d *dictionary) languageOf(l *otlp.Location) *language.Mark {
+	for _, i := range l.AttributeIndices {
+		if a := entry(d.AttributeTable, i); d.text(a.GetKeyStrindex()) == "profile.frame.type" {
+			return language.OfFrameType(cmp.Or(a.GetValue().GetStringValue(), d.text(a.GetValue().GetStringValueStrindex())))
+		}
+	}
+	return nil
 }
 
 func (d *dictionary) text(i int32) string { return entry(d.StringTable, i) }

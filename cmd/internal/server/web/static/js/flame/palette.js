@@ -1,5 +1,7 @@
 // The colours of frames. Growth is red and shrinkage blue, which colour-blind readers can tell apart.
 
+import { languageOf } from "./languages.js";
+
 /** @typedef {ReturnType<typeof makePalette>} Palette */
 
 /**
@@ -27,6 +29,7 @@ function makePalette(dark) {
     outline: dark ? "#ffffff" : "#14161a",
     /** @type {Record<string, string[] | undefined>} by the letters of frame_kinds */
     kinds: { u: family(18, 24, 92), i: family(150, 30, 48), k: family(205, 22, 75), "?": nameless, "!": nameless },
+    languages: { python: family(88, 22, 52), java: family(335, 20, 78), javascript: family(51, 7, 82), runtime: family(290, 20, 42) },
     more: change(4),
     less: change(212),
   };
@@ -42,7 +45,8 @@ export const palettes = { light: makePalette(false), dark: makePalette(true) };
 export function colourOf(tree, node, palette) {
   if (node === 0) return palette.plain;
   if (!tree.comparing) {
-    const shades = palette.kinds[tree.kind[node]] ?? [palette.plain];
+    const language = languageOf(tree, node);
+    const shades = (language ? palette.languages[language.colour] : palette.kinds[tree.kind[node]]) ?? [palette.plain];
     return shades[tree.nameHash[tree.nameIndex[node]] % shades.length];
   }
   const [share, baseShare] = [tree.share(node), tree.baseShare(node)];

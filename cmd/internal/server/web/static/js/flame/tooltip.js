@@ -2,6 +2,7 @@
 
 import { clamp, fill, h } from "../dom.js";
 import { amount, baseName, fileAndLine, percent, points, ratio, toneOf } from "../format.js";
+import { languageOf } from "./languages.js";
 
 /** @import { FunctionDetail } from "../answers.js" */
 /** @import { Tree } from "./tree.js" */
@@ -51,7 +52,7 @@ export class Tooltip {
   #describe(tree, node) {
     this.hide();
     this.#node = node;
-    const note = kindNotes[tree.kind[node]];
+    const note = [languageOf(tree, node)?.title, kindNotes[tree.kind[node]]].filter(Boolean).join(" · ");
     const source = h("p", { class: "source" });
     fill(this.element, h("strong", {}, tree.name(node)), note && h("p", {}, note), figures(tree, node), source);
     this.element.hidden = false;

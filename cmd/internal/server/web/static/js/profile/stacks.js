@@ -2,6 +2,7 @@
 
 import { fill, h } from "../dom.js";
 import { FlameGraph } from "../flame/graph.js";
+import { languages } from "../flame/languages.js";
 import { Matches, matchNames } from "../flame/search.js";
 import { Tree } from "../flame/tree.js";
 import { percent, plural } from "../format.js";
@@ -111,9 +112,10 @@ function describe({ names, share, baseShare }, tree) {
 /** @param {Tree} tree */
 function legend(tree) {
   const { left_out: leftOut, notes = [] } = tree.flame;
+  const runtimes = [...languages].filter(([letter]) => tree.kind.includes(letter)).map(([, { colour, title }]) => [colour, title]);
   const keys = tree.comparing
     ? [["grew", "Larger share"], ["shrank", "Smaller share"], ["inlined neutral", "Inlined"]]
-    : [["user", "User"], ["inlined", "Inlined"], ["kernel", "Kernel"], ["neutral", "No symbol, or too narrow"]];
+    : [...runtimes, ["user", "User"], ["inlined", "Inlined"], ["kernel", "Kernel"], ["neutral", "No symbol, or too narrow"]];
   return [
     ...keys.map(([className, text]) => h("span", { class: `key ${className}` }, text)),
     tree.comparing && h("span", { class: "spacer minor" }, "Each side is normalized by its total; width is the mean share"),

@@ -45,7 +45,7 @@ const isCut = (stop) => stop.reason !== "complete";
 const verdictOn = (whole) => (whole >= 0.95 ? "good" : whole >= 0.75 ? "warning" : "bad");
 
 /** @param {Health} health */
-function stacksReport({ samples, stops, missing }) {
+function stacksReport({ samples, stops, missing, runtime_errors: runtimeErrors }) {
   if (!samples) return notice("No samples", "Nothing matches these filters and this range.");
   const cut = stops.filter(isCut).sort((a, b) => b.samples - a.samples);
   const whole = 1 - sum(cut) / samples;
@@ -57,7 +57,8 @@ function stacksReport({ samples, stops, missing }) {
     h("div", { class: "tiles" },
       tile("Whole stacks", percent(whole), `${count(sum(cut))} of ${plural(samples, "sample")} cut short`, verdictOn(whole)),
       tile("Missing symbols", plural(missing.binaries.length, "binary", "binaries"),
-        `${percent(ratio(namelessLeaves, missing.samples))} of samples end in nameless user code`, missing.binaries.length ? "warning" : "good")),
+        `${percent(ratio(namelessLeaves, missing.samples))} of samples end in nameless user code`, missing.binaries.length ? "warning" : "good"),
+      runtimeErrors.length > 0 && tile("Runtimes not read", percent(sum(runtimeErrors) / samples), `${plural(sum(runtimeErrors), "sample")} with only native frames`, "warning")),
     section("Whole stacks by service", "A whole stack reaches the start of its thread. A cut one still counts, under fewer callers.", table([
       { title: "Service", kind: "text", cell: ({ name }) => link({ view: "", select: withLabel(current().select, "service", name) }, {}, labelValue(name)) },
       { title: "Samples", kind: "number", cell: (service) => count(service.samples) },
@@ -69,6 +70,11 @@ function stacksReport({ samples, stops, missing }) {
       { title: "Samples", kind: "number", cell: (stop) => [count(stop.samples), h("small", {}, percent(stop.samples / samples))] },
       { title: "What to do", kind: "prose", cell: ({ advice }) => advice },
     ], cut)),
+    runtimeErrors.length > 0 && section("Runtimes not read", "These samples count, but lack their Python, Java or JavaScript frames.", table([
+      { title: "Reason", kind: "prose", cell: ({ reason, service }) => [reason, h("small", {}, `service ${labelValue(service)}`)] },
+      { title: "Samples", kind: "number", cell: (error) => [count(error.samples), h("small", {}, percent(error.samples / samples))] },
+      { title: "What to do", kind: "prose", cell: ({ advice }) => advice },
+    ], runtimeErrors)),
     missing.binaries.length > 0 && section("Missing symbols", "Run these where the store is, or with --store. They also name the samples that are already there.", table([
       { title: "Binary", kind: "text", cell: (binary) => [binaryName(binary.binary), h("small", {}, h("code", {}, binary.build_id || "no build ID"))] },
       { title: "Stored", kind: "word", cell: ({ stored }) => stored },

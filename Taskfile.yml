@@ -130,6 +130,15 @@ tasks:
       - git grep -lIE '^#!.*(bash|/sh)$|^# shellcheck shell=' | xargs shellcheck
       - task: lint:web
 
+  test:first-release:
+    desc: Have the first release count a batch with runtime frames, and read the rows of one (needs duckdb and the git history)
+    cmds:
+      - |
+        tree=$(mktemp -d) && trap 'rm -rf "$tree"' EXIT
+        git archive f7d574b | tar -x -C "$tree"
+        go build -C "$tree" -o first ./cmd/fleetprof
+        go test ./e2e -count=1 -run TheFirstRelease -first-release "$tree/first"
+
   lint:web:
     desc: Check the page's JavaScript with tsc and ESLint (needs Node.js and npm)
     dir: cmd/internal/server/web

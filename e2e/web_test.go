@@ -34,6 +34,7 @@ func TestPage(t *testing.T) {
 	t.Run("phone and dark", func(t *testing.T) { pageFitsPhone(openTab(chromium, t, example)) })
 	t.Run("errors", func(t *testing.T) { pageExplainsErrors(openTab(chromium, t, shop), shop) })
 	t.Run("hostile names", func(t *testing.T) { pageKeepsText(chromium, t) })
+	t.Run("languages", func(t *testing.T) { pageShowsLanguages(chromium, t) })
 	t.Run("empty store", func(t *testing.T) { pageWelcomes(chromium, t) })
 }
 

@@ -320,7 +320,8 @@ func TestNamesStayText(t *testing.T) {
 			titles += string(token)
 		}
 	}
-	same(t, []int{elements["script"], elements["rect"]}, []int{1, 1 + len(names)})
+	const backgroundAndLegend = 2
+	same(t, []int{elements["script"], elements["rect"]}, []int{1, backgroundAndLegend + len(names)})
 	for _, name := range names {
 		if !strings.Contains(titles, safetext.Printable(name)+"\n10.00ms") {
 			t.Errorf("the SVG lacks %q", name)

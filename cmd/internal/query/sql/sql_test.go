@@ -64,6 +64,8 @@ func fleet(t *testing.T, lastWeek, thisWeek time.Time) store.Bucket {
 		switch name {
 		case "crc32":
 			l.Binary, l.BuildID = "/lib/libz.so.1", "bb02"
+		case "handle":
+			l.Binary, l.BuildID = "[python]", ""
 		case "write":
 			l.Binary, l.BuildID, l.Kernel = "[kernel.kallsyms]", "", true
 		}
@@ -122,6 +124,7 @@ func TestEveryQueryOfTheManual(t *testing.T) {
 		"callee,seconds parse,55 crc32,45",
 		"file,line,leaf,seconds parse.c,12,parse,55 crc32.c,13,crc32,49 write.c,15,write,16",
 		"service,percent db,80 api,0",
+		"service,language,seconds,own_seconds api,[python],100,0 db,native,20,20",
 		"unwind_binary,reason,samples /bin/app,no rule,80",
 		"function,bytes parse,3000",
 		"binary,build_id,samples /bin/app,aa01,1100",

@@ -46,3 +46,25 @@ func TestTheEBPFProfilerGetsAHostAndAnArch(t *testing.T) {
 	}
 	want("127.0.0.1", batch.Arch_ARCH_X86_64)
 }
+
+func TestAFramesTypeGivesItsLanguage(t *testing.T) {
+	s := newSink()
+	for frameType, want := range map[string]string{"cpython": "[python]", "jvm": "[java]", "v8js": "[javascript]", "php": "[php]", "go": "/bin/app", "native": "/bin/app"} {
+		request := receivetest.OTLP("api", noon)
+		d := request.Profiles().Dictionary()
+		d.StringTable().Append("profile.frame.type")
+		attribute := d.AttributeTable().AppendEmpty()
+		attribute.SetKeyStrindex(int32(d.StringTable().Len() - 1))
+		attribute.Value().SetStr(frameType)
+		for _, location := range d.LocationTable().All() {
+			location.SetMappingIndex(1)
+			location.AttributeIndices().Append(int32(d.AttributeTable().Len() - 1))
+		}
+		body, _ := request.MarshalProto()
+		s.post(t, 200, "/v1development/profiles", body, "Content-Type", "application/x-protobuf")
+		// A frame without a name keeps its binary, which may yet give it one.
+		if b := s.last; b.Binaries[*b.Locations[0].Binary].Path != want || b.Binaries[*b.Locations[1].Binary].Path != "/bin/app" {
+			t.Errorf("%s gives %v in %v", frameType, b.Locations, b.Binaries)
+		}
+	}
+}

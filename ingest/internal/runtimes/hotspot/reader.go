@@ -96,8 +96,8 @@ func (r *reader) offer(dst []runtimes.Frame, t thread) ([]runtimes.Frame, error)
 	if address := r.cpu.codeAddress(t.register(r.cpu.returnRegister)); r.code.holds(address) {
 		once(r.returnSite(address))
 	}
-	for slot := t.sp(); t.copied(slot) && len(dst) < limit; slot += wordBytes {
-		address := r.cpu.codeAddress(t.word(slot))
+	for slot, rest := t.sp(), t.Stack; len(rest) >= wordBytes && len(dst) < limit; slot, rest = slot+wordBytes, rest[wordBytes:] {
+		address := r.cpu.codeAddress(binary.LittleEndian.Uint64(rest))
 		if !r.code.holds(address) {
 			continue
 		}

@@ -10,8 +10,12 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
 
-// maxSpans is the kernel's IOV_MAX.
-const maxSpans = 1024
+const (
+	// maxSpans leaves room for a gap before each span, within the kernel's IOV_MAX.
+	maxSpans = 512
+	// The kernel looks up the pages of each span anew, which costs more than copying the bytes between two that are this near.
+	maxGapBytes = 256
+)
 
 var (
 	// ErrDenied means that we lack the right to trace the process, or that a filter forbids the system call.
@@ -28,6 +32,7 @@ type Process struct {
 
 	local  []unix.Iovec
 	remote []unix.RemoteIovec
+	gap    [maxGapBytes]byte
 }
 
 // Read fills all spans.
@@ -40,19 +45,41 @@ func (p *Process) Read(spans []runtimes.Span) error {
 	return nil
 }
 
+// add lists a span for the next system call.
+func (p *Process) add(address uintptr, into []byte) {
+	if n := len(p.remote); n > 0 {
+		last := &p.remote[n-1]
+		if end := last.Base + uintptr(last.Len); end > last.Base && address >= end && address-end <= maxGapBytes {
+			last.Len += p.receive(p.gap[:address-end]) + p.receive(into)
+			return
+		}
+	}
+	p.remote = append(p.remote, unix.RemoteIovec{Base: address, Len: p.receive(into)})
+}
+
+func (p *Process) receive(into []byte) int {
+	if len(into) > 0 {
+		local := unix.Iovec{Base: &into[0]}
+		local.SetLen(len(into))
+		p.local = append(p.local, local)
+	}
+	return len(into)
+}
+
 func (p *Process) read(spans []runtimes.Span) error {
+	clear(p.local)
 	p.local, p.remote = p.local[:0], p.remote[:0]
-	wanted := 0
 	for _, span := range spans {
 		if uint64(uintptr(span.Address)) != span.Address {
 			return runtimes.ErrUnmapped
 		}
 		if len(span.Into) > 0 {
-			local := unix.Iovec{Base: &span.Into[0]}
-			local.SetLen(len(span.Into))
-			p.local, p.remote = append(p.local, local), append(p.remote, unix.RemoteIovec{Base: uintptr(span.Address), Len: len(span.Into)})
-			wanted += len(span.Into)
+			p.add(uintptr(span.Address), span.Into)
 		}
+	}
+	wanted := 0
+	for _, span := range p.remote {
+		wanted += span.Len
 	}
 	n, err := 0, error(unix.ESRCH)
 	if p.TID != 0 {

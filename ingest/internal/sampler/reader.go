@@ -35,6 +35,8 @@ type backlog struct {
 	// lastSwitches is the index of the first switch of the latest reading.
 	lastSwitches int
 	begun        []begunReading
+	// nextCrowded is closed once the backlog after this one has a quarter of its limit.
+	nextCrowded <-chan struct{}
 }
 
 type entry struct {
@@ -80,6 +82,8 @@ type reader struct {
 
 	mutex   sync.Mutex
 	pending backlog
+	// crowded is nil once it has been closed.
+	crowded chan struct{}
 }
 
 func tickFor(config probe.Config) time.Duration {
@@ -161,7 +165,12 @@ func (r *reader) read(refresh bool) (urgent bool) {
 	r.probe.Read(b.add)
 	r.probe.PaceSwitches((len(b.switches) - before) / 2) // Each has a record for out, and one for in.
 	news := r.prompt.begin(b, first, r.probe)
-	return news && r.prompt.isWanted() || len(b.data)+len(b.switches)*switchBytes >= r.worthTaking
+	size := len(b.data) + len(b.switches)*switchBytes
+	if size > r.limit/4 && r.crowded != nil {
+		close(r.crowded)
+		r.crowded = nil
+	}
+	return news && r.prompt.isWanted() || size >= r.worthTaking
 }
 
 // swap trades a backlog that is done with for the one that waits.
@@ -173,4 +182,6 @@ func (r *reader) swap(b *backlog) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	*b, r.pending = r.pending, backlog{data: b.data[:0], entries: b.entries[:0], switches: b.switches[:0]}
+	r.crowded = make(chan struct{})
+	b.nextCrowded = r.crowded
 }

@@ -28,7 +28,9 @@ type runtimeFrames struct {
 
 	examined map[uint32]examination
 	// begun has the readings of the samples that are yet to be delivered.
-	begun    map[sampleKey]*watch.Reading
+	begun map[sampleKey]*watch.Reading
+	// hurry is closed once waiting for a process could cost samples.
+	hurry    <-chan struct{}
 	failures map[string]bool
 	sample   runtimes.Sample
 }
@@ -54,6 +56,18 @@ func newRuntimeFrames(s *Sampler, list []runtimes.Runtime) *runtimeFrames {
 		sampler: s, watcher: watch.New(), recognizer: recognizer{list: list, processes: s.processes},
 		examined: map[uint32]examination{}, begun: map[sampleKey]*watch.Reading{}, failures: map[string]bool{},
 	}
+}
+
+// expect is told of each backlog before its records are delivered.
+func (rf *runtimeFrames) expect(b *backlog) {
+	if rf == nil {
+		return
+	}
+	rf.hurry = b.nextCrowded
+	for _, begun := range b.begun {
+		rf.begun[begun.key] = begun.reading
+	}
+	b.begun = nil
 }
 
 // follow sees each record about processes.
@@ -95,10 +109,10 @@ func (rf *runtimeFrames) of(event *perfevent.Event, s *perfevent.Sample, since u
 		return offers
 	}
 	rf.sampler.prompt.wanted()
-	if reading == nil || reading.Process != process {
+	if reading == nil || reading.Process != process || reading.Refused() {
 		reading = startReading(process, rf.sampler.Probe.Arch, event, s, since, &rf.sample)
 	}
-	if offers = reading.Wait(); offers.Failure != "" && !rf.failures[offers.Failure] && len(rf.failures) < maxFailures {
+	if offers = reading.Wait(rf.hurry); offers.Failure != "" && !rf.failures[offers.Failure] && len(rf.failures) < maxFailures {
 		rf.failures[offers.Failure] = true
 		rf.sampler.config.Warn(explainFailure(offers.Failure))
 	}

@@ -188,9 +188,7 @@ func (s *Sampler) take(b *backlog) error {
 	if s.offCPU != nil {
 		s.offCPU.switches.push(b.switches)
 	}
-	for _, begun := range b.begun {
-		s.runtimes.begun[begun.key] = begun.reading
-	}
+	s.runtimes.expect(b)
 	start := 0
 	for _, part := range [...][]entry{b.entries[:b.lastPass], b.entries[b.lastPass:]} {
 		for _, e := range part {

@@ -98,8 +98,11 @@ func (p *Process) Read(arch batch.Arch, sample *runtimes.Sample) *Reading {
 	return r
 }
 
-// Wait returns the frames, unless the process has kept us waiting for too long of late. Call it on one goroutine only.
-func (r *Reading) Wait() runtimes.Offers {
+// Refused reports whether too many samples were waiting for this one to be taken.
+func (r *Reading) Refused() bool { return r.done == nil }
+
+// Wait returns the frames, unless hurry is closed or the process has kept us waiting for too long of late. Call it on one goroutine only.
+func (r *Reading) Wait(hurry <-chan struct{}) runtimes.Offers {
 	select {
 	case <-r.done:
 		return r.offers
@@ -107,7 +110,7 @@ func (r *Reading) Wait() runtimes.Offers {
 	}
 	p, began := r.Process, time.Now()
 	p.patience, p.waited = min(p.patience+began.Sub(p.waited)/patienceRefill, maxPatience), began
-	if r.done != nil && p.patience > 0 {
+	if !r.Refused() && p.patience > 0 {
 		defer func() { p.patience -= time.Since(began) }()
 		timer := time.NewTimer(p.patience)
 		defer timer.Stop()
@@ -115,6 +118,7 @@ func (r *Reading) Wait() runtimes.Offers {
 		case <-r.done:
 			return r.offers
 		case <-timer.C:
+		case <-hurry:
 		}
 	}
 	p.watcher.mutex.Lock()

@@ -59,7 +59,7 @@ func (s *script) in(w *Watcher, pid uint32) *Process {
 
 func sample(p *Process) runtimes.Offers {
 	defer synctest.Wait()
-	return p.Read(batch.Arch_ARCH_ARM64, &runtimes.Sample{Stack: make([]byte, 16<<10)}).Wait()
+	return p.Read(batch.Arch_ARCH_ARM64, &runtimes.Sample{Stack: make([]byte, 16<<10)}).Wait(nil)
 }
 
 // sampleFor samples 20 times a second, and returns the last offers.
@@ -159,12 +159,23 @@ func TestAnOldSampleIsNotReadFromALaterProcessWithItsID(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := new(script).in(watcher(t), uint32(os.Getpid()))
 		frames := func() int {
-			return len(p.Read(batch.Arch_ARCH_ARM64, &runtimes.Sample{Age: time.Second}).Wait().Frames)
+			return len(p.Read(batch.Arch_ARCH_ARM64, &runtimes.Sample{Age: time.Second}).Wait(nil).Frames)
 		}
 		same := frames()
 		synctest.Wait()
 		if p.started -= time.Millisecond; same != 1 || frames() != 0 {
 			t.Errorf("%d frames from the same process, and %d from another", same, frames())
+		}
+	})
+}
+
+func TestACallerInAHurryDoesNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := (&script{read: func(*runtimes.Memory) { <-t.Context().Done() }}).in(watcher(t), noProcess)
+		began, hurry := time.Now(), make(chan struct{})
+		time.AfterFunc(time.Millisecond, func() { close(hurry) })
+		if p.Read(batch.Arch_ARCH_ARM64, new(runtimes.Sample)).Wait(hurry); time.Since(began) != time.Millisecond {
+			t.Errorf("it waited for %v", time.Since(began))
 		}
 	})
 }

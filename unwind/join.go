@@ -72,6 +72,7 @@ func (w *Walker) findJoint(j *joint, space *Space, state *batch.State, abi *mach
 	c, here, next := &w.cursor, &j.last, &locatedFrame{}
 	c.reset(abi, state)
 	w.locate(here, space, state.Values[abi.PC], true, -1)
+	var climbed progress
 	for range maxFrames {
 		var r *rule.Rule
 		if w.offers.any {
@@ -81,7 +82,7 @@ func (w *Walker) findJoint(j *joint, space *Space, state *batch.State, abi *mach
 		if !offered {
 			r = w.ruleOf(space, here)
 		}
-		if r == nil || r.Kind == rule.Root {
+		if r == nil || r.Kind == rule.Root || offered && !climbed.allows(c, r) {
 			return false
 		}
 		linked, intact := c.framePointerUse(r, here)

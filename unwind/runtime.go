@@ -13,10 +13,15 @@ const maxRuntimeRules = 1 << 12
 func (w *Walker) walkOffers(dst []Frame, space *Space, here, next *locatedFrame, used *[]*rule.Rule) ([]Frame, Stop) {
 	w.offers.rewind()
 	var holder framePointerHolder
+	var climbed progress
 	for range maxFrames {
 		var site *batch.RuntimeSite
 		dst, site = w.place(dst, space, here, &holder)
-		r, stop, ok := w.stepBy(w.enter(site), space, here, next)
+		r := w.enter(site)
+		if r != nil && !climbed.allows(&w.cursor, r) {
+			return dst, BadFrame
+		}
+		r, stop, ok := w.stepBy(r, space, here, next)
 		if used != nil {
 			*used = append(append(*used, make([]*rule.Rule, len(dst)-1-len(*used))...), r)
 		}
@@ -29,6 +34,25 @@ func (w *Walker) walkOffers(dst []Frame, space *Space, here, next *locatedFrame,
 		here, next = next, here
 	}
 	return dst, TooDeep
+}
+
+// progress keeps a runtime's rules from making thousands of frames out of a few words. Each return
+// address is in a stack word of its own, above the last, except in a leaf or below a signal frame.
+type progress struct {
+	highestSlot uint64
+	exceptions  int
+}
+
+// allows notes a rule that is about to be followed.
+func (p *progress) allows(c *cursor, r *rule.Rule) bool {
+	const maxExceptions = 16
+	cfa, _ := c.cfa(r) // If it is unknown, the rule will fail.
+	if slot, ok := c.address(&r.Return, cfa); ok && r.Return.Load && slot > p.highestSlot {
+		p.highestSlot = slot
+	} else {
+		p.exceptions++
+	}
+	return p.exceptions <= maxExceptions
 }
 
 // framePointerHolder is the last frame that took an offer by its frame pointer.

@@ -168,6 +168,18 @@ func TestRuntimeFramesOnEachArchitecture(t *testing.T) {
 	}
 }
 
+func TestARuleCannotMakeManyFramesOfOneWord(t *testing.T) {
+	walker, space := NewWalker(), x86Space()
+	state := stateOf(x86, values{rip: jitAt, rbp: stackAt, rbx: jitAt + 8}, values{1: jitAt + 16}, 2)
+	up := &batch.Place{Register: uint32(machine.AMD64.SP), Offset: 16}
+	for _, returnAddress := range []*batch.Place{{Register: rbx}, {Register: rbp, Offset: 8, Load: true}} {
+		offerAll(walker, []offered{{'A', 0, 0, unanchored, 0, &batch.FrameRule{StackPointer: up, ReturnAddress: returnAddress}}})
+		if frames, stop := walker.Walk(nil, space, state); len(frames) > 20 || stop != BadFrame {
+			t.Errorf("%v gives %d frames and %v", returnAddress, len(frames), stop)
+		}
+	}
+}
+
 func TestTheIndexFindsTheNarrowestSite(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var index siteIndex

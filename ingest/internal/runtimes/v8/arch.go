@@ -20,6 +20,8 @@ type architecture struct {
 	frameRule, entryRule *batch.FrameRule
 	// variable returns the address of the variable that a getter at pc returns, or 0.
 	variable func(code []byte, pc uint64) uint64
+	// callees returns what a function at pc may call.
+	callees func(code []byte, pc uint64) []uint64
 }
 
 var architectures = map[batch.Arch]*architecture{
@@ -31,6 +33,7 @@ var architectures = map[batch.Arch]*architecture{
 		epilogueTail: 10,
 		frameRule:    recordRule(&machine.AMD64, 0),
 		variable:     variableAMD64,
+		callees:      calleesAMD64,
 	},
 	batch.Arch(machine.ARM64.ID): {
 		Arch:         &machine.ARM64,
@@ -41,6 +44,7 @@ var architectures = map[batch.Arch]*architecture{
 		frameRule:    recordRule(&machine.ARM64, 0),
 		entryRule:    recordRule(&machine.ARM64, 18), // x19 to x28, and d8 to d15
 		variable:     variableARM64,
+		callees:      calleesARM64,
 	},
 }
 
@@ -92,4 +96,23 @@ func variableARM64(code []byte, pc uint64) uint64 {
 		}
 	}
 	return 0
+}
+
+func calleesAMD64(code []byte, pc uint64) (callees []uint64) {
+	const call, length = 0xe8, 5
+	for at := 0; at+length <= len(code); at++ {
+		if code[at] == call {
+			callees = append(callees, pc+uint64(at+length)+uint64(int32(binary.LittleEndian.Uint32(code[at+1:]))))
+		}
+	}
+	return callees
+}
+
+func calleesARM64(code []byte, pc uint64) (callees []uint64) {
+	for ; len(code) >= 4; code, pc = code[4:], pc+4 {
+		if word := binary.LittleEndian.Uint32(code); word>>26 == 0x25 { // bl
+			callees = append(callees, pc+uint64(int32(word<<6)>>4))
+		}
+	}
+	return callees
 }

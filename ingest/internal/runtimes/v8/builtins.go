@@ -2,15 +2,18 @@ package v8
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 const (
-	builtinsStartGetter = "_ZN2v88internal7Isolate23CurrentEmbeddedBlobCodeEv"
-	builtinsSizeGetter  = "_ZN2v88internal7Isolate27CurrentEmbeddedBlobCodeSizeEv"
-	maxBuiltinsBytes    = 16 << 20
+	builtinsStartGetter   = "_ZN2v88internal7Isolate23CurrentEmbeddedBlobCodeEv"
+	builtinsSizeGetter    = "_ZN2v88internal7Isolate27CurrentEmbeddedBlobCodeSizeEv"
+	builtinsRangeFunction = "_ZN2v87Isolate20GetEmbeddedCodeRangeEPPKvPm"
+	maxGetterBytes        = 32
+	maxBuiltinsBytes      = 16 << 20
 
 	// chunkBytes is the size and the alignment of the heap's pages.
 	chunkBytes = 256 << 10
@@ -44,18 +47,40 @@ func newBuiltins(where span, opening [128]byte, arch *architecture) *builtins {
 	return b
 }
 
-// findBuiltins finds those in the binary. Their variables are not exported, but the getters are.
+// findGetters returns the functions that give the builtins' start and size, or zeros.
+func findGetters(process *runtimes.Process, arch *architecture) (start, size uint64) {
+	if getter, found := process.Binary.Symbol(builtinsStartGetter); found {
+		other, _ := process.Binary.Symbol(builtinsSizeGetter)
+		return getter.Address, other.Address
+	}
+	// Node 24 exports only V8's API. That calls four getters, of which ours come first in the binary.
+	const getters, maxCallerBytes = 4, 256
+	caller, _ := process.Binary.Symbol(builtinsRangeFunction)
+	code := make([]byte, min(caller.Size, maxCallerBytes))
+	if len(code) == 0 || !process.Memory.Read(caller.Address, code) {
+		return 0, 0
+	}
+	callees := arch.callees(code, caller.Address)
+	slices.Sort(callees)
+	for ; len(callees) >= getters; callees = callees[1:] {
+		if callees[getters-1]-callees[0] < getters*maxGetterBytes {
+			return callees[0], callees[1]
+		}
+	}
+	return 0, 0
+}
+
+// findBuiltins finds those in the binary. Their variables are not exported, so we read the code of the getters.
 func findBuiltins(process *runtimes.Process, arch *architecture) (*builtins, error) {
-	variable := func(getter string) uint64 {
-		const maxGetterBytes = 64
-		symbol, found := process.Binary.Symbol(getter)
-		code := make([]byte, min(symbol.Size, maxGetterBytes))
-		if !found || !process.Memory.Read(symbol.Address, code) {
+	variable := func(getter uint64) uint64 {
+		var code [maxGetterBytes]byte
+		if getter == 0 || !process.Memory.Read(getter, code[:]) {
 			return 0
 		}
-		return arch.variable(code, symbol.Address)
+		return arch.variable(code[:], getter)
 	}
-	startVariable, sizeVariable := variable(builtinsStartGetter), variable(builtinsSizeGetter)
+	startGetter, sizeGetter := findGetters(process, arch)
+	startVariable, sizeVariable := variable(startGetter), variable(sizeGetter)
 	if err := process.Memory.TakeErr(); err != nil {
 		return nil, err
 	}

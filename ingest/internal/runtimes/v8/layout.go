@@ -74,6 +74,7 @@ var classSymbols = map[string]class{
 	"InstructionStream__INSTRUCTION_STREAM":                   streamClass,
 	"ByteArray__BYTE_ARRAY":                                   bytesClass,
 	"TrustedByteArray__TRUSTED_BYTE_ARRAY":                    bytesClass,
+	"TrustedFixedArray__TRUSTED_FIXED_ARRAY":                  arrayClass,
 	"FixedArray__FIXED_ARRAY":                                 arrayClass,
 	"WeakFixedArray__WEAK_FIXED_ARRAY":                        arrayClass,
 	"ProtectedFixedArray__PROTECTED_FIXED_ARRAY":              arrayClass,
@@ -81,8 +82,8 @@ var classSymbols = map[string]class{
 
 const (
 	firstNonString = 128
-	// functionTypes counts the types from JS_FUNCTION_TYPE on that we meet: functions, and class constructors.
-	functionTypes = 2
+	// functionTypes counts the types from JS_FUNCTION_TYPE on: functions, and each kind of constructor.
+	functionTypes = 18
 )
 
 // layout says where one build of V8 keeps things.
@@ -94,6 +95,8 @@ type layout struct {
 	bytecodeData   uint64
 	// baselineKind is Sparkplug's kind of code. Those above it are optimized.
 	baselineKind uint64
+	// regExpMarker marks the frames of compiled regular expressions. It is 0 before V8 11.
+	regExpMarker tagged
 	// The interpreter's registers. V8 and DWARF number them alike.
 	bytecodeRegister, bytecodeOffsetRegister int
 	// bytecodeSizes has a row for each width of operands, and in it a size for each opcode. It may be empty.
@@ -134,6 +137,8 @@ func readLayout(process *runtimes.Process) (*layout, error) {
 			l.classes[uint16(instanceType)] = class
 		}
 	}
+	regExpType, _ := lookUp(constantPrefix + "frametype_IrregexpFrame")
+	l.regExpMarker = tagged(regExpType << 1)
 	firstFunction := uint16(constant("type_JSFunction__JS_FUNCTION_TYPE"))
 	for i := range uint16(functionTypes) {
 		l.classes[firstFunction+i] = functionClass

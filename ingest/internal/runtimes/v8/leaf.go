@@ -16,6 +16,8 @@ func (r *reader) offerLeaf(leaf record, registers *batch.Registers) {
 	closure := r.stack.closure(leaf.fp)
 	c := r.codeAt(leaf.pc, closure)
 	switch {
+	case r.stack.marker(leaf.fp) != 0 && (c == nil || c.tier == stub):
+		r.offerRegExp(leaf)
 	case c == nil: // Native code, which has unwind tables.
 		if closure != 0 && registers.Has(int(r.arch.LR)) {
 			r.offerIfOwn(record{leaf.fp, r.stack.callAddress(registers.Values[r.arch.LR])})

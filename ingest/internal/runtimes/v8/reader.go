@@ -143,6 +143,7 @@ func (r *reader) offerCaller(frame record) {
 	}
 	closure := r.stack.closure(frame.fp)
 	if closure == 0 {
+		r.offerRegExp(frame)
 		return
 	}
 	switch c := r.codeAt(frame.pc, closure); {
@@ -153,6 +154,24 @@ func (r *reader) offerCaller(frame record) {
 	default:
 		r.offer(c.site(r.arch.frameRule), frame.fp)
 	}
+}
+
+// offerRegExp offers a frame if it is that of a compiled regular expression. The pattern is source text, so it stays unnamed.
+func (r *reader) offerRegExp(frame record) {
+	if r.regExpMarker == 0 || r.stack.marker(frame.fp) != r.regExpMarker {
+		return
+	}
+	c := r.knownCode(frame.pc, 0)
+	if c == nil {
+		c = r.searchCode(frame.pc)
+	}
+	if c == nil || c.tier != stub {
+		return
+	}
+	if c.sites[0] == nil {
+		c.sites[0] = c.site(r.arch.frameRule, runtimes.Line{Function: "(regular expression)"})
+	}
+	r.offer(c.sites[0], frame.fp)
 }
 
 // codeAt returns the code that holds an address, or nil. It searches only on behalf of a JavaScript frame.

@@ -106,6 +106,9 @@ func (r *reader) builtinsAt(pc uint64) *builtins {
 	if r.embedded.contains(pc) {
 		return r.embedded
 	}
+	if r.binary.contains(pc) {
+		return nil
+	}
 	size := r.embedded.limit - r.embedded.start
 	for start := pc &^ (chunkBytes - 1); start != 0 && pc-start < size; start -= chunkBytes {
 		found, probed := r.copies[start]

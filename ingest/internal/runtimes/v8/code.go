@@ -105,7 +105,7 @@ func (r *reader) tierOf(described *object) tier {
 // searchCode looks back from an address for the header of its code. No closure refers to
 // code that was entered by on-stack replacement, or that has since been replaced.
 func (r *reader) searchCode(pc uint64) *code {
-	if r.withoutCode[pc/pageBytes] {
+	if r.withoutCode[pc/pageBytes] || r.binary.contains(pc) {
 		return nil
 	}
 	const maxStep = 8 * pageBytes

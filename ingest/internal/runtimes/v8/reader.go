@@ -32,6 +32,8 @@ type reader struct {
 	caches
 	arch     *architecture
 	embedded *builtins
+	// binary is where V8 itself is loaded. No code is made there.
+	binary span
 
 	// These are for one sample.
 	stack      stack
@@ -53,6 +55,11 @@ func (r *reader) forget() {
 		functions: map[functionKey]*function{}, sharedByBytecode: map[tagged]tagged{}, scripts: map[scriptKey]*script{},
 		withoutCode: map[uint64]bool{}, copies: map[uint64]*builtins{},
 	}
+}
+
+// Bytes implements [runtimes.Sizer].
+func (r *reader) Bytes() int {
+	return r.cachedBytes + (len(r.types)+len(r.records))*4*wordBytes + len(r.heads)*2*headBytes
 }
 
 // Read implements [runtimes.Reader].
@@ -169,7 +176,8 @@ func (r *reader) offerRegExp(frame record) {
 		return
 	}
 	if c.sites[0] == nil {
-		c.sites[0] = c.site(r.arch.frameRule, runtimes.Line{Function: "(regular expression)"})
+		// It has no rule, since on arm64 saved registers lie above its frame record.
+		c.sites[0] = c.site(nil, runtimes.Line{Function: "(regular expression)"})
 	}
 	r.offer(c.sites[0], frame.fp)
 }

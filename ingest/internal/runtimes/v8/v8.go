@@ -38,5 +38,7 @@ func (Runtime) Attach(process *runtimes.Process) (runtimes.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newReader(process.Memory, arch, layout, builtins), nil
+	r := newReader(process.Memory, arch, layout, builtins)
+	r.binary.start, r.binary.limit = process.Binary.Extent()
+	return r, nil
 }

@@ -105,47 +105,32 @@ func (r *reader) tierOf(described *object) tier {
 // searchCode looks back from an address for the header of its code. No closure refers to
 // code that was entered by on-stack replacement, or that has since been replaced.
 func (r *reader) searchCode(pc uint64) *code {
-	if r.withoutCode[pc/pageBytes] || r.binary.contains(pc) {
+	page, chunk := pc&^(pageBytes-1), pc&^(chunkBytes-1)
+	if r.withoutCode[page] || r.dataChunks[chunk] || r.binary.contains(pc) {
 		return nil
 	}
-	const maxStep = 8 * pageBytes
-	chunk := pc &^ (chunkBytes - 1)
-	// The first read stays in the page. Later ones shrink again on failing, since a guard page may follow the chunk's header.
-	for limit, step := pc&^(wordBytes-1), uint64(pageBytes); limit > chunk; {
-		start := max((limit-1)&^(step-1), chunk)
-		data := make([]byte, limit-start)
-		if !r.read(start, data) {
-			if step == pageBytes {
-				break
-			}
-			step = pageBytes
-			continue
-		}
-		for at := len(data) - wordBytes; at >= 0; at -= wordBytes {
-			address := start + uint64(at)
-			if (address+r.streamHeader)%codeAlignment != 0 || !r.mayBeStreamMap(tagged(binary.LittleEndian.Uint64(data[at:]))) {
+	// A header starts with two pointers, which instructions hardly ever look like. Where many such are no header, the chunk holds data.
+	const maxFalseHeaders = 4
+	falseHeaders := 0
+	data := make([]byte, pageBytes)
+	isPointer := func(at uint64) bool { return tagged(binary.LittleEndian.Uint64(data[at:])).isObject() }
+	for start := page; start >= chunk && falseHeaders < maxFalseHeaders && start != 0 && r.read(start, data); start -= pageBytes {
+		for next := uint64(pageBytes); next > 0 && falseHeaders < maxFalseHeaders; next -= codeAlignment {
+			at := next - codeAlignment + -r.streamHeader%codeAlignment
+			if start+at > pc || !isPointer(at) || !isPointer(at+wordBytes) {
 				continue
 			}
-			if stream := tagged(address + 1); r.metadata(stream).class == codeClass {
+			if stream := tagged(start + at + 1); r.metadata(stream).class == codeClass {
 				return r.loadCode(stream, pc)
 			}
-		}
-		if limit = start; limit-chunk > maxStep {
-			step = maxStep
-		} else {
-			step = pageBytes
+			falseHeaders++
 		}
 	}
 	if r.err == nil {
-		r.withoutCode[pc/pageBytes] = true
-		r.cachedBytes += 4 * wordBytes
+		r.withoutCode[page], r.dataChunks[chunk] = true, falseHeaders == maxFalseHeaders
+		r.cachedBytes += 8 * wordBytes
 	}
 	return nil
-}
-
-// mayBeStreamMap spares a search a read for each pointer that it passes. An isolate may have its own copy of that map, but at the same place in a chunk.
-func (r *reader) mayBeStreamMap(word tagged) bool {
-	return word.isObject() && (r.streamMap == 0 || word%chunkBytes == r.streamMap%chunkBytes)
 }
 
 // loadCode caches a stream in place of all that it overlaps, if it holds an address.
@@ -158,7 +143,7 @@ func (r *reader) loadCode(stream tagged, pc uint64) *code {
 	}
 	first := sort.Search(len(r.codes), func(i int) bool { return r.codes[i].limit > c.start })
 	next := sort.Search(len(r.codes), func(i int) bool { return r.codes[i].start >= c.limit })
-	r.codes, r.streamMap = slices.Replace(r.codes, first, next, c), o.field(0)
+	r.codes = slices.Replace(r.codes, first, next, c)
 	r.cachedBytes += entryBytes
 	return c
 }

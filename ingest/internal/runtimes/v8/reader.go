@@ -22,8 +22,8 @@ type caches struct {
 	sharedByBytecode map[tagged]tagged
 	scripts          map[scriptKey]*script
 	codes            []*code              // Sorted, and disjoint.
-	streamMap        tagged               // That of the latest code, or 0.
-	withoutCode      map[uint64]bool      // By page number.
+	withoutCode      map[uint64]bool      // By the start of a page.
+	dataChunks       map[uint64]bool      // By their start.
 	copies           map[uint64]*builtins // By the start of a chunk, and nil if none starts there.
 }
 
@@ -53,7 +53,7 @@ func (r *reader) forget() {
 	r.types = map[tagged]uint16{}
 	r.caches = caches{
 		functions: map[functionKey]*function{}, sharedByBytecode: map[tagged]tagged{}, scripts: map[scriptKey]*script{},
-		withoutCode: map[uint64]bool{}, copies: map[uint64]*builtins{},
+		withoutCode: map[uint64]bool{}, dataChunks: map[uint64]bool{}, copies: map[uint64]*builtins{},
 	}
 }
 

@@ -78,6 +78,17 @@ func TestAKnownStackTakesFewReads(t *testing.T) {
 	}
 }
 
+func TestAStrayPointerIntoTheHeapTakesFewReads(t *testing.T) {
+	p := newProgram(amd64)
+	var last tagged
+	for range 2000 {
+		last = p.object(otherClass, p.main.shared)
+	}
+	if c := p.reader.searchCode(last.address()); c != nil || p.reads > 20 {
+		t.Errorf("%d reads found %v", p.reads, c)
+	}
+}
+
 func TestAMovedObjectNeverGivesAWrongName(t *testing.T) {
 	for name, test := range map[string]struct {
 		collect func(p program)

@@ -36,7 +36,7 @@ id=$(printf ID-0000000000000 | od -An -tx1 | tr -d ' ')
 g++ -O2 -g -fomit-frame-pointer -pthread -Wl,--build-id="0x$id" "$workload"/*.cc -o orders
 "$bin/fleetprof" serve --store store --cache cache --listen 127.0.0.1:0 2>serve.log &
 server=$!
-until url=$(grep -o 'http://[0-9.:]*' serve.log); do
+until url=$(grep -so 'http://[0-9.:]*' serve.log); do
   kill -0 $server && sleep 0.2
 done
 millis=$(((seconds + warm_up + 10) * 1000))

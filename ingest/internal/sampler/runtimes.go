@@ -109,14 +109,28 @@ func (rf *runtimeFrames) of(event *perfevent.Event, s *perfevent.Sample, since u
 		return offers
 	}
 	rf.sampler.prompt.wanted()
-	if reading == nil || reading.Process != process || reading.Refused() {
-		reading = startReading(process, rf.sampler.Probe.Arch, event, s, since, &rf.sample)
+	switch {
+	case reading != nil && reading.Process == process && !reading.Refused():
+		offers = reading.Wait(rf.hurry)
+	case rf.isHurried():
+		offers = process.Overdue()
+	default:
+		offers = startReading(process, rf.sampler.Probe.Arch, event, s, since, &rf.sample).Wait(rf.hurry)
 	}
-	if offers = reading.Wait(rf.hurry); offers.Failure != "" && !rf.failures[offers.Failure] && len(rf.failures) < maxFailures {
+	if offers.Failure != "" && !rf.failures[offers.Failure] && len(rf.failures) < maxFailures {
 		rf.failures[offers.Failure] = true
 		rf.sampler.config.Warn(explainFailure(offers.Failure))
 	}
 	return offers
+}
+
+func (rf *runtimeFrames) isHurried() bool {
+	select {
+	case <-rf.hurry:
+		return true
+	default:
+		return false
+	}
 }
 
 // startReading hands a sample to its process's readers. scratch is for its use.

@@ -121,6 +121,11 @@ func (r *Reading) Wait(hurry <-chan struct{}) runtimes.Offers {
 		case <-hurry:
 		}
 	}
+	return p.Overdue()
+}
+
+// Overdue returns what stands for the frames of a sample that there is no time to read.
+func (p *Process) Overdue() runtimes.Offers {
 	p.watcher.mutex.Lock()
 	defer p.watcher.mutex.Unlock()
 	return runtimes.Offers{Failure: p.runtimes[0].labelled("reading it takes too long")}

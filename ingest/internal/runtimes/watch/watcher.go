@@ -19,11 +19,11 @@ import (
 
 const (
 	// maxReaderBytes bounds what all readers keep. Those that were used least recently go first, and attach again when they are needed.
-	maxReaderBytes = 12 << 20
+	maxReaderBytes = 10 << 20
 	// idleAfter is how long an unused reader is kept.
 	idleAfter = 5 * time.Minute
 	// maxQueuedBytes bounds the samples that wait for their readers, and maxBusy the processes that are being read, each of which may hold a thread.
-	maxQueuedBytes = 8 << 20
+	maxQueuedBytes = 4 << 20
 	maxBusy        = 128
 )
 

@@ -60,6 +60,9 @@ func (r *reader) newReturnSite(b *blob, address uint64) *runtimes.Site {
 		return nil
 	case b.frameBytes != 0:
 		site.Rule = r.cpu.sizedRule(b.frameBytes + r.cpu.pushedForCall(r.instructionsAt(b, address)))
+	case r.cpu == &amd64 && x86PushedCookie(r.instructionsAt(b, address).before):
+		site.Rule = r.cpu.linkedRule(r.cpu.fp, linkBytes+wordBytes)
+		site.Rule.FramePointer = stored(r.cpu.fp, 0)
 	default:
 		site.Rule = r.cpu.framePointerRule()
 	}
@@ -111,7 +114,7 @@ func (r *reader) linesOf(b *blob, end uint64, inBody bool) []runtimes.Line {
 }
 
 func (r *reader) instructionsAt(b *blob, address uint64) instructions {
-	const before, after = 64, 32
+	const before, after = 256, 32
 	start := address - min(before, address-b.code.start)
 	code := make([]byte, address-start+min(after, b.code.limit-address))
 	r.memory.Read(start, code)
@@ -131,6 +134,10 @@ func (r *reader) stubRule(t thread, b *blob) *batch.FrameRule {
 	}
 	// A stub that makes no frame pushes a few registers at most.
 	const maxPushed = 8
+	var arguments int32
+	if strings.Contains(b.name, "slow_subtype_check") {
+		arguments = 2 * wordBytes // Its caller pushes them, beyond its own frame.
+	}
 	for pushed := range int32(maxPushed) {
 		slot := sp + uint64(pushed)*wordBytes
 		if slot == fp+wordBytes && r.code.holds(saved) {
@@ -139,8 +146,10 @@ func (r *reader) stubRule(t thread, b *blob) *batch.FrameRule {
 		if pushed > 0 && t.copied(fp) && !r.mayBeInterpreted(t, fp) && r.returnsInto(t, saved, fp+linkBytes) {
 			return cpu.framePointerRule()
 		}
-		if r.returnsInto(t, t.word(slot), slot+wordBytes) {
-			return &batch.FrameRule{StackPointer: at(cpu.sp, (pushed+1)*wordBytes), ReturnAddress: stored(cpu.sp, pushed*wordBytes)}
+		if r.returnsInto(t, t.word(slot), slot+wordBytes+uint64(arguments)) {
+			return &batch.FrameRule{
+				StackPointer: at(cpu.sp, (pushed+1)*wordBytes+arguments), ReturnAddress: stored(cpu.sp, pushed*wordBytes),
+			}
 		}
 	}
 	if r.returnsInto(t, t.register(cpu.returnRegister), sp) {

@@ -84,3 +84,10 @@ func x86EdgeRule(cpu *processor, code instructions, frameBytes int32) *batch.Fra
 	}
 	return nil
 }
+
+// x86PushedCookie reports whether code ends in the stub of the nmethod entry barrier, which has a word amid its link.
+func x86PushedCookie(code []byte) bool {
+	const pushCookie = "\x68\xff\xff\xff\xff" // push -1
+	enter := bytes.LastIndex(code, []byte(x86PushRBP+x86SetRBP))
+	return enter >= 0 && bytes.HasSuffix(code[:enter], []byte(pushCookie))
+}

@@ -5,7 +5,7 @@ import (
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/cpython"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/hotspot"
-	"github.com/fleetprof/fleetprof/ingest/internal/runtimes/v8"
+	v8 "github.com/fleetprof/fleetprof/ingest/internal/runtimes/v8"
 )
 
 // Runtimes returns one of each. What a runtime shares among its processes must be safe for concurrent use.

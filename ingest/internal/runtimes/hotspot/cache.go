@@ -39,6 +39,8 @@ type compiledSite struct {
 type bytecodePlace struct {
 	method *method
 	bci    int32
+	// On arm64, a frame takes the unused room of an interpreted caller, whose stack pointer may then lie below it.
+	overlapsCaller bool
 }
 
 func newCache() cache {

@@ -11,12 +11,12 @@ const (
 	methodSlot   = 3 * wordBytes
 )
 
-// maxLocalsBytes bounds what lies between an interpreted frame and its caller's stack pointer.
+// maxLocalsBytes bounds what lies between an interpreted frame and its caller's stack pointer, on either side.
 const maxLocalsBytes = (1<<16 + 16) * wordBytes
 
 // mayBeInterpreted tests a frame pointer against the stack copy alone, which spares most reads.
 func (r *reader) mayBeInterpreted(t thread, fp uint64) bool {
-	return t.copied(fp-r.cpu.bcpSlot) && t.word(fp-senderSPSlot)-fp <= maxLocalsBytes &&
+	return t.copied(fp-r.cpu.bcpSlot) && t.word(fp-senderSPSlot)-fp+maxLocalsBytes <= 2*maxLocalsBytes &&
 		isPointer(t.word(fp-methodSlot)) && isPointer(t.word(fp-r.cpu.poolCacheSlot))
 }
 
@@ -40,7 +40,7 @@ func (r *reader) interpretedSite(t thread, fp uint64) *runtimes.Site {
 		r.code.interpreter.holds(t.register(r.cpu.pc)) && m.bytecodes.holds(live) {
 		bcp = live
 	}
-	place := bytecodePlace{method: m}
+	place := bytecodePlace{method: m, overlapsCaller: t.word(fp-senderSPSlot) < fp+linkBytes}
 	if m.bytecodes.holds(bcp) {
 		place.bci = int32(bcp - m.bytecodes.start)
 	}
@@ -49,6 +49,9 @@ func (r *reader) interpretedSite(t thread, fp uint64) *runtimes.Site {
 		site = &runtimes.Site{
 			Start: r.code.interpreter.start, Limit: r.code.interpreter.limit, Anchor: batch.Anchor_ANCHOR_FRAME_POINTER,
 			Lines: []runtimes.Line{m.line(place.bci)}, Rule: r.anyInterpreted.Rule,
+		}
+		if place.overlapsCaller {
+			site.Rule = r.callStub.Rule
 		}
 		r.cache.interpreted[place] = site
 		r.cache.bytes += siteBytes + lineBytes

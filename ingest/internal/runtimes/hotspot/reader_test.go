@@ -148,3 +148,13 @@ func FuzzReader(f *testing.F) {
 		}
 	})
 }
+
+func TestAFrameMayLieInItsCallersUnusedRoom(t *testing.T) {
+	sample := sampleIn(&arm64, interpreterAt+0x20)
+	copy(sample.Stack[sample.Registers.Values[arm64.fp]-senderSPSlot-stackAt:], wordsOf(stackAt))
+	frames, err := mustAttach(t, newImage(), batch.Arch_ARCH_ARM64).Read(nil, sample)
+	i := slices.IndexFunc(frames, func(frame runtimes.Frame) bool { return frame.Anchor != 0 })
+	if err != nil || i < 0 || describe(&arm64, frames[i].Site.Rule) != "fp+16 [fp+8] [fp+0]" {
+		t.Errorf("offers %+v, with error %v", frames, err)
+	}
+}

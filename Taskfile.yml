@@ -113,6 +113,11 @@ tasks:
     cmds:
       - bench/agent/overhead.sh {{.CLI_ARGS | default 60}} runtimes
 
+  bench:java:
+    desc: Judge Java's frames on JDK 17, 21 and 25, with each compiler and three collectors (needs micromamba)
+    cmds:
+      - bench/runtimes/java-all "${TMPDIR:-/tmp}/fleetprof-jdks"
+
   bench:agent-arm:
     desc: Run the agent on ARMv7 and arm64 kernels under QEMU, and judge its stacks (needs root)
     cmds:

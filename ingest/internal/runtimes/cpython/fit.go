@@ -11,14 +11,15 @@ const (
 	maxDelay = time.Millisecond
 )
 
-// fit returns the frames of r.chain that go with a sample, root first, with their anchors.
+// fit returns the frames that go with a sample, root first, with their anchors.
 //
 // The thread has run on since. A loop whose record is in the stack copy as it is now was running then, and vouches for
-// the loops outside it. What is left open is which frames the innermost such loop had, and that depends on the sample:
+// the loops outside it. What is left open is which frames the innermost such loop had. In order of preference, they are:
 //
-//   - A fresh one in the interpreter's own code, with no further loop on the stack, takes the frames as they are now. They are a true
+//  1. Those of a recent read, if the copy shows that their leaf was running, and not the present one.
+//  2. Those of now, for a fresh sample in the interpreter's own code with no further loop on its stack. They are a true
 //     stack of the thread, and cutting them would move the time of every short function to its callers.
-//   - Any other takes only frames that are known to have been there, so that a library stands under its real caller.
+//  3. Only those that are known to have been there, so that a library never stands under a function that did not call it.
 func (r *reader) fit(t *thread, state threadState, stack *stackCopy) []frame {
 	chain := r.chain
 	var fitting int
@@ -38,20 +39,27 @@ func (r *reader) fit(t *thread, state threadState, stack *stackCopy) []frame {
 	t.proven = state.pthread
 
 	last := chain[fitting-1]
-	if stack.Age <= maxDelay && r.interpreter.contain(stack.pc) && !r.hasLoopInside(last, stack) {
-		for i := fitting; i < len(chain); i++ {
-			chain[i].anchor = last.anchor
+	innermost := !r.hasLoopInside(last, stack)
+	known := fitting
+	if r.Minor >= firstWithInlinedCalls {
+		steady := min(t.unchanged(chain, stack.Age), t.steady)
+		for known > steady && chain[known-1].anchor == last.anchor && !r.wasRunning(chain[known-1], stack) {
+			known--
 		}
-		return chain
+		if innermost && (known == 0 || !r.wasRunning(chain[known-1], stack)) {
+			if earlier := r.recent.find(chain[:known], last.anchor, func(leaf frame) bool { return r.wasRunning(leaf, stack) }); earlier != nil {
+				return earlier
+			}
+		}
 	}
-	if r.Minor < firstWithInlinedCalls {
-		return chain[:fitting]
+	if !innermost || stack.Age > maxDelay || !r.interpreter.contain(stack.pc) {
+		return chain[:known]
 	}
-	known := t.unchanged(chain, stack.Age)
-	for fitting > known && chain[fitting-1].anchor == last.anchor && !r.wasRunning(chain[fitting-1], stack) {
-		fitting--
+	r.shifted = append(r.shifted[:0], chain...)
+	for i := fitting; i < len(chain); i++ {
+		r.shifted[i].anchor = last.anchor
 	}
-	return chain[:fitting]
+	return r.shifted
 }
 
 // matchRecords returns how many frames belong to loops that the copy agrees with or does not reach, and whether it agrees with any.

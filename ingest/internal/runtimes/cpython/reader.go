@@ -24,6 +24,9 @@ type reader struct {
 	// chain is the thread's frames as they were last read, root first.
 	chain   []frame
 	cframes []uint64
+	// shifted is a copy of the chain with other anchors.
+	shifted []frame
+	recent  recentChains
 }
 
 func newReader(process *runtimes.Process, l *layout, runtime uint64, loop, interpreter addresses) *reader {
@@ -66,7 +69,7 @@ func (r *reader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes
 // Bytes implements [runtimes.Sizer].
 func (r *reader) Bytes() int {
 	const frameBytes, stateBytes, threadBytes = 64, 24, 2048
-	return r.codes.bytes + cap(r.codes.buffer) + cap(r.snapshot.data) + cap(r.chain)*frameBytes + cap(r.states)*stateBytes + len(r.threads)*threadBytes
+	return r.codes.bytes + cap(r.codes.buffer) + cap(r.snapshot.data) + (cap(r.chain)+cap(r.shifted)+r.recent.frames())*frameBytes + cap(r.states)*stateBytes + len(r.threads)*threadBytes
 }
 
 // appendFrames appends the frames of each interpreter that the thread is running, leaf first.
@@ -87,6 +90,9 @@ func (r *reader) appendFrames(dst []runtimes.Frame, t *thread, stack *stackCopy)
 			}
 		}
 		t.remember(r.chain)
+		if r.Minor >= firstWithInlinedCalls {
+			r.recent.add(r.chain)
+		}
 	}
 	if interpreters > 1 {
 		slices.SortStableFunc(dst[first:], func(a, b runtimes.Frame) int { return cmp.Compare(a.Anchor, b.Anchor) })

@@ -34,6 +34,8 @@ type thread struct {
 	blocks  []uint64
 	earlier []position
 	readAt  time.Time
+	// steady is how many of them, from the root, the two reads before had too. A busy loop often looks the same twice by chance.
+	steady, agreed int
 }
 
 func (r *reader) thread(tid uint32) *thread {
@@ -55,6 +57,8 @@ func (t *thread) dueForSearch() bool {
 }
 
 func (t *thread) remember(chain []frame) {
+	agreed := t.unchanged(chain, 0)
+	t.steady, t.agreed = min(agreed, t.agreed), agreed
 	t.earlier, t.readAt = t.earlier[:0], time.Now()
 	for _, f := range chain[:min(len(chain), maxRemembered)] {
 		t.earlier = append(t.earlier, f.position)

@@ -27,19 +27,19 @@ fi
 
 record() {
   rm -rf store
-  "$bin/fleetprof" record --store store -F 499 -- "$@" >record.log 2>&1
+  "$bin/fleetprof" record --store store -F "$1" -- "${@:2}" >record.log 2>&1
 }
 folded() { "$bin/fleetprof" query --store store --format folded; }
 
 judge_check() {
-  record "$1" "$shared/workloads/work.py" 5
+  record 499 "$1" "$shared/workloads/work.py" 5
   folded | "$shared/check" python
 }
 
 judge_restless() {
   local mode failed=0
   for mode in calls generators threads coroutines; do
-    record "$1" "$here/restless.py" $mode 4
+    record 1999 "$1" "$here/restless.py" $mode 4
     printf '%s: ' $mode
     folded | "$here/judge-restless" || failed=1
   done
@@ -49,7 +49,7 @@ judge_restless() {
 # pip installs the wheel of itself that Python carries, and lists what is installed, over and over in one process.
 judge_pip() {
   [ -n "${PY_SPY:-}" ] || conda py-spy py-spy
-  record "$1" "$here/pip_offline.py"
+  record 499 "$1" "$here/pip_offline.py"
   duckdb -noheader -list -separator $'\t' -c "SELECT samples, folded LIKE '%_PyEval_EvalFrame%',
       coalesce(array_to_string(list_reverse([stack[i] || '@' || files[i] FOR i IN range(1, len(stack) + 1) IF binaries[i] = '[python]']), ';'), '')
     FROM 'store/samples/**/*.parquet'" >ours.txt

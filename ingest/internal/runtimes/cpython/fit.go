@@ -1,6 +1,8 @@
 package cpython
 
 import (
+	"math"
+	"slices"
 	"time"
 )
 
@@ -16,7 +18,7 @@ const (
 // The thread has run on since. A loop whose record is in the stack copy as it is now was running then, and vouches for
 // the loops outside it. What is left open is which frames the innermost such loop had. In order of preference, they are:
 //
-//  1. Those of a recent read, if the copy shows that their leaf was running, and not the present one.
+//  1. Those of this read or a recent one, if the copy shows that their leaf was running.
 //  2. Those of now, for a fresh sample in the interpreter's own code with no further loop on its stack. They are a true
 //     stack of the thread, and cutting them would move the time of every short function to its callers.
 //  3. Only those that are known to have been there, so that a library never stands under a function that did not call it.
@@ -40,26 +42,48 @@ func (r *reader) fit(t *thread, state threadState, stack *stackCopy) []frame {
 
 	last := chain[fitting-1]
 	innermost := !r.hasLoopInside(last, stack)
-	known := fitting
+	known, shown := chain[:fitting], false
 	if r.Minor >= firstWithInlinedCalls {
-		steady := min(t.unchanged(chain, stack.Age), t.steady)
-		for known > steady && chain[known-1].anchor == last.anchor && !r.wasRunning(chain[known-1], stack) {
-			known--
-		}
-		if innermost && (known == 0 || !r.wasRunning(chain[known-1], stack)) {
-			if earlier := r.recent.find(chain[:known], last.anchor, func(leaf frame) bool { return r.wasRunning(leaf, stack) }); earlier != nil {
-				return earlier
-			}
-		}
+		known, shown = r.knownFrames(t, known, innermost, stack)
 	}
-	if !innermost || stack.Age > maxDelay || !r.interpreter.contain(stack.pc) {
-		return chain[:known]
+	if shown || !innermost || stack.Age > maxDelay || !r.interpreter.contain(stack.pc) {
+		return known
 	}
 	r.shifted = append(r.shifted[:0], chain...)
 	for i := fitting; i < len(chain); i++ {
 		r.shifted[i].anchor = last.anchor
 	}
 	return r.shifted
+}
+
+// knownFrames narrows the last loop's frames to those that it had at the sample, and reports whether the copy settles that.
+func (r *reader) knownFrames(t *thread, chain []frame, innermost bool, stack *stackCopy) (known []frame, shown bool) {
+	anchor := chain[len(chain)-1].anchor
+	outer := slices.IndexFunc(chain, func(f frame) bool { return f.anchor == anchor })
+	steady := max(outer, min(t.unchanged(chain, stack.Age), t.steady))
+	known = chain
+	for len(known) > steady && !r.wasRunning(known[len(known)-1], stack) {
+		known = known[:len(known)-1]
+	}
+	shown = len(known) > outer && r.wasRunning(known[len(known)-1], stack)
+	if !innermost || shown && r.loop.contain(stack.pc) {
+		return known, shown
+	}
+	// A frame that has just returned may show too. Where two chains disagree, only what they share is certain.
+	certain, fromNow := math.MaxInt, shown
+	for _, earlier := range slices.Backward(r.recent) {
+		leaf, shared := earlier[len(earlier)-1], sharedFrames(known, earlier)
+		if leaf.anchor != anchor || shared < max(outer, 1) || !r.wasRunning(leaf, stack) ||
+			slices.ContainsFunc(known, func(f frame) bool { return sameFrame(f, leaf) }) {
+			continue
+		}
+		if shared == len(known) {
+			known, shown = earlier, true
+		} else {
+			certain = min(certain, shared)
+		}
+	}
+	return known[:min(certain, len(known))], shown && (!fromNow || certain >= len(known))
 }
 
 // matchRecords returns how many frames belong to loops that the copy agrees with or does not reach, and whether it agrees with any.
@@ -129,5 +153,8 @@ func (r *reader) hasLoopInside(f frame, stack *stackCopy) bool {
 // wasRunning reports whether a frame's loop held both the frame and a place in its bytecode, as it does for the one that it runs.
 func (r *reader) wasRunning(f frame, stack *stackCopy) bool {
 	bytecode, limit := f.codeAddress+r.CodeBytecode, f.anchor+loopFrameBytes
+	if current := f.anchor + r.CFrameFrame; r.Minor == firstWithInlinedCalls && stack.covers(current, r.Word) && stack.at(current) != f.address {
+		return false
+	}
 	return stack.holds(only(f.address), limit) && stack.holds(addresses{bytecode, bytecode + uint64(f.code.units)*unitBytes + 1}, limit)
 }

@@ -6,6 +6,7 @@ import "slices"
 const maxRecent = 24
 
 // recentChains holds the last chain that was read for each of some leaves, newest last.
+// A chain's anchors lie in its thread's stack, so no thread is given another's.
 type recentChains [][]frame
 
 func (c *recentChains) add(chain []frame) {
@@ -28,19 +29,6 @@ func (c *recentChains) add(chain []frame) {
 	*c = append(*c, append(room, chain...))
 }
 
-// find returns the newest chain that goes on from some frames, in the loop at an anchor, to a leaf that was running.
-// Anchors lie in a thread's own stack, so no thread gets another's chain.
-func (c *recentChains) find(root []frame, anchor uint64, wasRunning func(frame) bool) []frame {
-	for _, chain := range slices.Backward(*c) {
-		leaf := chain[len(chain)-1]
-		if len(root) > 0 && len(chain) > len(root) && leaf.anchor == anchor && chain[len(root)].anchor == anchor &&
-			slices.EqualFunc(chain[:len(root)], root, sameFrame) && wasRunning(leaf) {
-			return chain
-		}
-	}
-	return nil
-}
-
 func (c *recentChains) frames() (count int) {
 	for _, chain := range *c {
 		count += cap(chain)
@@ -49,3 +37,11 @@ func (c *recentChains) frames() (count int) {
 }
 
 func sameFrame(a, b frame) bool { return a.address == b.address && a.code == b.code }
+
+// sharedFrames returns how many frames two chains have in common, from the root.
+func sharedFrames(a, b []frame) (count int) {
+	for count < min(len(a), len(b)) && sameFrame(a[count], b[count]) {
+		count++
+	}
+	return count
+}

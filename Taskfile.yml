@@ -83,6 +83,17 @@ tasks:
     cmds:
       - bench/stacks/debian.sh "${TMPDIR:-/tmp}/fleetprof-debian" {{.CLI_ARGS}}
 
+  bench:python:
+    desc: Test the reader of Python's frames on 3.9 to 3.14, and judge them on a known call graph, on restless stacks and on pip (needs micromamba)
+    cmds:
+      - bench/runtimes/python.sh "${TMPDIR:-/tmp}/fleetprof-python" {{.CLI_ARGS}}
+      - FLEETPROF_TEST_PYTHONS=$(echo /usr/bin/python3 "${TMPDIR:-/tmp}"/fleetprof-python/python-3.*/bin/python) go test ./ingest/internal/runtimes/cpython
+
+  bench:python-arm:
+    desc: Judge the frames of Debian's Python on ARMv7 and arm64 under QEMU (needs root)
+    cmds:
+      - bench/runtimes/python-arm.sh "${TMPDIR:-/tmp}/fleetprof-python-arm" {{.CLI_ARGS}}
+
   bench:symbolize:
     desc: Compare symbolize with llvm-symbolizer, and its index with GSYM
     cmds:

@@ -13,7 +13,7 @@ func recordPython(t *testing.T, script ...string) string {
 	t.Helper()
 	churner(t)
 	store := t.TempDir()
-	fleetprof(t, append([]string{"record", "--store", store, "-F", "499", "--", testenv.Program(t, "/usr/bin/python3", "python3")}, script...)...)
+	fleetprof(t, append([]string{"record", "--store", store, "-F", "1999", "--", testenv.Program(t, "/usr/bin/python3", "python3")}, script...)...)
 	return store
 }
 
@@ -27,7 +27,7 @@ func wantJudgedWell(t *testing.T, store string, judge ...string) {
 }
 
 func TestRecordPutsPythonFramesBetweenNativeOnes(t *testing.T) {
-	store := recordPython(t, testenv.Shared(t, "runtimes", "workloads", "work.py"), "3")
+	store := recordPython(t, testenv.Shared(t, "runtimes", "workloads", "work.py"), "4")
 	wantJudgedWell(t, store, testenv.Shared(t, "runtimes", "check"), "python")
 	got := duckdb(t, `SELECT parse_filename(files[i]), lines[i], start_lines[i], binaries[i], folded LIKE '%;Py_BytesMain;%<module>;%'
 		FROM (SELECT *, list_position(stack, 'checksum') AS i FROM '`+store+`/samples/**/*.parquet' WHERE binaries[1] LIKE '%/libz.so%')

@@ -32,7 +32,7 @@ record() {
 folded() { "$bin/fleetprof" query --store store --format folded; }
 
 judge_check() {
-  record 499 "$1" "$shared/workloads/work.py" 5
+  record 1999 "$1" "$shared/workloads/work.py" 8
   folded | "$shared/check" python
 }
 

@@ -62,7 +62,12 @@ status=0
 for python; do
   echo "$python: $("$python" -V)"
   for part in ${PARTS:-check restless pip}; do
-    "judge_$part" "$python" || status=1
+    case $part in
+      check) judge_check "$python" ;;
+      restless) judge_restless "$python" ;;
+      pip) judge_pip "$python" ;;
+      *) echo "python.sh: PARTS takes check, restless and pip, not $part" >&2 && exit 2 ;;
+    esac || status=1
   done
 done
 exit $status

@@ -33,7 +33,7 @@ cd "$work"
 bin=${BIN:-$work}
 [ -n "${BIN:-}" ] || CGO_ENABLED=0 go -C "$repository" build -tags grpcnotrace -ldflags='-s -w' -o "$bin/" ./cmd/...
 id=$(printf ID-0000000000000 | od -An -tx1 | tr -d ' ')
-g++ -O2 -g -fomit-frame-pointer -pthread -Wl,--build-id="0x$id" "$workload"/*.cc -o orders
+[ "$mode" = runtimes ] || g++ -O2 -g -fomit-frame-pointer -pthread -Wl,--build-id="0x$id" "$workload"/*.cc -o orders
 "$bin/fleetprof" serve --store store --cache cache --listen 127.0.0.1:0 2>serve.log &
 server=$!
 until url=$(grep -so 'http://[0-9.:]*' serve.log); do
@@ -93,6 +93,7 @@ echo "Of $(((last - first) / 1000000)) ms after that, uploads took $(($(upload_m
 awk '/VmHWM|VmRSS|RssAnon/ { printf "%s %.1f MiB\n", $1, $2 / 1024 }' /proc/$agent/status
 kill $agent
 wait $agent
+mkdir -p store/symbols
 echo "Uploaded: $(grep -c msg=uploaded agent.log) binaries, $(du -sm store/symbols | cut -f1) MiB"
 grep WARN agent.log || true
 sed -n 's/.*stopped samples=\([0-9]*\) bytes=\([0-9]*\) lost_by_kernel=\([0-9]*\).*/\1 \2 \3/p' agent.log |

@@ -20,17 +20,22 @@ const (
 	detourCost = 50
 )
 
-// estimateFromSamples turns the samples at each instruction into how often it ran, and how often the function was entered.
+// estimateFlow returns a function's flow graph, and how often each of its arcs ran.
 // Samples pile up on slow instructions, so they are pooled over each block and then made to agree with the flow graph.
-func estimateFromSamples(code *disasm.Function, entry int, hits []evidence) (counts []float64, head float64) {
+func estimateFlow(code *disasm.Function, entry int, hits []evidence) (arcs []flow.Arc, runs []float64) {
 	samples := make([]float64, len(code.Instructions))
 	for _, hit := range hits {
 		if i, found := code.Find(hit.address); found {
 			samples[i] += hit.weight
 		}
 	}
-	arcs := flowGraph(code, entry, samples)
-	blockCounts := flow.Estimate(firstBlockNode+2*len(code.Blocks), arcs)
+	arcs = flowGraph(code, entry, samples)
+	return arcs, flow.Estimate(firstBlockNode+2*len(code.Blocks), arcs)
+}
+
+// estimateFromSamples turns the samples at each instruction into how often it ran, and how often the function was entered.
+func estimateFromSamples(code *disasm.Function, entry int, hits []evidence) (counts []float64, head float64) {
+	_, blockCounts := estimateFlow(code, entry, hits)
 	counts = make([]float64, len(code.Instructions))
 	for b, block := range code.Blocks {
 		for i := block.First; i < block.End; i++ {

@@ -129,6 +129,16 @@ tasks:
     cmds:
       - bench/runtimes/java-all "${TMPDIR:-/tmp}/fleetprof-jdks"
 
+  bench:node:
+    desc: Test and judge JavaScript's frames on each Node given after --, and compare them with --cpu-prof on npm
+    cmds:
+      - bench/runtimes/node-all {{.CLI_ARGS | default "node"}}
+
+  bench:node-arm64:
+    desc: Judge JavaScript's frames on Debian's Node under QEMU (needs root)
+    cmds:
+      - bench/runtimes/node-arm64 "${TMPDIR:-/tmp}/fleetprof-node" {{.CLI_ARGS}}
+
   bench:agent-arm:
     desc: Run the agent on ARMv7 and arm64 kernels under QEMU, and judge its stacks (needs root)
     cmds:

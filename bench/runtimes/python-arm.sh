@@ -22,7 +22,7 @@ for guest; do
 cp -r /payload/* /opt/
 python3.11 -c 'import random, zlib; code = compile(open("/opt/work.py").read(), "work.py", "exec"); open("/tmp/started", "w"); exec(code)' 1000 &
 until [ -e /tmp/started ]; do sleep 1; done
-/opt/fleetprof-agent --server http://127.0.0.1:1 --spool /tmp/spool --frequency 99 --pid $! --duration 5s 2>/tmp/log
+/opt/fleetprof-agent --server http://127.0.0.1:1 --spool /tmp/spool --frequency 199 --pid $! --duration 5s 2>/tmp/log
 kill $!
 cp -r /tmp/spool /tmp/log /out/
 JOB

@@ -66,11 +66,11 @@ func (r *reader) knownFrames(t *thread, chain []frame, innermost bool, stack *st
 		known = known[:len(known)-1]
 	}
 	shown = len(known) > outer && r.wasRunning(known[len(known)-1], stack)
-	if !innermost || shown && r.loop.contain(stack.pc) {
+	if !innermost || shown && r.interpreter.contain(stack.pc) {
 		return known, shown
 	}
-	// A frame that has just returned may show too. Where two chains disagree, only what they share is certain.
-	certain, fromNow := math.MaxInt, shown
+	// A frame that has returned may show too, even for long. Where two chains disagree, only what they share is certain.
+	certain := math.MaxInt
 	for _, earlier := range slices.Backward(r.recent) {
 		leaf, shared := earlier[len(earlier)-1], sharedFrames(known, earlier)
 		if leaf.anchor != anchor || shared < max(outer, 1) || !r.wasRunning(leaf, stack) ||
@@ -83,7 +83,7 @@ func (r *reader) knownFrames(t *thread, chain []frame, innermost bool, stack *st
 			certain = min(certain, shared)
 		}
 	}
-	return known[:min(certain, len(known))], shown && (!fromNow || certain >= len(known))
+	return known[:min(certain, len(known))], shown
 }
 
 // matchRecords returns how many frames belong to loops that the copy agrees with or does not reach, and whether it agrees with any.

@@ -28,6 +28,14 @@ tasks:
       - test -x "{{.SPARK}}/bin/spark-sql" || micromamba create -y -q -p "{{.SPARK}}" --override-channels -c conda-forge pyspark=4.1 openjdk=21
       - micromamba run -p "{{.SPARK}}" go test ./e2e -count=1 -v -run '^TestSpark'
 
+  test:arm:
+    desc: Run the tests of the stages as arm64 and ARMv7 code; meant for a nightly run (needs qemu-user)
+    vars:
+      PACKAGES: ./schemas/... ./aggregate ./sinks ./internal/table/... ./internal/archive/...
+    cmds:
+      - CGO_ENABLED=0 GOARCH=arm64 go test -short -vet=off -exec qemu-aarch64 {{.PACKAGES}}
+      - CGO_ENABLED=0 GOARCH=arm GOARM=7 go test -short -vet=off -exec qemu-arm {{.PACKAGES}}
+
   cover:
     desc: Print each stage's test coverage, with what the end-to-end tests run in the built program
     cmds:

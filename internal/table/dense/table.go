@@ -6,6 +6,7 @@
 package dense
 
 import (
+	"math"
 	"math/bits"
 	"math/rand/v2"
 	"slices"
@@ -39,8 +40,8 @@ func (t *Table[K, V]) Place(hash uint64, key K) (place int32, isNew bool) {
 			t.Keys, t.Values = append(t.Keys, key), append(t.Values, zero)
 			t.slots[i] = tag<<32 | uint64(len(t.Keys))
 			return int32(len(t.Keys) - 1), true
-		case slot>>32 == tag && t.Keys[uint32(slot)-1] == key:
-			return int32(slot) - 1, false
+		case slot>>32 == tag && t.Keys[placeIn(slot)] == key:
+			return placeIn(slot), false
 		}
 	}
 }
@@ -52,12 +53,16 @@ func (t *Table[K, V]) Find(hash uint64, key K) (place int32, found bool) {
 	}
 	tag, mask := hash*seed>>32, uint64(len(t.slots)-1)
 	for i := t.home(tag); t.slots[i] != 0; i = (i + 1) & mask {
-		if slot := t.slots[i]; slot>>32 == tag && t.Keys[uint32(slot)-1] == key {
-			return int32(slot) - 1, true
+		if slot := t.slots[i]; slot>>32 == tag && t.Keys[placeIn(slot)] == key {
+			return placeIn(slot), true
 		}
 	}
 	return 0, false
 }
+
+// placeIn returns the place that a slot holds. A conversion alone would leave the tag in the register's
+// high half, and Go 1.26 for arm64 may not extend an int32 that it has reloaded on another branch.
+func placeIn(slot uint64) int32 { return int32(slot&math.MaxInt32) - 1 }
 
 // home is the first slot to try. It takes a tag's high bits, so that growing moves slots in order.
 func (t *Table[K, V]) home(tag uint64) uint64 { return tag * uint64(len(t.slots)) >> 32 }

@@ -16,7 +16,7 @@ import (
 const maxGatheredBytes = 16 << 20
 
 // Code yields a day's rows as records of the code table, ordered by service, event, binary
-// and address. It covers sampled events, in user binaries that have a build ID.
+// and address. Of the stacks it covers sampled events, in user binaries that have a build ID.
 func (t *Tally) Code(date time.Time) iter.Seq[arrow.Record] {
 	return func(yield func(arrow.Record) bool) {
 		order := newRowOrder(t, date.UnixMicro())

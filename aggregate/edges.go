@@ -13,7 +13,7 @@ import (
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
-var codeKinds = []CodeKind{CodeSample, CodeCall, CodeRange, CodeBranch}
+var codeKinds = []CodeKind{CodeSample, CodeCall, CodeRange, CodeBranch, CodeNotTaken}
 
 // Places in codeKinds.
 const (

@@ -90,7 +90,10 @@ const (
 	// CodeRange counts the times that branch stacks show the code from Address to Target, inclusive, run once.
 	CodeRange CodeKind = "range"
 	// CodeBranch counts the taken branches from Address to Target. Address is 0 for a branch from another binary.
+	// Target is 0 where a trace says only that the branch left the binary.
 	CodeBranch CodeKind = "branch"
+	// CodeNotTaken counts the times that the conditional branch at Address was sampled as it fell through to Target.
+	CodeNotTaken CodeKind = "not_taken"
 )
 
 // CodeRow is a row of the code table.

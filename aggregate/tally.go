@@ -78,7 +78,7 @@ func NewTallyBy(period time.Duration) *Tally {
 	return t
 }
 
-// Add counts rows, all at once. code holds the counts from branch stacks only:
+// Add counts rows, all at once. code holds the counts of branches and of the kernel:
 // [Tally.Code] derives the others from the stacks. The tally keeps series and
 // locations, but no slice.
 func (t *Tally) Add(rows []Row, code []CodeRow) {

@@ -67,6 +67,8 @@ type openBinary struct {
 	generation uint64
 	// missing says why we lack the file.
 	missing string
+	// kernelPath keeps the result of codePath.
+	kernelPath string
 }
 
 // open looks up the binaries of a batch. The caller releases them, after an error too.

@@ -1,10 +1,13 @@
 package stages
 
 import (
+	"cmp"
+	"math"
 	"sort"
 	"time"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -20,11 +23,12 @@ const (
 )
 
 // branchKey is a taken branch, with the start of the code that ran straight up to it, or 0 if that
-// is not known. It holds run-time addresses, which are translated once for each distinct key.
+// is not known. Or it is one of a sample's edges. It holds run-time addresses, which are translated once for each distinct key.
 type branchKey struct {
 	start, from, to uint64
 	series, space   uint32
 	hour            int64
+	edge            batch.EdgeKind
 }
 
 type branchCount struct {
@@ -34,7 +38,7 @@ type branchCount struct {
 
 // countBranches counts each taken branch of a sample, and the code that ran between each two.
 func (ws *workspace) countBranches(sample *batch.Sample) {
-	if len(sample.Branches) == 0 {
+	if len(sample.Branches)+len(sample.Edges) == 0 {
 		return
 	}
 	key := branchKey{series: sample.Series, space: sample.Space, hour: sample.Time / time.Hour.Microseconds()}
@@ -47,22 +51,42 @@ func (ws *workspace) countBranches(sample *batch.Sample) {
 				key.start = older[1]
 			}
 		}
-		place, isNew := ws.branches.Place(dense.Mix(key.from+shared, key.to+key.start<<32), key)
-		count := &ws.branches.Values[place]
-		if isNew || sample.Time < count.first {
-			count.first = sample.Time
+		ws.countBranch(shared, key, sample.Time, aggregate.Counts{Samples: sample.Count, Value: sample.Value})
+	}
+	for rest := sample.Edges; len(rest) > 0; rest = rest[4:] {
+		if rest[0] > math.MaxInt32 || edgeKinds[batch.EdgeKind(rest[0])] == "" {
+			continue
 		}
-		count.Add(aggregate.Counts{Samples: sample.Count, Value: sample.Value})
+		key.edge, key.start, key.from, key.to = batch.EdgeKind(rest[0]), 0, rest[1], rest[2]
+		times := int64(min(rest[3], math.MaxInt64))
+		ws.countBranch(shared+rest[0], key, sample.Time, aggregate.Counts{Samples: times, Value: saturate.Multiply(times, max(ws.series[sample.Series].Period, 1))})
 	}
 }
 
+var edgeKinds = map[batch.EdgeKind]aggregate.CodeKind{
+	batch.EdgeKind_EDGE_KIND_TAKEN:     aggregate.CodeBranch,
+	batch.EdgeKind_EDGE_KIND_NOT_TAKEN: aggregate.CodeNotTaken,
+	batch.EdgeKind_EDGE_KIND_RANGE:     aggregate.CodeRange,
+}
+
+// countBranch adds to a key. seed is a hash of all but its addresses.
+func (ws *workspace) countBranch(seed uint64, key branchKey, time int64, counts aggregate.Counts) {
+	place, isNew := ws.branches.Place(dense.Mix(key.from+seed, key.to+key.start<<32), key)
+	count := &ws.branches.Values[place]
+	if isNew || time < count.first {
+		count.first = time
+	}
+	count.Add(counts)
+}
+
+// branchRows returns the rows of the code table that the tally cannot derive from stacks.
 func (ws *workspace) branchRows() []aggregate.CodeRow {
 	rows := ws.codeRows[:0]
 	for i, key := range ws.branches.Keys {
 		count := ws.branches.Values[i]
 		add := func(kind aggregate.CodeKind, binary *openBinary, address uint64, target place) {
 			rows = append(rows, aggregate.CodeRow{
-				FirstSeen: count.first, Series: ws.series[key.series], Binary: binary.Path, BuildID: binary.BuildId, Kind: kind,
+				FirstSeen: count.first, Series: ws.series[key.series], Binary: binary.codePath(), BuildID: binary.BuildId, Kind: kind,
 				Address: address, Target: target.address, FileOffset: target.fileOffset, Samples: count.Samples, Value: count.Value,
 			})
 		}
@@ -70,15 +94,18 @@ func (ws *workspace) branchRows() []aggregate.CodeRow {
 		if binary, start := ws.codeAt(key, key.start); binary != nil && binary == source && start.fileOffset == from.fileOffset {
 			add(aggregate.CodeRange, binary, start.address, from)
 		}
-		if binary, to := ws.codeAt(key, key.to); binary != nil {
-			if binary != source || from.fileOffset != to.fileOffset {
-				from.address = 0
-			}
-			add(aggregate.CodeBranch, binary, from.address, to)
+		binary, to := ws.codeAt(key, key.to)
+		switch kind := cmp.Or(edgeKinds[key.edge], aggregate.CodeBranch); {
+		case binary != nil && binary == source && from.fileOffset == to.fileOffset:
+			add(kind, binary, from.address, to)
+		case binary != nil && kind == aggregate.CodeBranch:
+			add(kind, binary, 0, to)
+		case source != nil && key.to == 0 && key.edge == batch.EdgeKind_EDGE_KIND_TAKEN:
+			add(kind, source, from.address, place{fileOffset: from.fileOffset})
 		}
 	}
-	ws.codeRows = rows
-	return rows
+	ws.codeRows = ws.appendKernelRows(rows)
+	return ws.codeRows
 }
 
 // codeAt returns the place of a run-time address, or a nil binary if the code table does not cover it.
@@ -92,7 +119,7 @@ func (ws *workspace) codeAt(key branchKey, address uint64) (*openBinary, place) 
 		return nil, place{}
 	}
 	binary, offset := &ws.binaries[mappings[i].Binary], address-mappings[i].Start+mappings[i].Offset
-	if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL {
+	if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL && !ws.wantsKernel[key.series] {
 		return nil, place{}
 	}
 	if binary.build != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/archive/naming"
+	"github.com/fleetprof/fleetprof/internal/autofdo/kernel"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -53,6 +54,8 @@ type workspace struct {
 	codeRows      []aggregate.CodeRow
 	series        []*aggregate.Series
 	joinedSeries  map[joinedSeriesKey]*aggregate.Series
+	// wantsKernel says for each series whether the code table takes its kernel code.
+	wantsKernel []bool
 	// namedBytes is the size of the locations that were looked up for the batch.
 	namedBytes int64
 }
@@ -82,8 +85,10 @@ func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.S
 	ws.given = slices.Grow(ws.given, len(b.Locations))[:len(b.Locations)]
 	ws.keyLocations()
 	ws.series, ws.joinedSeries = make([]*aggregate.Series, len(b.Series)), map[joinedSeriesKey]*aggregate.Series{}
+	ws.wantsKernel = ws.wantsKernel[:0]
 	for i, series := range b.Series {
 		ws.series[i] = aggregate.NewSeries(series)
+		ws.wantsKernel = append(ws.wantsKernel, kernel.Wanted(series.Labels))
 	}
 }
 

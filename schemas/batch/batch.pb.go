@@ -27,6 +27,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// EdgeKind says what happened between the two addresses of an edge.
+type EdgeKind int32
+
+const (
+	EdgeKind_EDGE_KIND_UNKNOWN EdgeKind = 0
+	// A branch went from the first to the second, which is 0 if it left the binary for an unknown place.
+	EdgeKind_EDGE_KIND_TAKEN EdgeKind = 1
+	// The conditional branch at the first fell through to the second.
+	EdgeKind_EDGE_KIND_NOT_TAKEN EdgeKind = 2
+	// The code from the first to the second, inclusive, ran straight through.
+	EdgeKind_EDGE_KIND_RANGE EdgeKind = 3
+)
+
+// Enum value maps for EdgeKind.
+var (
+	EdgeKind_name = map[int32]string{
+		0: "EDGE_KIND_UNKNOWN",
+		1: "EDGE_KIND_TAKEN",
+		2: "EDGE_KIND_NOT_TAKEN",
+		3: "EDGE_KIND_RANGE",
+	}
+	EdgeKind_value = map[string]int32{
+		"EDGE_KIND_UNKNOWN":   0,
+		"EDGE_KIND_TAKEN":     1,
+		"EDGE_KIND_NOT_TAKEN": 2,
+		"EDGE_KIND_RANGE":     3,
+	}
+)
+
+func (x EdgeKind) Enum() *EdgeKind {
+	p := new(EdgeKind)
+	*p = x
+	return p
+}
+
+func (x EdgeKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EdgeKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_schemas_batch_batch_proto_enumTypes[0].Descriptor()
+}
+
+func (EdgeKind) Type() protoreflect.EnumType {
+	return &file_schemas_batch_batch_proto_enumTypes[0]
+}
+
+func (x EdgeKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EdgeKind.Descriptor instead.
+func (EdgeKind) EnumDescriptor() ([]byte, []int) {
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{0}
+}
+
 // Anchor says which frame, of those at a site's addresses, a runtime frame belongs to.
 type Anchor int32
 
@@ -66,11 +122,11 @@ func (x Anchor) String() string {
 }
 
 func (Anchor) Descriptor() protoreflect.EnumDescriptor {
-	return file_schemas_batch_batch_proto_enumTypes[0].Descriptor()
+	return file_schemas_batch_batch_proto_enumTypes[1].Descriptor()
 }
 
 func (Anchor) Type() protoreflect.EnumType {
-	return &file_schemas_batch_batch_proto_enumTypes[0]
+	return &file_schemas_batch_batch_proto_enumTypes[1]
 }
 
 func (x Anchor) Number() protoreflect.EnumNumber {
@@ -79,7 +135,7 @@ func (x Anchor) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Anchor.Descriptor instead.
 func (Anchor) EnumDescriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{0}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{1}
 }
 
 // Kind says how the values of an event combine.
@@ -119,11 +175,11 @@ func (x Kind) String() string {
 }
 
 func (Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_schemas_batch_batch_proto_enumTypes[1].Descriptor()
+	return file_schemas_batch_batch_proto_enumTypes[2].Descriptor()
 }
 
 func (Kind) Type() protoreflect.EnumType {
-	return &file_schemas_batch_batch_proto_enumTypes[1]
+	return &file_schemas_batch_batch_proto_enumTypes[2]
 }
 
 func (x Kind) Number() protoreflect.EnumNumber {
@@ -132,7 +188,7 @@ func (x Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Kind.Descriptor instead.
 func (Kind) EnumDescriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{1}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{2}
 }
 
 // Arch is an instruction set.
@@ -177,11 +233,11 @@ func (x Arch) String() string {
 }
 
 func (Arch) Descriptor() protoreflect.EnumDescriptor {
-	return file_schemas_batch_batch_proto_enumTypes[2].Descriptor()
+	return file_schemas_batch_batch_proto_enumTypes[3].Descriptor()
 }
 
 func (Arch) Type() protoreflect.EnumType {
-	return &file_schemas_batch_batch_proto_enumTypes[2]
+	return &file_schemas_batch_batch_proto_enumTypes[3]
 }
 
 func (x Arch) Number() protoreflect.EnumNumber {
@@ -190,7 +246,7 @@ func (x Arch) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Arch.Descriptor instead.
 func (Arch) EnumDescriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{2}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{3}
 }
 
 // Origin says where code comes from.
@@ -232,11 +288,11 @@ func (x Origin) String() string {
 }
 
 func (Origin) Descriptor() protoreflect.EnumDescriptor {
-	return file_schemas_batch_batch_proto_enumTypes[3].Descriptor()
+	return file_schemas_batch_batch_proto_enumTypes[4].Descriptor()
 }
 
 func (Origin) Type() protoreflect.EnumType {
-	return &file_schemas_batch_batch_proto_enumTypes[3]
+	return &file_schemas_batch_batch_proto_enumTypes[4]
 }
 
 func (x Origin) Number() protoreflect.EnumNumber {
@@ -245,7 +301,7 @@ func (x Origin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Origin.Descriptor instead.
 func (Origin) EnumDescriptor() ([]byte, []int) {
-	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{3}
+	return file_schemas_batch_batch_proto_rawDescGZIP(), []int{4}
 }
 
 // Batch is a run of consecutive samples from one producer.
@@ -397,7 +453,7 @@ type Samples struct {
 	Values []int64 `protobuf:"varint,3,rep,packed,name=values,proto3" json:"values,omitempty"`
 	// How many samples the entry stands for. Empty means 1 each. Never negative.
 	Counts []int64 `protobuf:"varint,4,rep,packed,name=counts,proto3" json:"counts,omitempty"`
-	// Index into Batch.spaces. Required with chains, states or branches.
+	// Index into Batch.spaces. Required with chains, states, branches or edges.
 	Spaces []uint32 `protobuf:"varint,5,rep,packed,name=spaces,proto3" json:"spaces,omitempty"`
 	// How many entries of `chains` are the sample's kernel frames, and how many
 	// user frames follow them.
@@ -457,8 +513,14 @@ type Samples struct {
 	RuntimeDepths  []uint32 `protobuf:"varint,20,rep,packed,name=runtime_depths,json=runtimeDepths,proto3" json:"runtime_depths,omitempty"`
 	RuntimeSites   []uint32 `protobuf:"varint,21,rep,packed,name=runtime_sites,json=runtimeSites,proto3" json:"runtime_sites,omitempty"`
 	RuntimeAnchors []uint32 `protobuf:"varint,22,rep,packed,name=runtime_anchors,json=runtimeAnchors,proto3" json:"runtime_anchors,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How many edges the sample carries: counts of control flow that are no branch stack.
+	// A worker may ignore them. Each is four entries of `edges`, all samples end to end:
+	// its EdgeKind, two run-time addresses, and how often it was seen. Each time weighs
+	// the period of the series, or 1. A kind that a worker does not know is passed over.
+	EdgeCounts    []uint32 `protobuf:"varint,23,rep,packed,name=edge_counts,json=edgeCounts,proto3" json:"edge_counts,omitempty"`
+	Edges         []uint64 `protobuf:"varint,24,rep,packed,name=edges,proto3" json:"edges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Samples) Reset() {
@@ -641,6 +703,20 @@ func (x *Samples) GetRuntimeSites() []uint32 {
 func (x *Samples) GetRuntimeAnchors() []uint32 {
 	if x != nil {
 		return x.RuntimeAnchors
+	}
+	return nil
+}
+
+func (x *Samples) GetEdgeCounts() []uint32 {
+	if x != nil {
+		return x.EdgeCounts
+	}
+	return nil
+}
+
+func (x *Samples) GetEdges() []uint64 {
+	if x != nil {
+		return x.Edges
 	}
 	return nil
 }
@@ -1093,7 +1169,9 @@ type Binary struct {
 	Uploading bool `protobuf:"varint,4,opt,name=uploading,proto3" json:"uploading,omitempty"`
 	// Names that the producer knows, as from kallsyms or a JIT's map, in rising
 	// order and not overlapping. Only those that the batch needs are listed.
-	Symbols       []*Symbol `protobuf:"bytes,5,rep,name=symbols,proto3" json:"symbols,omitempty"`
+	Symbols []*Symbol `protobuf:"bytes,5,rep,name=symbols,proto3" json:"symbols,omitempty"`
+	// For the kernel, the symbol that lies at offset 0, such as "_text", if it is known.
+	Anchor        string `protobuf:"bytes,6,opt,name=anchor,proto3" json:"anchor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1161,6 +1239,13 @@ func (x *Binary) GetSymbols() []*Symbol {
 		return x.Symbols
 	}
 	return nil
+}
+
+func (x *Binary) GetAnchor() string {
+	if x != nil {
+		return x.Anchor
+	}
+	return ""
 }
 
 // Symbol names the file offsets from start up to, but not including, limit.
@@ -1510,7 +1595,7 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\tlocations\x18\t \x03(\v2\x1c.fleetprof.batch.v1.LocationR\tlocations\x125\n" +
 	"\asamples\x18\n" +
 	" \x01(\v2\x1b.fleetprof.batch.v1.SamplesR\asamples\x12D\n" +
-	"\rruntime_sites\x18\v \x03(\v2\x1f.fleetprof.batch.v1.RuntimeSiteR\fruntimeSites\"\xb7\x05\n" +
+	"\rruntime_sites\x18\v \x03(\v2\x1f.fleetprof.batch.v1.RuntimeSiteR\fruntimeSites\"\xee\x05\n" +
 	"\aSamples\x12\x16\n" +
 	"\x06series\x18\x01 \x03(\rR\x06series\x12\x1f\n" +
 	"\vtime_deltas\x18\x02 \x03(\x12R\n" +
@@ -1537,7 +1622,10 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\rearlier_words\x18\x13 \x01(\fR\fearlierWords\x12%\n" +
 	"\x0eruntime_depths\x18\x14 \x03(\rR\rruntimeDepths\x12#\n" +
 	"\rruntime_sites\x18\x15 \x03(\rR\fruntimeSites\x12'\n" +
-	"\x0fruntime_anchors\x18\x16 \x03(\rR\x0eruntimeAnchors\"\xce\x01\n" +
+	"\x0fruntime_anchors\x18\x16 \x03(\rR\x0eruntimeAnchors\x12\x1f\n" +
+	"\vedge_counts\x18\x17 \x03(\rR\n" +
+	"edgeCounts\x12\x14\n" +
+	"\x05edges\x18\x18 \x03(\x04R\x05edges\"\xce\x01\n" +
 	"\vRuntimeSite\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x04R\x05start\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x122\n" +
@@ -1581,13 +1669,14 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\fNumericLabel\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value\x12\x12\n" +
-	"\x04unit\x18\x03 \x01(\tR\x04unit\"\xbf\x01\n" +
+	"\x04unit\x18\x03 \x01(\tR\x04unit\"\xd7\x01\n" +
 	"\x06Binary\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x19\n" +
 	"\bbuild_id\x18\x02 \x01(\tR\abuildId\x122\n" +
 	"\x06origin\x18\x03 \x01(\x0e2\x1a.fleetprof.batch.v1.OriginR\x06origin\x12\x1c\n" +
 	"\tuploading\x18\x04 \x01(\bR\tuploading\x124\n" +
-	"\asymbols\x18\x05 \x03(\v2\x1a.fleetprof.batch.v1.SymbolR\asymbols\"H\n" +
+	"\asymbols\x18\x05 \x03(\v2\x1a.fleetprof.batch.v1.SymbolR\asymbols\x12\x16\n" +
+	"\x06anchor\x18\x06 \x01(\tR\x06anchor\"H\n" +
 	"\x06Symbol\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x04R\x05start\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12\x12\n" +
@@ -1613,7 +1702,12 @@ const file_schemas_batch_batch_proto_rawDesc = "" +
 	"\x04file\x18\x03 \x01(\tR\x04file\x12\x12\n" +
 	"\x04line\x18\x04 \x01(\rR\x04line\x12\x1d\n" +
 	"\n" +
-	"start_line\x18\x05 \x01(\rR\tstartLine*F\n" +
+	"start_line\x18\x05 \x01(\rR\tstartLine*d\n" +
+	"\bEdgeKind\x12\x15\n" +
+	"\x11EDGE_KIND_UNKNOWN\x10\x00\x12\x13\n" +
+	"\x0fEDGE_KIND_TAKEN\x10\x01\x12\x17\n" +
+	"\x13EDGE_KIND_NOT_TAKEN\x10\x02\x12\x13\n" +
+	"\x0fEDGE_KIND_RANGE\x10\x03*F\n" +
 	"\x06Anchor\x12\x0f\n" +
 	"\vANCHOR_NONE\x10\x00\x12\x18\n" +
 	"\x14ANCHOR_FRAME_POINTER\x10\x01\x12\x11\n" +
@@ -1649,48 +1743,49 @@ func file_schemas_batch_batch_proto_rawDescGZIP() []byte {
 	return file_schemas_batch_batch_proto_rawDescData
 }
 
-var file_schemas_batch_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_schemas_batch_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_schemas_batch_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_schemas_batch_batch_proto_goTypes = []any{
-	(Anchor)(0),          // 0: fleetprof.batch.v1.Anchor
-	(Kind)(0),            // 1: fleetprof.batch.v1.Kind
-	(Arch)(0),            // 2: fleetprof.batch.v1.Arch
-	(Origin)(0),          // 3: fleetprof.batch.v1.Origin
-	(*Batch)(nil),        // 4: fleetprof.batch.v1.Batch
-	(*Samples)(nil),      // 5: fleetprof.batch.v1.Samples
-	(*RuntimeSite)(nil),  // 6: fleetprof.batch.v1.RuntimeSite
-	(*FrameRule)(nil),    // 7: fleetprof.batch.v1.FrameRule
-	(*Place)(nil),        // 8: fleetprof.batch.v1.Place
-	(*Series)(nil),       // 9: fleetprof.batch.v1.Series
-	(*NumericLabel)(nil), // 10: fleetprof.batch.v1.NumericLabel
-	(*Binary)(nil),       // 11: fleetprof.batch.v1.Binary
-	(*Symbol)(nil),       // 12: fleetprof.batch.v1.Symbol
-	(*Space)(nil),        // 13: fleetprof.batch.v1.Space
-	(*Mapping)(nil),      // 14: fleetprof.batch.v1.Mapping
-	(*Location)(nil),     // 15: fleetprof.batch.v1.Location
-	(*Line)(nil),         // 16: fleetprof.batch.v1.Line
-	nil,                  // 17: fleetprof.batch.v1.Series.LabelsEntry
+	(EdgeKind)(0),        // 0: fleetprof.batch.v1.EdgeKind
+	(Anchor)(0),          // 1: fleetprof.batch.v1.Anchor
+	(Kind)(0),            // 2: fleetprof.batch.v1.Kind
+	(Arch)(0),            // 3: fleetprof.batch.v1.Arch
+	(Origin)(0),          // 4: fleetprof.batch.v1.Origin
+	(*Batch)(nil),        // 5: fleetprof.batch.v1.Batch
+	(*Samples)(nil),      // 6: fleetprof.batch.v1.Samples
+	(*RuntimeSite)(nil),  // 7: fleetprof.batch.v1.RuntimeSite
+	(*FrameRule)(nil),    // 8: fleetprof.batch.v1.FrameRule
+	(*Place)(nil),        // 9: fleetprof.batch.v1.Place
+	(*Series)(nil),       // 10: fleetprof.batch.v1.Series
+	(*NumericLabel)(nil), // 11: fleetprof.batch.v1.NumericLabel
+	(*Binary)(nil),       // 12: fleetprof.batch.v1.Binary
+	(*Symbol)(nil),       // 13: fleetprof.batch.v1.Symbol
+	(*Space)(nil),        // 14: fleetprof.batch.v1.Space
+	(*Mapping)(nil),      // 15: fleetprof.batch.v1.Mapping
+	(*Location)(nil),     // 16: fleetprof.batch.v1.Location
+	(*Line)(nil),         // 17: fleetprof.batch.v1.Line
+	nil,                  // 18: fleetprof.batch.v1.Series.LabelsEntry
 }
 var file_schemas_batch_batch_proto_depIdxs = []int32{
-	9,  // 0: fleetprof.batch.v1.Batch.series:type_name -> fleetprof.batch.v1.Series
-	11, // 1: fleetprof.batch.v1.Batch.binaries:type_name -> fleetprof.batch.v1.Binary
-	13, // 2: fleetprof.batch.v1.Batch.spaces:type_name -> fleetprof.batch.v1.Space
-	15, // 3: fleetprof.batch.v1.Batch.locations:type_name -> fleetprof.batch.v1.Location
-	5,  // 4: fleetprof.batch.v1.Batch.samples:type_name -> fleetprof.batch.v1.Samples
-	6,  // 5: fleetprof.batch.v1.Batch.runtime_sites:type_name -> fleetprof.batch.v1.RuntimeSite
-	0,  // 6: fleetprof.batch.v1.RuntimeSite.anchor:type_name -> fleetprof.batch.v1.Anchor
-	7,  // 7: fleetprof.batch.v1.RuntimeSite.rule:type_name -> fleetprof.batch.v1.FrameRule
-	8,  // 8: fleetprof.batch.v1.FrameRule.stack_pointer:type_name -> fleetprof.batch.v1.Place
-	8,  // 9: fleetprof.batch.v1.FrameRule.return_address:type_name -> fleetprof.batch.v1.Place
-	8,  // 10: fleetprof.batch.v1.FrameRule.frame_pointer:type_name -> fleetprof.batch.v1.Place
-	2,  // 11: fleetprof.batch.v1.Series.arch:type_name -> fleetprof.batch.v1.Arch
-	17, // 12: fleetprof.batch.v1.Series.labels:type_name -> fleetprof.batch.v1.Series.LabelsEntry
-	10, // 13: fleetprof.batch.v1.Series.numeric_labels:type_name -> fleetprof.batch.v1.NumericLabel
-	1,  // 14: fleetprof.batch.v1.Series.kind:type_name -> fleetprof.batch.v1.Kind
-	3,  // 15: fleetprof.batch.v1.Binary.origin:type_name -> fleetprof.batch.v1.Origin
-	12, // 16: fleetprof.batch.v1.Binary.symbols:type_name -> fleetprof.batch.v1.Symbol
-	14, // 17: fleetprof.batch.v1.Space.mappings:type_name -> fleetprof.batch.v1.Mapping
-	16, // 18: fleetprof.batch.v1.Location.lines:type_name -> fleetprof.batch.v1.Line
+	10, // 0: fleetprof.batch.v1.Batch.series:type_name -> fleetprof.batch.v1.Series
+	12, // 1: fleetprof.batch.v1.Batch.binaries:type_name -> fleetprof.batch.v1.Binary
+	14, // 2: fleetprof.batch.v1.Batch.spaces:type_name -> fleetprof.batch.v1.Space
+	16, // 3: fleetprof.batch.v1.Batch.locations:type_name -> fleetprof.batch.v1.Location
+	6,  // 4: fleetprof.batch.v1.Batch.samples:type_name -> fleetprof.batch.v1.Samples
+	7,  // 5: fleetprof.batch.v1.Batch.runtime_sites:type_name -> fleetprof.batch.v1.RuntimeSite
+	1,  // 6: fleetprof.batch.v1.RuntimeSite.anchor:type_name -> fleetprof.batch.v1.Anchor
+	8,  // 7: fleetprof.batch.v1.RuntimeSite.rule:type_name -> fleetprof.batch.v1.FrameRule
+	9,  // 8: fleetprof.batch.v1.FrameRule.stack_pointer:type_name -> fleetprof.batch.v1.Place
+	9,  // 9: fleetprof.batch.v1.FrameRule.return_address:type_name -> fleetprof.batch.v1.Place
+	9,  // 10: fleetprof.batch.v1.FrameRule.frame_pointer:type_name -> fleetprof.batch.v1.Place
+	3,  // 11: fleetprof.batch.v1.Series.arch:type_name -> fleetprof.batch.v1.Arch
+	18, // 12: fleetprof.batch.v1.Series.labels:type_name -> fleetprof.batch.v1.Series.LabelsEntry
+	11, // 13: fleetprof.batch.v1.Series.numeric_labels:type_name -> fleetprof.batch.v1.NumericLabel
+	2,  // 14: fleetprof.batch.v1.Series.kind:type_name -> fleetprof.batch.v1.Kind
+	4,  // 15: fleetprof.batch.v1.Binary.origin:type_name -> fleetprof.batch.v1.Origin
+	13, // 16: fleetprof.batch.v1.Binary.symbols:type_name -> fleetprof.batch.v1.Symbol
+	15, // 17: fleetprof.batch.v1.Space.mappings:type_name -> fleetprof.batch.v1.Mapping
+	17, // 18: fleetprof.batch.v1.Location.lines:type_name -> fleetprof.batch.v1.Line
 	19, // [19:19] is the sub-list for method output_type
 	19, // [19:19] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name
@@ -1710,7 +1805,7 @@ func file_schemas_batch_batch_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schemas_batch_batch_proto_rawDesc), len(file_schemas_batch_batch_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -15,7 +15,7 @@ const (
 	// MaxEntries bounds the series, labels, mappings, locations, lines, symbols and
 	// runtime sites together. Each takes far more memory than bytes on the wire.
 	MaxEntries = 1 << 18
-	// MaxDepth bounds the frames, the runtime frames and the branches of one sample.
+	// MaxDepth bounds the frames, the runtime frames, the branches and the edges of one sample.
 	MaxDepth = 4096
 	// MaxInlineDepth bounds the lines of one location.
 	MaxInlineDepth = 256

@@ -25,6 +25,8 @@ type Sample struct {
 	Locations []uint32
 	// RuntimeSites and RuntimeAnchors have an entry for each runtime frame, leaf first.
 	RuntimeSites, RuntimeAnchors []uint32
+	// Edges holds four entries for each edge: its [EdgeKind], two addresses and a count.
+	Edges []uint64
 }
 
 // Len returns the number of samples in b, which is the number of ordinals that it takes.
@@ -36,6 +38,7 @@ func (b *Batch) All() iter.Seq2[int, *Sample] {
 		s := b.Samples
 		chains, states, branches, locations := s.Chains, s.States, s.Branches, s.Locations
 		earlier, sites, anchors := s.EarlierWords, s.RuntimeSites, s.RuntimeAnchors
+		edges := s.Edges
 		sample := Sample{Count: 1}
 		for i, series := range s.Series {
 			sample.Series, sample.Space, sample.Value = series, entry(s.Spaces, i), s.Values[i]
@@ -49,6 +52,7 @@ func (b *Batch) All() iter.Seq2[int, *Sample] {
 			sample.State = take(&states, entry(s.StateSizes, i))
 			sample.EarlierWords = take(&earlier, entry(s.EarlierSizes, i))
 			sample.Branches = take(&branches, 2*entry(s.BranchCounts, i))
+			sample.Edges = take(&edges, 4*entry(s.EdgeCounts, i))
 			sample.Locations = take(&locations, entry(s.LocationDepths, i))
 			if len(s.RuntimeDepths) > 0 {
 				sample.RuntimeSites, sample.RuntimeAnchors = take(&sites, s.RuntimeDepths[i]), take(&anchors, s.RuntimeDepths[i])

@@ -62,6 +62,9 @@ func (b *Batch) checkBinaries() error {
 		if id := binary.GetBuildId(); len(id) > 2*MaxBuildIDBytes || len(id)%2 != 0 || strings.Trim(id, "0123456789abcdef") != "" {
 			return fmt.Errorf("binary %d: build ID %.64q is not up to %d bytes in lower-case hexadecimal", i, id, MaxBuildIDBytes)
 		}
+		if anchor := binary.GetAnchor(); len(anchor) > MaxLabelBytes {
+			return fmt.Errorf("binary %d: its anchor has %d bytes, limit %d", i, len(anchor), MaxLabelBytes)
+		}
 		if !ascending(binary.GetSymbols()) {
 			return fmt.Errorf("binary %d: symbols are empty, overlap or are out of order", i)
 		}
@@ -144,7 +147,7 @@ func (b *Batch) checkSamples() error {
 	if i := slices.IndexFunc(s.Counts, func(count int64) bool { return count < 0 }); i >= 0 {
 		return fmt.Errorf("sample %d has the negative count %d", i, s.Counts[i])
 	}
-	hasAddresses := len(s.Chains)+len(s.States)+len(s.Branches) > 0
+	hasAddresses := len(s.Chains)+len(s.States)+len(s.Branches)+len(s.Edges) > 0
 	for _, column := range []struct {
 		name     string
 		length   int
@@ -159,6 +162,7 @@ func (b *Batch) checkSamples() error {
 		{"state_sizes", len(s.StateSizes), false},
 		{"earlier_sizes", len(s.EarlierSizes), false},
 		{"branch_counts", len(s.BranchCounts), false},
+		{"edge_counts", len(s.EdgeCounts), false},
 		{"location_depths", len(s.LocationDepths), false},
 		{"runtime_depths", len(s.RuntimeDepths), false},
 		{"snapshots", len(s.Snapshots), false},
@@ -178,6 +182,7 @@ func (b *Batch) checkSamples() error {
 		checkRuns("states", len(s.States), 1, MaxDecodedBytes, s.StateSizes),
 		checkRuns("earlier_words", len(s.EarlierWords), 1, MaxStackBytes, s.EarlierSizes),
 		checkRuns("branches", len(s.Branches), 2, MaxDepth, s.BranchCounts),
+		checkRuns("edges", len(s.Edges), 4, MaxDepth, s.EdgeCounts),
 		checkRuns("locations", len(s.Locations), 1, MaxDepth, s.LocationDepths),
 		checkRuns("runtime_sites", len(s.RuntimeSites), 1, MaxDepth, s.RuntimeDepths),
 		checkRuns("runtime_anchors", len(s.RuntimeAnchors), 1, MaxDepth, s.RuntimeDepths),

@@ -3,10 +3,12 @@ package delivery
 
 import (
 	"context"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fleetprof/fleetprof/ingest"
+	"github.com/fleetprof/fleetprof/internal/autofdo/kernel"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -33,8 +35,9 @@ func (s *Sender) Send(ctx context.Context, b *batch.Batch) (err error) {
 	if s.waitFor == nil {
 		s.waitFor = map[string]bool{}
 	}
+	wantsKernel := slices.ContainsFunc(b.Series, func(series *batch.Series) bool { return kernel.Wanted(series.Labels) })
 	for _, binary := range b.Binaries {
-		if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL || binary.Origin == batch.Origin_ORIGIN_ANONYMOUS {
+		if binary.BuildId == "" || binary.Origin == batch.Origin_ORIGIN_KERNEL && !wantsKernel || binary.Origin == batch.Origin_ORIGIN_ANONYMOUS {
 			continue
 		}
 		waitFor, known := s.waitFor[binary.BuildId]
@@ -44,7 +47,7 @@ func (s *Sender) Send(ctx context.Context, b *batch.Batch) (err error) {
 			}
 			s.waitFor[binary.BuildId] = waitFor
 		}
-		binary.Uploading = waitFor
+		binary.Uploading = waitFor && binary.Origin != batch.Origin_ORIGIN_KERNEL // Only profiles need its file.
 	}
 	if err := s.Publisher.Publish(ctx, b); err != nil {
 		return err

@@ -117,9 +117,6 @@ func describe(path string, image *elfimage.Image) Source {
 			source.Detail += size
 		}
 	}
-	if image.Type == elf.ET_REL && len(image.Code()) > 0 {
-		source.Content &^= ContentDWARF // That of a kernel module means nothing until it is relocated.
-	}
 	if source.Content.Has(ContentSymbols) {
 		source.Content |= ContentMiniDebugInfo // A subset of the symbols.
 	}

@@ -61,6 +61,9 @@ func Parse(data []byte) (*Image, error) {
 		if len(image.Sections) > 0 { // The first entry is reserved, and patchelf can leave rubbish there.
 			image.Sections[0].SectionHeader = elf.SectionHeader{}
 		}
+		if image.Type == elf.ET_REL {
+			image.placeModule()
+		}
 		return nil
 	})
 	if err != nil {
@@ -115,7 +118,7 @@ func (m *Image) Range(offset, size uint64) []byte {
 
 // HasCode reports whether the file holds its instructions, as a separate debug file does not.
 func (m *Image) HasCode() bool {
-	if i := slices.IndexFunc(m.Sections, func(s *elf.Section) bool { return s.Flags&elf.SHF_EXECINSTR != 0 }); i >= 0 {
+	if i := slices.IndexFunc(m.Sections, isCode); i >= 0 {
 		return m.Sections[i].Type != elf.SHT_NOBITS
 	}
 	return slices.ContainsFunc(m.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && p.Filesz > 0 })
@@ -128,5 +131,5 @@ func (m *Image) Loaded(address Address) []byte {
 			return m.Range(segment.Off+into, segment.Filesz-into)
 		}
 	}
-	return nil
+	return m.loadedFromModule(address)
 }

@@ -76,8 +76,7 @@ func (m *Image) Code() Code {
 		}
 	}
 	for _, section := range m.Sections {
-		// In a kernel module every section starts at 0. Only .text, which is loaded first, has its true offsets.
-		if section.Flags&elf.SHF_EXECINSTR != 0 && (m.Type != elf.ET_REL || section.Name == ".text") {
+		if isCode(section) {
 			add(section.Addr, section.Size)
 		}
 	}

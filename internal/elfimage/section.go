@@ -72,7 +72,11 @@ func (m *Image) SectionData(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return section.expand(name)
+	data, err := section.expand(name)
+	if err != nil || data == nil {
+		return nil, err
+	}
+	return m.relocated(name, data)
 }
 
 // Content is [Image.SectionData] for one of several sections that share a name.

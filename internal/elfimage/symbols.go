@@ -15,12 +15,14 @@ type SymbolTable struct {
 	entries, names []byte
 	order          binary.ByteOrder
 	wide           bool
+	// sections is nil unless the file is a kernel module.
+	sections []*elf.Section
 }
 
 // SymbolTable returns the table of type SHT_SYMTAB or SHT_DYNSYM. Unlike [elf.File.Symbols] it
 // copies nothing, keeps the null symbol so that relocations' indexes fit, and needs no section headers for .dynsym.
 func (m *Image) SymbolTable(kind elf.SectionType) (SymbolTable, error) {
-	table := SymbolTable{order: m.ByteOrder, wide: m.Class == elf.ELFCLASS64}
+	table := SymbolTable{order: m.ByteOrder, wide: m.Class == elf.ELFCLASS64, sections: m.moduleSections()}
 	section := m.SectionByType(kind)
 	if section == nil {
 		if kind == elf.SHT_DYNSYM && len(m.Sections) == 0 {
@@ -104,7 +106,9 @@ func (t SymbolTable) entryBytes() int {
 func (t SymbolTable) Len() int { return len(t.entries) / t.entryBytes() }
 
 // At returns a symbol without its name.
-func (t SymbolTable) At(i int) elf.Symbol {
+func (t SymbolTable) At(i int) elf.Symbol { return placeSymbol(t.stored(i), t.sections) }
+
+func (t SymbolTable) stored(i int) elf.Symbol {
 	entry := t.entries[i*t.entryBytes():]
 	if t.wide {
 		return elf.Symbol{Info: entry[4], Section: elf.SectionIndex(t.order.Uint16(entry[6:])), Value: t.order.Uint64(entry[8:]), Size: t.order.Uint64(entry[16:])}
@@ -141,10 +145,7 @@ func (m *Image) Relocations() iter.Seq[Relocation] {
 	if arch := machine.OfELF(m.Machine); arch != nil {
 		indirect = uint64(arch.IndirectRelocation)
 	}
-	word, typeBits := m.WordBytes(), 8
-	if word == 8 {
-		typeBits = 32
-	}
+	word, typeBits := m.WordBytes(), m.relocationTypeBits()
 	return func(yield func(Relocation) bool) {
 		for _, section := range m.Sections {
 			size := map[elf.SectionType]int{elf.SHT_REL: 2 * word, withAddends: 3 * word}[section.Type]

@@ -20,7 +20,7 @@
 package index
 
 // Version changes with the format, and whenever the same files would give another index.
-const Version = 5
+const Version = 6
 
 const (
 	magic = "FPSYMIDX"

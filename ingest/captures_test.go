@@ -42,7 +42,11 @@ func TestPublicCaptures(t *testing.T) {
 	for name, want := range facts {
 		t.Run(name, func(t *testing.T) {
 			got := readFile(t, filepath.Join(folder, name+".zst"), ingest.Options{})
-			equal(t, got.Warnings, nil)
+			if strings.Contains(name, "intel_pt") {
+				mentions(t, got.Warnings, "perf inject")
+				got.Warnings = got.Warnings[1:]
+			}
+			equal(t, append([]string(nil), got.Warnings...), nil)
 			totals := map[string][2]int64{}
 			for event, samples := range want["samples"] {
 				count, _ := strconv.ParseInt(samples, 10, 64)

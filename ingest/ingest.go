@@ -52,7 +52,7 @@ type Options struct {
 
 // Report tells what an input held.
 type Report struct {
-	// Format is "perf.data", "simpleperf", "pprof", "jemalloc", "folded", "otlp" or "jfr".
+	// Format is "perf.data", "simpleperf", "simpleperf inject", "pprof", "jemalloc", "folded", "otlp" or "jfr".
 	Format  string
 	Samples int64
 	// Lost counts the samples that the kernel dropped while recording.

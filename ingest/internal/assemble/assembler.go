@@ -68,6 +68,8 @@ type Assembler struct {
 	frames  frames
 	scrub   scrubber
 	earlier earlierStacks
+	// operationBranch is the branch stack of an [Operation].
+	operationBranch [24]byte
 
 	counters counters
 	deferred deferredSamples

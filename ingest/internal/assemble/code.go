@@ -127,10 +127,10 @@ func (pending *pendingBatch) list(mappings *track.Mappings, m *track.Mapping) {
 		pending.describe(source, pending.arch)
 		source.Described = source.Origin != batch.Origin_ORIGIN_ANONYMOUS
 	}
-	binary := &batch.Binary{Path: source.Path, BuildId: source.BuildID, Origin: source.Origin}
+	binary := &batch.Binary{Path: source.Path, BuildId: source.BuildID, Origin: source.Origin, Anchor: source.Anchor}
 	pending.binaries[source] = &pendingBinary{Binary: binary, index: uint32(len(pending.batch.Binaries))}
 	pending.batch.Binaries = append(pending.batch.Binaries, binary)
-	pending.bytes += len(binary.Path) + len(binary.BuildId) + 3*entryOverhead
+	pending.bytes += len(binary.Path) + len(binary.BuildId) + len(binary.Anchor) + 3*entryOverhead
 }
 
 // name lists the symbol at an address and, for a return address, the one that holds its call.

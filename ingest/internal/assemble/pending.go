@@ -192,6 +192,9 @@ func (pending *pendingBatch) finish() *batch.Batch {
 	b, c := pending.batch, pending.columns
 	pending.finishCode()
 	pending.reset()
+	if len(c.EdgeCounts) > 0 {
+		c.EdgeCounts = padded(c.EdgeCounts, len(c.Series))
+	}
 	if len(c.Lost) > 0 {
 		c.Lost = padded(c.Lost, len(c.Series))
 	}

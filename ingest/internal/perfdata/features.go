@@ -1,8 +1,12 @@
 package perfdata
 
 import (
+	"cmp"
+	"strings"
+
 	"github.com/fleetprof/fleetprof/ingest/internal/assemble"
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
+	"github.com/fleetprof/fleetprof/ingest/internal/track"
 	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 )
 
@@ -16,9 +20,10 @@ const (
 	featureDirFormat  = 24
 	featureClockData  = 29
 
-	featureFiles    = 128
-	featureMetaInfo = 129
-	featureFiles2   = 132
+	featureFiles      = 128
+	featureMetaInfo   = 129
+	featureFiles2     = 132
+	featureBranchList = 133
 )
 
 // miscBuildIDSize says that a build-ID record states the ID's length.
@@ -46,6 +51,8 @@ func (r *reader) readFeature(feature uint64, data []byte) bool {
 		}
 	case featureMetaInfo:
 		r.readMetaInfo(&c)
+	case featureBranchList: // simpleperf record --decode-etm keeps it in place of the trace.
+		r.trace.seen = true
 	case featureFiles:
 		return r.readFiles(data, parseFile)
 	case featureFiles2:
@@ -83,6 +90,10 @@ func (r *reader) readBuildID(record perfevent.Record) bool {
 	}
 	if record.Mode() <= perfevent.ModeUser {
 		r.buildIDs[path] = buildid.FromRecorded(id[:size])
+	}
+	// perf lists the kernel under the path of its vmlinux, if it found one.
+	if isModule := strings.HasPrefix(path, "[") || strings.Contains(path, ".ko"); record.Mode() == perfevent.ModeKernel && !isModule {
+		r.buildIDs[track.KernelPath] = cmp.Or(r.buildIDs[track.KernelPath], r.buildIDs[path])
 	}
 	return true
 }

@@ -14,7 +14,7 @@ const tickInterval = 2 * time.Second
 // seconds. If it fails or ctx ends, one Read of pipe may still be under way.
 func ReadPipe(ctx context.Context, pipe io.Reader, config Config) (Result, error) {
 	r := newReader(ctx, config)
-	r.clock.live, r.waits = true, samplesAndWaits
+	r.clock.live, r.waits, r.spe.decodes = true, samplesAndWaits, true
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 	in := &livePipe{reader: r, pipe: pipe, ticks: ticker.C, buffer: make([]byte, bufferBytes), results: make(chan readResult, 1)}
@@ -22,7 +22,11 @@ func ReadPipe(ctx context.Context, pipe io.Reader, config Config) (Result, error
 	if outer.skip(pipeHeaderBytes) != nil {
 		return r.result(), errHeader
 	}
-	return r.finish(r.merge([]*stream{{ctx: ctx, outer: outer, handle: r.handle}}))
+	result, err := r.finish(r.merge([]*stream{{ctx: ctx, outer: outer, handle: r.handle, takeTrace: r.takeTrace}}))
+	if err != nil {
+		return result, err
+	}
+	return r.explainTrace(result)
 }
 
 // livePipe reads on another goroutine, so that the reader can emit what it has while the pipe is silent.
@@ -63,7 +67,7 @@ func (l *livePipe) Read(p []byte) (int, error) {
 
 func (l *livePipe) tick() error {
 	if !l.heard { // perf writes a round at once, so after a silence nothing older can come.
-		if err := l.reader.queue.Drain(); err != nil {
+		if err := l.reader.drain(); err != nil {
 			return err
 		}
 	}

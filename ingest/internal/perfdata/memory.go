@@ -19,7 +19,6 @@ type memoryUse struct {
 }
 
 func (m *memoryUse) note(record perfevent.Record) {
-	m.read += int64(len(record))
 	switch record.Type() {
 	case recordAttr, recordBuildID, perfevent.RecordKsymbol:
 		m.described += 4 * int64(len(record))
@@ -29,7 +28,7 @@ func (m *memoryUse) note(record perfevent.Record) {
 // charge counts the reader's growth against the memory budget of its upload.
 func (r *reader) charge() error {
 	m := &r.memory
-	needed := min(m.read, maxAssemblyBytes) + m.described + r.queue.Bytes() + r.assembler.Tracker.Bytes()
+	needed := min(m.read, maxAssemblyBytes) + m.described + r.queue.Bytes() + r.assembler.Tracker.Bytes() + r.spe.bytes()
 	if needed <= m.charged {
 		return nil
 	}

@@ -68,6 +68,11 @@ type reader struct {
 	// checkedEvents is how many events there were when they were last looked at for waits.
 	checkedEvents int
 
+	trace trace
+	spe   speState
+	// onlySPE is set for the pass that adds SPE records to the samples of the first.
+	onlySPE bool
+
 	buildIDs     map[string]string
 	androidFiles map[string]*androidFile
 	kernelID     string
@@ -100,10 +105,16 @@ func newReader(ctx context.Context, config Config) *reader {
 func Read(ctx context.Context, files [][]byte, config Config) (Result, error) {
 	r := newReader(ctx, config)
 	result, err := r.read(files)
-	if err != nil || !r.hasWaits() {
+	if err == nil && r.hasWaits() {
+		result, err = r.addWaits(files, result)
+	}
+	if err == nil && r.trace.seen && r.trace.kind == traceSPE {
+		result, err = r.addSPERecords(files, result)
+	}
+	if err != nil {
 		return result, err
 	}
-	return r.addWaits(files, result)
+	return r.explainTrace(result)
 }
 
 func (r *reader) read(files [][]byte) (Result, error) {
@@ -121,15 +132,15 @@ func (r *reader) read(files [][]byte) (Result, error) {
 	if !r.clock.exact && r.clock.lastSample == 0 && !r.RoughTimes {
 		r.clock.lastSample = r.findLastSample(runs)
 	}
-	return r.finish(r.merge(r.streams(runs, r.handle)))
+	return r.finish(r.merge(r.streams(runs, r.handle, r.takeTrace)))
 }
 
-func (r *reader) streams(runs [][]byte, handle func(perfevent.Record, bool) error) []*stream {
+func (r *reader) streams(runs [][]byte, handle func(perfevent.Record, bool) error, takeTrace func(auxBuffer, source) error) []*stream {
 	streams := make([]*stream, len(runs))
 	r.files = make([]*memory, len(runs))
 	for i, run := range runs {
 		r.files[i] = &memory{run}
-		streams[i] = &stream{ctx: r.ctx, outer: r.files[i], stable: true, handle: handle}
+		streams[i] = &stream{ctx: r.ctx, outer: r.files[i], stable: true, handle: handle, takeTrace: takeTrace}
 	}
 	return streams
 }
@@ -193,13 +204,16 @@ func (r *reader) ended(err error) error {
 }
 
 func (r *reader) finish(err error) (Result, error) {
-	for _, step := range []func() error{r.queue.Drain, r.assembler.Settle, r.assembler.Flush} {
+	for _, step := range []func() error{r.drain, r.assembler.Settle, r.assembler.Flush} {
 		if err == nil {
 			err = step()
 		}
 	}
 	if r.unknown > 0 {
 		r.warn("%d records of unknown types were passed over", r.unknown)
+	}
+	if r.spe.ownerless > 0 {
+		r.warn("%d SPE records are of no known thread; record to a file, as root or with --switch-events and ts_enable=1", r.spe.ownerless)
 	}
 	if n := r.orphans + r.assembler.Totals.Damaged; n > 0 {
 		r.warn("%d records were damaged or belong to no event, and were passed over", n)
@@ -230,8 +244,8 @@ func (r *reader) handle(record perfevent.Record, stable bool) error {
 			return stop(r.queue.Push(event, record, stable))
 		}
 		r.orphans++
-	case perfevent.RecordSwitch, perfevent.RecordSwitchCPUWide:
-		if event := r.events.Of(record); event != nil && r.waits != noWaits {
+	case perfevent.RecordSwitch, perfevent.RecordSwitchCPUWide, recordTraceStart:
+		if event := r.events.Of(record); event != nil && (r.waits != noWaits && record.IsSwitch() || r.decodesSPE()) {
 			return stop(r.queue.Push(event, record, stable))
 		}
 	case recordRound:
@@ -259,6 +273,10 @@ func (r *reader) readDescription(record perfevent.Record) error {
 		return r.addEvent(attr, c.Rest)
 	case recordFeature:
 		r.readFeature(c.U64(), c.Rest)
+	case recordTraceInfo:
+		r.trace.kind = c.U32()
+	case recordTimeConv:
+		r.trace.counter = parseCounterClock(record)
 	case recordBuildID:
 		r.readBuildID(record)
 	case recordEventType:
@@ -281,6 +299,15 @@ func (r *reader) readDescription(record perfevent.Record) error {
 
 // deliver takes each record in time order.
 func (r *reader) deliver(event *perfevent.Event, record perfevent.Record, time uint64) error {
+	if r.decodesSPE() {
+		if err := r.decodeSPEUntil(time); err != nil {
+			return err
+		}
+		r.spe.threads.follow(event, record, time)
+		if r.onlySPE && (record.Type() == perfevent.RecordSample || record.IsSwitch()) {
+			return r.reportProgress(record)
+		}
+	}
 	if record.Type() != perfevent.RecordSample && !record.IsSwitch() { // A mapping may copy all those of its process.
 		if err := r.charge(); err != nil {
 			return err
@@ -302,7 +329,13 @@ func (r *reader) deliver(event *perfevent.Event, record perfevent.Record, time u
 
 func (r *reader) reportProgress(record perfevent.Record) error {
 	r.memory.note(record)
-	if r.sinceProgress += len(record); r.sinceProgress < progressBytes {
+	return r.advance(len(record))
+}
+
+// advance counts bytes that were read, and now and then reports progress and checks the limits.
+func (r *reader) advance(bytes int) error {
+	r.memory.read += int64(bytes)
+	if r.sinceProgress += bytes; r.sinceProgress < progressBytes {
 		return nil
 	}
 	r.sinceProgress = 0

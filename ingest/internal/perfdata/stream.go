@@ -2,6 +2,7 @@ package perfdata
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -18,13 +19,17 @@ const (
 	recordTracingData = 66
 	recordBuildID     = 67
 	recordRound       = 68
+	recordTraceInfo   = 70
 	recordAuxtrace    = 71
 	recordThreadMap   = 73
 	recordEventUpdate = 78
+	recordTimeConv    = 79
 	recordFeature     = 80
 	recordCompressed  = 81
 	recordCompressed2 = 83
 
+	// recordTraceStart is the kernel's PERF_RECORD_ITRACE_START.
+	recordTraceStart = 12
 	// The last types of the kernel and of perf that are known to be safe to pass over.
 	lastKernelRecord = 22
 	lastPerfRecord   = 85
@@ -32,7 +37,11 @@ const (
 	firstSimpleperfRecord = 32768
 )
 
-const bufferBytes = 256 << 10
+const (
+	bufferBytes = 256 << 10
+	// maxTakenBytes is above the AUX buffer that perf is given for one CPU.
+	maxTakenBytes = 256 << 20
+)
 
 // errDamaged means that no record can be found beyond this point.
 var errDamaged = errors.New("a record is damaged")
@@ -42,6 +51,8 @@ type source interface {
 	// peek returns the next n bytes, or fewer and an error. They are valid until the next peek.
 	peek(n int) ([]byte, error)
 	skip(n int) error
+	// take returns the next n bytes, or fewer and an error, and moves past them. They stay valid.
+	take(n uint64) ([]byte, error)
 }
 
 // memory is a source whose bytes stay valid.
@@ -63,6 +74,14 @@ func (m *memory) skip(n int) error {
 	return nil
 }
 
+func (m *memory) take(n uint64) ([]byte, error) {
+	data := m.rest[:min(n, uint64(len(m.rest)))]
+	if m.rest = m.rest[len(data):]; uint64(len(data)) < n {
+		return data, io.EOF
+	}
+	return data, nil
+}
+
 type buffered struct{ *bufio.Reader }
 
 func (b buffered) peek(n int) ([]byte, error) { return b.Peek(n) }
@@ -72,9 +91,18 @@ func (b buffered) skip(n int) error {
 	return err
 }
 
+func (b buffered) take(n uint64) ([]byte, error) {
+	if n > maxTakenBytes {
+		return nil, fmt.Errorf("%w: it claims %d MiB of trace data, and the limit in a pipe is %d", errDamaged, n>>20, maxTakenBytes>>20)
+	}
+	var data bytes.Buffer
+	_, err := io.CopyN(&data, b, int64(n))
+	return data.Bytes(), err
+}
+
 // nextRecord returns the next record of a source, or nil after passing over one that is only bulk data.
 // It returns io.EOF between records and io.ErrUnexpectedEOF inside one.
-func nextRecord(from source) (perfevent.Record, error) {
+func (s *stream) nextRecord(from source) (perfevent.Record, error) {
 	header, err := from.peek(perfevent.HeaderBytes)
 	if len(header) == 0 {
 		return nil, err
@@ -95,7 +123,12 @@ func nextRecord(from source) (perfevent.Record, error) {
 	}
 	switch c := perfevent.Record(record).Body(); kind { // These two are followed by data of their own.
 	case recordAuxtrace:
-		return nil, skipBulk(from, uint64(size)+min(c.U64(), 1<<62))
+		buffer := parseAuxBuffer(record)
+		if s.takeTrace == nil {
+			return nil, skipBulk(from, uint64(size)+buffer.size)
+		}
+		_ = from.skip(size) // They have been peeked at.
+		return nil, s.takeTrace(buffer, from)
 	case recordTracingData:
 		return nil, skipBulk(from, uint64(size)+uint64(c.U32()))
 	}
@@ -130,6 +163,8 @@ type stream struct {
 	outer  source
 	stable bool
 	handle func(r perfevent.Record, stable bool) error
+	// takeTrace, if set, must move past the data of an AUXTRACE record.
+	takeTrace func(auxBuffer, source) error
 
 	inner        source
 	decompressor io.ReadCloser
@@ -152,12 +187,14 @@ func (s *stream) step() error {
 		}
 		s.inner = buffered{bufio.NewReaderSize(s.decompressor, bufferBytes)}
 	}
-	record, err := nextRecord(s.inner)
+	record, err := s.nextRecord(s.inner)
 	switch {
 	case record != nil:
 		return s.handle(record, false)
 	case err == nil:
 		return nil
+	case errors.As(err, new(stopped)):
+		return err
 	case s.outerErr != nil: // perf never ends its zstd frame, so the decompressor's complaint means nothing.
 		return s.outerErr
 	}
@@ -165,7 +202,7 @@ func (s *stream) step() error {
 }
 
 func (s *stream) stepOuter() error {
-	record, err := nextRecord(s.outer)
+	record, err := s.nextRecord(s.outer)
 	if record == nil {
 		return err
 	}

@@ -188,3 +188,9 @@ func (a *Attr) Time(r Record) (uint64, bool) {
 		return r.word(len(r) - a.span(SampleTime|SampleID|SampleStreamID|SampleCPU|SampleIdentifier))
 	}
 }
+
+// CPU returns the processor of a kernel record that is no sample, if it has one.
+func (a *Attr) CPU(r Record) (uint32, bool) {
+	word, ok := r.word(len(r) - a.span(SampleCPU|SampleIdentifier))
+	return uint32(word), ok && a.SampleType&SampleCPU != 0 && a.Flags&FlagSampleIDAll != 0
+}

@@ -52,12 +52,22 @@ func (k *kernel) load(tracker *track.Tracker, arch batch.Arch, warn func(string)
 		case region.Module != "":
 			m.BuildID = k.noteID("/sys/module/" + region.Module + "/notes/.note.gnu.build-id")
 		case !placed: // Offsets count from the start of its code, so only one region can bear its ID.
-			m.Path, m.BuildID, placed = track.KernelPath, kernelID, true
+			m.Path, m.BuildID, placed = track.KernelPath+k.nameAt(region.Start), kernelID, true
 		default:
 			m.Path = "[kernel]"
 		}
 		tracker.Mmap(m)
 	}
+}
+
+// nameAt returns the symbol that starts at an address, or "".
+func (k *kernel) nameAt(address uint64) string {
+	if k.names != nil {
+		if symbols := k.names.Symbols([]uint64{address}); len(symbols) > 0 && symbols[0].Start == address {
+			return symbols[0].Name
+		}
+	}
+	return ""
 }
 
 // readKallsyms returns nil if the file is hidden from us. An error is transient.

@@ -15,6 +15,8 @@ type Binary struct {
 	BuildID string
 	Origin  batch.Origin
 	Names   symtab.Names
+	// Anchor is the symbol at the start of the kernel's mapping, if that is known.
+	Anchor string
 
 	// Source is the first mapping that was seen of it.
 	Source Source

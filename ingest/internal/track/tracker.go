@@ -269,6 +269,9 @@ func (t *Tracker) mapKernel(m perfevent.Mmap) {
 	}
 	m.Start, m.Length = mapping.Start, mapping.Limit-mapping.Start
 	mapping.Binary = &Binary{Path: safetext.Text(path), BuildID: m.BuildID, Origin: batch.Origin_ORIGIN_KERNEL, Source: m}
+	if anchor, ok := strings.CutPrefix(m.Path, KernelPath); ok && m.Start != 0 && (m.Offset == m.Start || m.Offset == 0) {
+		mapping.Binary.Anchor = safetext.Text(anchor)
+	}
 	var modules Mappings
 	if path == KernelPath { // Its range may reach over modules that came first.
 		modules = slices.DeleteFunc(slices.Clone(t.Kernel.Code), func(m Mapping) bool { return m.Binary.Path == KernelPath })

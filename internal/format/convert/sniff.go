@@ -21,6 +21,8 @@ const (
 	FormatFolded Format = "folded"
 	FormatOTLP   Format = "otlp"
 	FormatJFR    Format = "jfr"
+	// FormatInject is the text of simpleperf inject.
+	FormatInject Format = "simpleperf inject"
 	// FormatJemalloc is read like a legacy pprof, and [Sniff] calls it one.
 	FormatJemalloc Format = "jemalloc"
 )
@@ -53,6 +55,8 @@ func Sniff(data []byte, whole bool) Format {
 	switch {
 	case legacyText.MatchString(text), jemallocStart.MatchString(text):
 		return FormatPprof
+	case injectStart.MatchString(text):
+		return FormatInject
 	case otlpJSON.MatchString(text):
 		return FormatOTLP
 	}
@@ -110,6 +114,13 @@ type foreignFormat struct {
 	what, advice string
 }
 
+// simpleperf's branch list begins with its magic, which in the older form is a protobuf field.
+const (
+	branchListMagic  = "simpleperf:EtmBranchList"
+	branchList       = "a branch list of simpleperf"
+	decodeBranchList = `decode it with "simpleperf inject -i FILE -o NEW", and give NEW`
+)
+
 // foreignMagic holds those that are told by their first bytes.
 var foreignMagic = []struct {
 	at                  int
@@ -119,6 +130,8 @@ var foreignMagic = []struct {
 	{0, "2ELIFREP", "a perf.data from a big-endian machine", "only little-endian captures are read; fold it with perf script and stackcollapse-perf.pl"},
 	{0, "PERFFILE", "a perf.data of Linux 3.3 or older in the first format", "rewrite it with perf inject -i FILE -o NEW"},
 	{0, "SIMPLEPERF", "a report of simpleperf", "give the perf.data that it was made from"},
+	{0, branchListMagic, branchList, decodeBranchList},
+	{2, branchListMagic, branchList, decodeBranchList},
 	{0, "DTiJ", "a jitdump", "merge it into its capture with perf inject --jit"},
 	{0, "gmon\x01", "gprof's gmon.out", "record with perf record -e cpu-clock -g instead"},
 	{0, "adcg", "a GCC profile", "list an AutoFDO file with fleetprof afdo dump"},
@@ -140,6 +153,7 @@ var foreignText = []foreignFormat{
 	{regexp.MustCompile(`^(#.*\n)*(# Samples: |# Overhead )`), "the output of perf report", "give the perf.data itself"},
 	{regexp.MustCompile(`^(#.*\n)*.*\d+(/\d+)?\s+(\[\d+\]\s+)?\d+\.\d{6,9}: `), "the output of perf script", "give the perf.data itself, or fold this with stackcollapse-perf.pl"},
 	{regexp.MustCompile(`^[0-9a-f]{8,16} [A-Za-z] \S+\s`), "a list of kernel symbols", "give it with --kallsyms"},
+	{regexp.MustCompile(`^(//.*\n)*(F [0-9a-f]+ [0-9a-f]+ \d+\n|B [0-9a-f]+ [0-9a-f]+ \d+ \d+\n){2}`), "a profile for BOLT", "give what it was made from, or run simpleperf inject without --output bolt"},
 	{regexp.MustCompile(`^goroutine \d+ \[`), "a dump of goroutines", "fetch the profile without debug=2"},
 	{regexp.MustCompile(`^\s*\{.*speedscope`), "a speedscope file", "export pprof or folded text from the profiler instead"},
 	{regexp.MustCompile(`^\s*\{\s*"nodes"\s*:`), "a V8 CPU profile", "export pprof or folded text from the profiler instead"},
@@ -168,5 +182,5 @@ func unrecognized(data []byte) error {
 	if err := Foreign(data); err != nil {
 		return err
 	}
-	return errors.New("this is no capture or profile that fleetprof reads; give a perf.data from perf or simpleperf, a pprof, OTLP profiles, a JFR recording, a jemalloc heap dump, or folded stacks")
+	return errors.New("this is no capture or profile that fleetprof reads; give a perf.data from perf or simpleperf, a pprof, OTLP profiles, a JFR recording, a jemalloc heap dump, the text of simpleperf inject, or folded stacks")
 }

@@ -1,5 +1,6 @@
 // Package convert owns the formats whose stacks are already unwound: pprof,
-// jemalloc's dumps, folded text, OTLP and Java Flight Recorder's. It tells them apart, and turns them into batches.
+// jemalloc's dumps, folded text, OTLP, Java Flight Recorder's and the text of simpleperf inject.
+// It tells them apart, and turns them into batches.
 //
 // Each input is checked whole before its first batch is emitted.
 package convert
@@ -60,6 +61,8 @@ func (t *Target) Any(data []byte) (Format, error) {
 	switch format {
 	case FormatFolded:
 		return format, t.Folded(data, Measure{Event: "samples", Unit: "count", Scale: 1})
+	case FormatInject:
+		return format, t.Inject(data)
 	case FormatJFR:
 		return format, t.JFR(data, JFRUpload{})
 	case FormatOTLP:

@@ -9,6 +9,9 @@ import (
 	"strings"
 )
 
+// BranchTrace is the event of a decoded trace, whose counts are of executed ranges.
+const BranchTrace = "branch-trace"
+
 // PMULabel is the label that holds the PMU.
 const PMULabel = "pmu"
 

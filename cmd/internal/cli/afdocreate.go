@@ -17,6 +17,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/autofdo/derive"
+	"github.com/fleetprof/fleetprof/internal/autofdo/kernel"
 	"github.com/fleetprof/fleetprof/internal/autofdo/nightly"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
@@ -116,6 +117,7 @@ func (f *afdoCreateFlags) countCaptures(cmd *cobra.Command, args []string, count
 			return nil, command.Usagef("--%s chooses rows of the store, and cannot go with INPUT", flag)
 		}
 	}
+	f.inputs.labels = []string{kernel.Label + "=" + kernel.LabelValue} // Nothing is stored, so its rows cost little.
 	in, err := f.inputs.open(cmd, args, nil)
 	if err != nil {
 		return nil, err

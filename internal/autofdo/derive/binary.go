@@ -24,6 +24,7 @@ type binary struct {
 	holding   map[uint64]*function // by any address asked for; nil where there are no lines
 	names     map[string]string    // as profiles spell them, by the name in DWARF
 	frames    []symbolize.Frame
+	searched  map[string]foundSymbol
 }
 
 func openBinary(ctx context.Context, symbolizer *symbolize.Symbolizer, build *Build) (*binary, error) {
@@ -71,6 +72,8 @@ type function struct {
 	entered   float64 // by taken branches
 	// Each is ordered by address, so that sums come out the same every time.
 	hits, ranges, calls []evidence
+	// arrivals holds the branches that led into it, if they were sampled one at a time.
+	arrivals []evidence
 }
 
 type evidence struct {
@@ -85,13 +88,19 @@ func (b *binary) collect(counts *eventCounts, source source) (ran []*function, e
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(counts.rows), compareRows) {
 		row := counts.rows[key]
-		e := evidence{b.address(key, key.address), b.address(key, key.target), source.weight(row.Counts)}
+		e := evidence{weight: source.weight(row.Counts)}
+		if e.address, e.target, err = b.addresses(key); err != nil {
+			return nil, err
+		}
 		f := b.functionAt(e.address)
-		if f != nil && key.kind == aggregate.CodeSample {
+		if f != nil && key.kind == counts.sampleKind() {
 			f.samples += row.Samples
 		}
 		if !source.uses(key.kind) {
 			continue
+		}
+		if source.outcomes {
+			b.noteArrival(e, row.firstSeen)
 		}
 		if key.kind == aggregate.CodeBranch {
 			callee := b.functionAt(e.target)
@@ -105,7 +114,7 @@ func (b *binary) collect(counts *eventCounts, source source) (ran []*function, e
 		}
 	}
 	for _, entry := range slices.Sorted(maps.Keys(b.functions)) {
-		if f := b.functions[entry]; len(f.hits)+len(f.ranges)+len(f.calls) > 0 {
+		if f := b.functions[entry]; len(f.hits)+len(f.ranges)+len(f.calls)+len(f.arrivals) > 0 {
 			ran = append(ran, f)
 		}
 	}
@@ -113,7 +122,7 @@ func (b *binary) collect(counts *eventCounts, source source) (ran []*function, e
 }
 
 func compareRows(a, b rowKey) int {
-	return cmp.Or(cmp.Compare(a.address, b.address), cmp.Compare(a.target, b.target), cmp.Compare(a.kind, b.kind))
+	return cmp.Or(cmp.Compare(a.address, b.address), cmp.Compare(a.target, b.target), cmp.Compare(a.kind, b.kind), cmp.Compare(a.anchor, b.anchor))
 }
 
 func (f *function) add(kind aggregate.CodeKind, e evidence, seen int64) {
@@ -143,7 +152,7 @@ func (b *binary) address(key rowKey, value uint64) uint64 {
 // functionAt returns the function that holds an address, or nil if it has no source lines.
 func (b *binary) functionAt(address uint64) *function {
 	f, known := b.holding[address]
-	if known || address == 0 {
+	if known || address == 0 && !b.isModule() {
 		return f
 	}
 	if pieces := b.Ranges(symbolize.Address(address)); len(pieces) > 0 && b.hasLines(address) {

@@ -17,6 +17,7 @@ const (
 	gcc13                // to 15
 	gcc16                // and later
 	llvm
+	llvmFlowSensitive // with -enable-fs-discriminator
 	families
 )
 
@@ -46,7 +47,7 @@ func (f family) format() afdo.Format {
 	switch f {
 	case gcc12, gcc13:
 		return afdo.Gcov2
-	case llvm:
+	case llvm, llvmFlowSensitive:
 		return afdo.LLVM
 	default:
 		return afdo.Gcov3
@@ -75,6 +76,8 @@ func (f family) decode(packed uint32) discriminator {
 		multiplicity, rest := llvmField(rest)
 		copyID, _ := llvmField(rest)
 		return discriminator{uint16(base), uint64(max(multiplicity, 1)), copyID}
+	case llvmFlowSensitive: // Each late pass numbers the copies that it finds, in bits of its own above the base.
+		return discriminator{uint16(packed & 0xff), 1, packed >> 8}
 	default:
 		return discriminator{uint16(packed), 1, packed >> 16}
 	}

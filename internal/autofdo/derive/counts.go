@@ -38,12 +38,15 @@ type eventCounts struct {
 	hosts, services map[string]bool
 	rows            map[rowKey]rowCounts
 	kinds           map[aggregate.CodeKind]aggregate.Counts
+	// traced says that the rows are from a trace, which has no samples.
+	traced bool
 }
 
 type rowKey struct {
 	kind            aggregate.CodeKind
 	address, target uint64
 	fileOffset      bool
+	kernelBase
 }
 
 type rowCounts struct {
@@ -91,7 +94,7 @@ func (c *Counts) build(row *aggregate.CodeRow) *Build {
 // Samples returns how many samples fell in the build, over all events.
 func (b *Build) Samples() (samples int64) {
 	for _, event := range b.events {
-		samples += event.kinds[aggregate.CodeSample].Samples
+		samples += event.kinds[event.sampleKind()].Samples
 	}
 	return samples
 }
@@ -107,14 +110,23 @@ func (b *Build) event(name string) *eventCounts {
 	return b.events[name]
 }
 
+// sampleKind returns the kind of row that tells how much evidence there is.
+func (e *eventCounts) sampleKind() aggregate.CodeKind {
+	if e.traced {
+		return aggregate.CodeRange
+	}
+	return aggregate.CodeSample
+}
+
 func (e *eventCounts) add(row *aggregate.CodeRow) {
+	e.traced = e.traced || row.Series.Event == eventname.BranchTrace
 	e.hosts[row.Series.Host], e.services[row.Series.Service] = true, true
 	more := aggregate.Counts{Samples: row.Samples, Value: max(row.Value, 0)}
 	total := e.kinds[row.Kind]
 	total.Add(more)
 	e.kinds[row.Kind] = total
 
-	key := rowKey{row.Kind, row.Address, row.Target, row.FileOffset}
+	key := rowKey{row.Kind, row.Address, row.Target, row.FileOffset, kernelBaseOf(row)}
 	counts, seen := e.rows[key]
 	if !seen || row.FirstSeen < counts.firstSeen {
 		counts.firstSeen = row.FirstSeen

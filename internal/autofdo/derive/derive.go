@@ -75,7 +75,7 @@ func Derive(ctx context.Context, symbolizer *symbolize.Symbolizer, builds []*Bui
 		if counts == nil {
 			continue
 		}
-		report := BuildReport{BuildID: build.BuildID, Samples: counts.kinds[aggregate.CodeSample].Samples}
+		report := BuildReport{BuildID: build.BuildID, Samples: counts.kinds[counts.sampleKind()].Samples}
 		switch err := r.addBuild(ctx, symbolizer, build, source); {
 		case errors.As(err, new(Unavailable)):
 			return nil, err
@@ -104,7 +104,7 @@ func Derive(ctx context.Context, symbolizer *symbolize.Symbolizer, builds []*Bui
 
 func (r *Result) addBuild(ctx context.Context, symbolizer *symbolize.Symbolizer, build *Build, source source) error {
 	counts := build.events[source.event]
-	if source.branchStacks && counts.kinds[aggregate.CodeRange].Samples == 0 {
+	if source.branchStacks && !source.outcomes && counts.kinds[aggregate.CodeRange].Samples == 0 {
 		return errors.New("it has no branch stacks, and other releases do")
 	}
 	b, err := openBinary(ctx, symbolizer, build)
@@ -125,7 +125,7 @@ func (r *Result) addBuild(ctx context.Context, symbolizer *symbolize.Symbolizer,
 			return Unavailable{err}
 		}
 		compiler := b.Compiler(symbolize.Address(f.entry))
-		c, err := b.count(f, familyOf(compiler), source)
+		c, err := b.count(f, b.familyOf(compiler), source)
 		if err != nil {
 			return fmt.Errorf("reading the code at %#x: %w", f.entry, err)
 		}

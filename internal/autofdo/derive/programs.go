@@ -50,6 +50,7 @@ func (f Fingerprint) Similarity(other Fingerprint) float64 {
 // Programs groups builds into programs, ordered by name, architecture and falling samples.
 // A build whose functions cannot be read joins the most sampled program of its name, which reports it as left out.
 func Programs(ctx context.Context, symbolizer *symbolize.Symbolizer, builds []*Build) ([]*Program, error) {
+	settleArchs(ctx, symbolizer, builds)
 	builds = slices.SortedStableFunc(slices.Values(builds), func(a, b *Build) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Arch, b.Arch), cmp.Compare(b.Samples(), a.Samples()))
 	})

@@ -11,6 +11,8 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/autofdo/kernel"
+	"github.com/fleetprof/fleetprof/internal/format/eventname"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -29,7 +31,7 @@ func (w Wanted) matches(path, buildID string) bool {
 	if w.BuildID != "" {
 		return sameID(w.BuildID, buildID)
 	}
-	return w.Name == path || w.Name == BinaryName(path) || sameID(strings.ToLower(w.Name), buildID)
+	return w.Name == path || w.Name == BinaryName(path) || w.Name == kernel.MappedPath && BinaryName(path) == kernel.Image || sameID(strings.ToLower(w.Name), buildID)
 }
 
 // sameID allows for perf, which cuts a build ID to 20 bytes or pads it with zeros.
@@ -45,7 +47,7 @@ func (c *Counts) AddWanted(record arrow.Record, wanted Wanted) {
 	}
 	c.add(record, func(row *aggregate.CodeRow) bool {
 		keep := wanted.matches(row.Binary, row.BuildID)
-		if !keep && row.Kind == aggregate.CodeSample {
+		if !keep && (row.Kind == aggregate.CodeSample || row.Kind == aggregate.CodeRange && row.Series.Event == eventname.BranchTrace) {
 			c.others[buildKey{BinaryName(row.Binary), row.BuildID}] += row.Samples
 		}
 		return keep
@@ -89,8 +91,11 @@ func (c *Counts) explainAbsence(wanted Wanted) error {
 			listed = append(listed, fmt.Sprintf("%s (%d, build ID %s)", other.name, c.others[other], other.buildID))
 		}
 	}
+	if kernel.IsName(BinaryName(wanted.Name)) && !slices.ContainsFunc(others, func(other buildKey) bool { return kernel.IsName(other.name) }) {
+		return errKernelNotCounted
+	}
 	if len(listed) == 0 {
-		return fmt.Errorf("%w, or in any other user binary with a build ID", ErrNoSamples)
+		return fmt.Errorf("%w, or in any other binary with a build ID", ErrNoSamples)
 	}
 	return fmt.Errorf("%w; they fell in %s", ErrNoSamples, strings.Join(listed, ", "))
 }

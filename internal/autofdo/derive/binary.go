@@ -158,10 +158,8 @@ func (b *binary) functionAt(address uint64) *function {
 	if pieces := b.Ranges(symbolize.Address(address)); len(pieces) > 0 && b.hasLines(address) {
 		entry := uint64(pieces[0][0])
 		if f = b.functions[entry]; f == nil {
-			f = &function{entry: entry, symbol: b.physicalSymbol(entry, b.frames[len(b.frames)-1])}
-			for _, piece := range pieces {
-				f.pieces = append(f.pieces, disasm.Range{Start: uint64(piece[0]), End: uint64(piece[1])})
-			}
+			f = newFunction(pieces)
+			f.symbol = b.physicalSymbol(entry, b.frames[len(b.frames)-1])
 			b.functions[entry] = f
 		}
 	}

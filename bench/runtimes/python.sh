@@ -32,7 +32,7 @@ record() {
 folded() { "$bin/fleetprof" query --store store --format folded; }
 
 judge_check() {
-  record 1999 "$1" "$shared/workloads/work.py" 8
+  record 499 "$1" "$shared/workloads/work.py" 10
   folded | "$shared/check" python
 }
 

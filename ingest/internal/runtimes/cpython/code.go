@@ -27,10 +27,12 @@ type code struct {
 	name, file string
 	firstLine  int
 	units      int
-	lines      []byte
-	roles      []role
-	shim       bool
-	sites      map[uint32]*runtimes.Site
+	// bytecode is the addresses that a loop which runs it points to.
+	bytecode addresses
+	lines    []byte
+	roles    []role
+	shim     bool
+	sites    map[uint32]*runtimes.Site
 
 	// A freed object's address is soon used again, and so are those of its parts. These show whether it is still the same.
 	identity identity
@@ -188,9 +190,11 @@ func (c *codeCache) loadTables(loaded *code, address uint64) bool {
 	}
 	if c.Minor < firstWithInlinedCalls {
 		loaded.units = int(min(c.memory.Word(id.bytecode+c.ObjectSize)/unitBytes, maxUnits))
+		loaded.placeBytecode(id.bytecode + c.BytesData)
 		return loaded.units > 0
 	}
 	loaded.units = int(min(id.bytecode, maxUnits))
+	loaded.placeBytecode(address + c.CodeBytecode)
 	if loaded.units > 0 && loaded.units <= maxTableBytes/unitBytes {
 		bytecode := make([]byte, loaded.units*unitBytes)
 		if !c.memory.Read(address+c.CodeBytecode, bytecode) {
@@ -199,6 +203,10 @@ func (c *codeCache) loadTables(loaded *code, address uint64) bool {
 		loaded.roles, loaded.shim = c.rolesOf(bytecode)
 	}
 	return loaded.units > 0
+}
+
+func (c *code) placeBytecode(start uint64) {
+	c.bytecode = addresses{start, start + uint64(c.units)*unitBytes + 1}
 }
 
 // isType reports whether an address holds the type with a name, and then remembers it.

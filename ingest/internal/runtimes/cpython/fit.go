@@ -24,13 +24,7 @@ const (
 //  3. Only those that are known to have been there, so that a library never stands under a function that did not call it.
 func (r *reader) fit(t *thread, state threadState, stack *stackCopy) []frame {
 	chain := r.chain
-	var fitting int
-	var proven bool
-	if r.Minor < firstWithCFrames {
-		fitting, proven = r.anchorWhereHeld(state, stack)
-	} else {
-		fitting, proven = r.matchRecords(stack)
-	}
+	fitting, proven := r.match(chain, state, stack)
 	if !proven {
 		// Native frames may fill the whole copy.
 		if t.proven != state.pthread && state.tid != uint64(stack.TID) {
@@ -44,7 +38,9 @@ func (r *reader) fit(t *thread, state threadState, stack *stackCopy) []frame {
 	innermost := !r.hasLoopInside(last, stack)
 	known, shown := chain[:fitting], false
 	if r.Minor >= firstWithInlinedCalls {
-		known, shown = r.knownFrames(t, known, innermost, stack)
+		known, shown = r.knownFrames(t, known, stack)
+	} else if !innermost {
+		known = r.recall(known, state, stack)
 	}
 	if shown || !innermost || stack.Age > maxDelay || !r.interpreter.contain(stack.pc) {
 		return known
@@ -56,8 +52,35 @@ func (r *reader) fit(t *thread, state threadState, stack *stackCopy) []frame {
 	return r.shifted
 }
 
+// match anchors a chain. It returns how many frames belong to loops that the copy agrees with or does not reach, and whether it agrees with any.
+func (r *reader) match(chain []frame, state threadState, stack *stackCopy) (fitting int, proven bool) {
+	if r.Minor < firstWithCFrames {
+		return r.anchorWhereHeld(chain, state, stack)
+	}
+	return r.matchRecords(chain, stack)
+}
+
+// recall adds the frames that have returned since the sample, from the recent chain that fits furthest.
+// It is for versions with a loop for each frame. Those keep a function's frame for its next call, at the same address.
+func (r *reader) recall(known []frame, state threadState, stack *stackCopy) []frame {
+	best, certain := known, len(known)
+	for _, earlier := range slices.Backward(r.recent) {
+		if len(earlier) < len(best) || len(earlier) == len(known) || sharedFrames(known, earlier) < len(known) ||
+			!stack.holds(only(earlier[len(known)].address), stack.end()) {
+			continue
+		}
+		switch fitting, _ := r.match(earlier, state, stack); {
+		case fitting > len(best):
+			best, certain = earlier[:fitting], fitting
+		case fitting == len(best):
+			certain = min(certain, sharedFrames(best, earlier))
+		}
+	}
+	return best[:certain]
+}
+
 // knownFrames narrows the last loop's frames to those that it had at the sample, and reports whether the copy settles that.
-func (r *reader) knownFrames(t *thread, chain []frame, innermost bool, stack *stackCopy) (known []frame, shown bool) {
+func (r *reader) knownFrames(t *thread, chain []frame, stack *stackCopy) (known []frame, shown bool) {
 	anchor := chain[len(chain)-1].anchor
 	outer := slices.IndexFunc(chain, func(f frame) bool { return f.anchor == anchor })
 	steady := max(outer, min(t.unchanged(chain, stack.Age), t.steady))
@@ -66,7 +89,7 @@ func (r *reader) knownFrames(t *thread, chain []frame, innermost bool, stack *st
 		known = known[:len(known)-1]
 	}
 	shown = len(known) > outer && r.wasRunning(known[len(known)-1], stack)
-	if !innermost || shown && r.interpreter.contain(stack.pc) {
+	if shown && r.interpreter.contain(stack.pc) {
 		return known, shown
 	}
 	// A frame that has returned may show too, even for long. Where two chains disagree, only what they share is certain.
@@ -86,30 +109,30 @@ func (r *reader) knownFrames(t *thread, chain []frame, innermost bool, stack *st
 	return known[:min(certain, len(known))], shown
 }
 
-// matchRecords returns how many frames belong to loops that the copy agrees with or does not reach, and whether it agrees with any.
-func (r *reader) matchRecords(stack *stackCopy) (fitting int, proven bool) {
+// matchRecords is match for the versions whose loops keep a record on the stack.
+func (r *reader) matchRecords(chain []frame, stack *stackCopy) (fitting int, proven bool) {
 	recordBytes := r.extent(r.CFramePrevious, r.CFrameFrame)
 	if r.Minor >= firstWithEntryFrames {
 		recordBytes = r.extent(r.FramePrevious, r.FrameState)
 	}
-	for i, f := range r.chain {
+	for i, f := range chain {
 		switch {
-		case i > 0 && f.anchor == r.chain[i-1].anchor:
-		case f.anchor < stack.sp || i > 0 && f.anchor >= r.chain[i-1].anchor:
+		case i > 0 && f.anchor == chain[i-1].anchor:
+		case f.anchor < stack.sp || i > 0 && f.anchor >= chain[i-1].anchor:
 			return i, proven
 		case !stack.covers(f.anchor, recordBytes):
-		case r.recordMatches(i, stack):
+		case r.recordMatches(chain, i, stack):
 			proven = true
 		default:
 			return i, proven
 		}
 	}
-	return len(r.chain), proven
+	return len(chain), proven
 }
 
 // recordMatches reports whether the copy shows the loop that begins with a frame, called from the frame before.
-func (r *reader) recordMatches(i int, stack *stackCopy) bool {
-	f := r.chain[i]
+func (r *reader) recordMatches(chain []frame, i int, stack *stackCopy) bool {
+	f := chain[i]
 	if r.Minor >= firstWithEntryFrames {
 		return r.isEntryFrame(f.anchor, stack) && stack.at(f.anchor+r.FramePrevious) == f.link
 	}
@@ -117,9 +140,9 @@ func (r *reader) recordMatches(i int, stack *stackCopy) bool {
 		return false
 	}
 	if r.Minor < firstWithInlinedCalls {
-		return stack.holds(only(f.address), f.anchor+loopFrameBytes)
+		return r.wasRunning(f, stack)
 	}
-	return i == 0 || !stack.covers(f.link+r.CFrameFrame, r.Word) || stack.at(f.link+r.CFrameFrame) == r.chain[i-1].address
+	return i == 0 || !stack.covers(f.link+r.CFrameFrame, r.Word) || stack.at(f.link+r.CFrameFrame) == chain[i-1].address
 }
 
 func (r *reader) isEntryFrame(address uint64, stack *stackCopy) bool {
@@ -152,9 +175,9 @@ func (r *reader) hasLoopInside(f frame, stack *stackCopy) bool {
 
 // wasRunning reports whether a frame's loop held both the frame and a place in its bytecode, as it does for the one that it runs.
 func (r *reader) wasRunning(f frame, stack *stackCopy) bool {
-	bytecode, limit := f.codeAddress+r.CodeBytecode, f.anchor+loopFrameBytes
+	limit := f.anchor + loopFrameBytes
 	if current := f.anchor + r.CFrameFrame; r.Minor == firstWithInlinedCalls && stack.covers(current, r.Word) && stack.at(current) != f.address {
 		return false
 	}
-	return stack.holds(only(f.address), limit) && stack.holds(addresses{bytecode, bytecode + uint64(f.code.units)*unitBytes + 1}, limit)
+	return stack.holds(only(f.address), limit) && stack.holds(f.code.bytecode, limit)
 }

@@ -90,9 +90,7 @@ func (r *reader) appendFrames(dst []runtimes.Frame, t *thread, stack *stackCopy)
 			}
 		}
 		t.remember(r.chain)
-		if r.Minor >= firstWithInlinedCalls {
-			r.recent.add(r.chain)
-		}
+		r.recent.add(r.chain)
 	}
 	if interpreters > 1 {
 		slices.SortStableFunc(dst[first:], func(a, b runtimes.Frame) int { return cmp.Compare(a.Anchor, b.Anchor) })

@@ -221,7 +221,7 @@ func TestCodeAtAReusedAddressIsReadAgain(t *testing.T) {
 	})
 }
 
-func TestLateSampleGetsNoFramesThatCameAfterIt(t *testing.T) {
+func TestLateSampleGetsTheFramesOfItsOwnTime(t *testing.T) {
 	forEachPython(t, func(t *testing.T, python string) {
 		w := startWaiters(t, python, nil, "moves_on")
 		then := w.next()
@@ -236,11 +236,8 @@ func TestLateSampleGetsNoFramesThatCameAfterIt(t *testing.T) {
 		for _, line := range linesOf(t, r, sample) {
 			names = append(names, line.Function)
 		}
-		// Where one loop runs many frames, the earlier reads supply those that have returned.
-		want := []string{"moves_on", "<module>"}
-		if len(names) == len(then.Frames) {
-			want = []string{then.Frames[0].Function, then.Frames[1].Function, "moves_on", "<module>"}
-		}
+		// The earlier reads supply those that have returned.
+		want := []string{then.Frames[0].Function, then.Frames[1].Function, "moves_on", "<module>"}
 		if !slices.Equal(names, want) {
 			t.Errorf("got %q, want %q", names, want)
 		}

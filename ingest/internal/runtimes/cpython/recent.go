@@ -6,7 +6,7 @@ import "slices"
 const maxRecent = 24
 
 // recentChains holds the last chain that was read for each of some leaves, newest last.
-// A chain's anchors lie in its thread's stack, so no thread is given another's.
+// A sample gets only frames that its own stack copy holds, so no thread is given another's.
 type recentChains [][]frame
 
 func (c *recentChains) add(chain []frame) {
@@ -14,10 +14,7 @@ func (c *recentChains) add(chain []frame) {
 		return
 	}
 	leaf := chain[len(chain)-1]
-	replaced := slices.IndexFunc(*c, func(old []frame) bool {
-		other := old[len(old)-1]
-		return other.anchor == leaf.anchor && sameFrame(other, leaf)
-	})
+	replaced := slices.IndexFunc(*c, func(old []frame) bool { return len(old) == len(chain) && sameFrame(old[len(old)-1], leaf) })
 	if replaced < 0 && len(*c) == maxRecent {
 		replaced = 0
 	}

@@ -2,14 +2,22 @@ package hotspot
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
 
-// spansPerRead is the kernel's limit for one system call.
-const spansPerRead = 1024
+const (
+	// spansPerRead is the kernel's limit for one system call.
+	spansPerRead = 1024
+	// Each piece of evidence lies on a page of its own, so reading it costs more than all else that a sample needs.
+	// What has lasted is unlikely to go just now, so it is trusted for a share of the audits that it has lived through, and up to maxTrust.
+	trustedShare = 8
+	maxTrust     = 2 * time.Second
+)
 
 // evidence is bytes of the process that stay as they are for as long as something that we have cached lives.
 type evidence struct {
@@ -17,8 +25,9 @@ type evidence struct {
 	// inMetaspace marks a method or a class, whose names have been copied into sites.
 	inMetaspace bool
 	stale       bool
-	// round is the last audit that it was listed for.
-	round uint64
+	// first and last are the audits that it was first and last listed for, and checked is the time of the last.
+	first, last uint64
+	checked     time.Duration
 }
 
 func (e *evidence) note(address uint64, seen []byte) {
@@ -38,23 +47,32 @@ func (e *evidence) follow(memory *runtimes.Memory, address uint64) uint64 {
 
 // audit finds out whether the code cache or the metaspace has reused an address that a sample's frames rely on.
 type audit struct {
-	round  uint64
+	round uint64
+	// now counts from the first round.
+	started time.Time
+	now     time.Duration
+
 	listed []*evidence
 	spans  []runtimes.Span
 	buffer []byte
 }
 
 func (a *audit) begin() {
-	a.round++
+	if a.round++; a.round == 1 {
+		a.started = time.Now()
+	}
+	a.now = time.Since(a.started)
 	clear(a.listed)
 	a.listed = a.listed[:0]
 }
 
+// rely lists some evidence, unless it is still trusted.
 func (a *audit) rely(e *evidence) {
-	if e.round != a.round {
-		e.round = a.round
-		a.listed = append(a.listed, e)
+	if a.round-e.last <= (e.last-e.first)/trustedShare && a.now-e.checked < maxTrust {
+		return
 	}
+	e.first, e.last, e.checked = cmp.Or(e.first, a.round), a.round, a.now
+	a.listed = append(a.listed, e)
 }
 
 // run reads all listed evidence again, as a rule in one system call, and marks what has changed or cannot be read.

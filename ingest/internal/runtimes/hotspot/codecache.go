@@ -1,6 +1,8 @@
 package hotspot
 
 import (
+	"math"
+
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
 
@@ -29,7 +31,9 @@ type codeHeap struct {
 
 // codeCache is where all generated code lies. None of it moves once the virtual machine has started.
 type codeCache struct {
-	heaps       []codeHeap
+	heaps []codeHeap
+	// bounds holds all heaps, and so rules out most words of a stack at once.
+	bounds      extent
 	interpreter extent
 	// callStubReturn is where Java code returns to the stub through which native code calls it.
 	callStubReturn uint64
@@ -59,6 +63,10 @@ func findCodeCache(l *layout, memory *runtimes.Memory) (*codeCache, error) {
 	if err := memory.TakeErr(); err != nil {
 		return nil, err
 	}
+	code.bounds.start = math.MaxUint64
+	for _, heap := range code.heaps {
+		code.bounds = extent{min(code.bounds.start, heap.start), max(code.bounds.limit, heap.limit)}
+	}
 	if used == 0 || room-used > maxInterpreterSlack {
 		return nil, runtimes.ErrNotReady
 	}
@@ -74,7 +82,9 @@ func (c *codeCache) heapOf(address uint64) *codeHeap {
 	return nil
 }
 
-func (c *codeCache) holds(address uint64) bool { return c.heapOf(address) != nil }
+func (c *codeCache) holds(address uint64) bool {
+	return c.bounds.holds(address) && c.heapOf(address) != nil
+}
 
 // blockOf returns the start of the heap's block around an address.
 func (c *codeCache) blockOf(memory *runtimes.Memory, address uint64) (uint64, bool) {

@@ -43,8 +43,8 @@ func (r *reader) compiledAt(place codePlace) compiledSite {
 		return compiledSite{}
 	}
 	found := compiledSite{b, newSite(b, place.address)}
-	// Had the allowance run out on the way, the site would lack something. Then this read fails too.
-	if found.site == nil || !r.memory.Read(inside, make([]byte, 1)) {
+	// Had the allowance run out on the way, the site would lack something.
+	if left := r.memory.Left(); found.site == nil || left.Reads < 0 || left.Bytes < 0 {
 		return compiledSite{}
 	}
 	r.cache.compiled[place] = found

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -78,6 +80,27 @@ func TestAReusedAddressGetsItsNewName(t *testing.T) {
 			t.Errorf("after %s:\n%s\nwant:\n%s", name, got, want)
 		}
 	}
+}
+
+func TestWhatHasLastedIsCheckedLessOftenButSoonEnough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newImage()
+		r := mustAttach(t, m, batch.Arch_ARCH_X86_64)
+		offers(t, r, &amd64)
+		const samples = 1000
+		m.reads = 0
+		for range samples {
+			offers(t, r, &amd64)
+		}
+		if m.reads > samples/10 {
+			t.Errorf("%d samples took %d reads", samples, m.reads)
+		}
+		m.write(classAt+6, "com/acme/Play")
+		time.Sleep(maxTrust)
+		if got := offers(t, r, &amd64); strings.Contains(got, "Work.inner") {
+			t.Errorf("a class that has gone still gives its name:\n%s", got)
+		}
+	})
 }
 
 func TestNothingHalfReadIsKept(t *testing.T) {

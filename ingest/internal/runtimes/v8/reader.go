@@ -223,7 +223,9 @@ func (r *reader) offerCallerOfNative(fp uint64) {
 	const maxFrameBytes = 1024
 	closure := r.stack.closure(fp)
 	for at := fp - frameFunction; closure != 0 && at >= r.stack.sp && fp-at < maxFrameBytes; at -= wordBytes {
-		r.offerIfOwn(record{fp, r.stack.callAddress(r.stack.word(at))})
+		if pc := r.stack.callAddress(r.stack.word(at)); pc != 0 && !r.binary.contains(pc) {
+			r.offerIfOwn(record{fp, pc})
+		}
 	}
 }
 

@@ -153,6 +153,27 @@ func TestKernelAndModuleProfiles(t *testing.T) {
 	}
 }
 
+// Timer samples are all that a machine without branch hardware has.
+func TestKernelProfileFromPlainSamples(t *testing.T) {
+	t.Parallel()
+	folder := buildKernel(t, "--target=x86_64-linux-gnu", "-mcmodel=kernel")
+	capture := kernelCapture(t, folder, "cycles", "_stext")
+	data, err := os.ReadFile(capture)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const sampleTypeAt, branchStackBit = 16 + 8 + 24, 11
+	data[sampleTypeAt+branchStackBit/8] &^= 1 << (branchStackBit % 8)
+	if err := os.WriteFile(capture, data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	profile := filepath.Join(folder, "profile")
+	wantText(t, fleetprof(t, "afdo", "create", capture, "--binary", filepath.Join(folder, "vmlinux"), "--format", "llvm", "-o", profile).stderr, "1,200 plain samples")
+	if counts := afdoCounts(parseAFDO(t, profile)); counts["work head"] == 0 {
+		t.Errorf("all samples fell on the entry of work, but the counts are %v", counts)
+	}
+}
+
 func TestFlowSensitiveCountsAgreeWithLLVM(t *testing.T) {
 	t.Parallel()
 	target := []string{"--target=x86_64-linux-gnu", "-mcmodel=kernel"}

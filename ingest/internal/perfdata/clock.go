@@ -53,6 +53,6 @@ func (r *reader) findLastSample(runs [][]byte) (last uint64) {
 			}
 		}
 		return stop(scout.reportProgress(record))
-	}, nil))
+	}, scout.takeTrace))
 	return last
 }

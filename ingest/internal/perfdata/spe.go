@@ -47,6 +47,8 @@ type speBuffer struct {
 	decoder spe.Decoder
 	next    spe.Record
 	time    uint64
+	// heldBytes is the memory that it takes, if its data is a copy.
+	heldBytes int
 }
 
 // speBuffers is a heap, with the buffer whose next record is the earliest on top.
@@ -118,11 +120,12 @@ func (r *reader) addSPE(header auxBuffer, data []byte) error {
 	case timed:
 		heap.Push(&r.spe.waiting, buffer)
 		if r.spe.decodes {
-			if r.spe.heldBytes += int(buffer.size); r.spe.heldBytes > maxHeldSPEBytes {
+			buffer.heldBytes = cap(data)
+			if r.spe.heldBytes += buffer.heldBytes; r.spe.heldBytes > maxHeldSPEBytes {
 				return r.drain()
 			}
 		}
-		return r.advance(len(data))
+		return nil
 	case !r.spe.decodes:
 		return nil
 	}
@@ -151,7 +154,7 @@ func (r *reader) decodeSPEUntil(time uint64) error {
 			continue
 		}
 		heap.Pop(&s.waiting)
-		s.heldBytes = max(0, s.heldBytes-int(buffer.size))
+		s.heldBytes -= buffer.heldBytes
 		r.assembler.Totals.Damaged += buffer.decoder.Damaged
 	}
 	return nil

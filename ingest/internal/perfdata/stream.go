@@ -124,9 +124,6 @@ func (s *stream) nextRecord(from source) (perfevent.Record, error) {
 	switch c := perfevent.Record(record).Body(); kind { // These two are followed by data of their own.
 	case recordAuxtrace:
 		buffer := parseAuxBuffer(record)
-		if s.takeTrace == nil {
-			return nil, skipBulk(from, uint64(size)+buffer.size)
-		}
 		_ = from.skip(size) // They have been peeked at.
 		return nil, s.takeTrace(buffer, from)
 	case recordTracingData:
@@ -163,7 +160,7 @@ type stream struct {
 	outer  source
 	stable bool
 	handle func(r perfevent.Record, stable bool) error
-	// takeTrace, if set, must move past the data of an AUXTRACE record.
+	// takeTrace must move past the data of an AUXTRACE record.
 	takeTrace func(auxBuffer, source) error
 
 	inner        source

@@ -42,6 +42,10 @@ func parseAuxBuffer(record perfevent.Record) auxBuffer {
 // takeTrace reads or passes over the data that follows an AUXTRACE record.
 func (r *reader) takeTrace(buffer auxBuffer, from source) error {
 	r.trace.seen = r.trace.seen || buffer.size > 0
+	// The kernel maps many pages around each that is touched, so even data that is passed over must be let go of.
+	if err := r.advance(int(min(buffer.size, progressBytes))); err != nil {
+		return stop(err)
+	}
 	if r.trace.kind != traceSPE {
 		return skipBulk(from, buffer.size)
 	}

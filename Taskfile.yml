@@ -218,6 +218,12 @@ tasks:
     cmds:
       - go run ./bench/afdo {{.CLI_ARGS}}
 
+  bench:afdo-nights:
+    desc: Take five releases of lz4 through serve's nightly AutoFDO job, each built with the profile of the last
+    cmds:
+      - go build -o bin/fleetprof ./cmd/fleetprof
+      - bench/afdo/nights/run bin/fleetprof
+
   bench:history:
     desc: Measure an hour's query as files pile up, and a day's and a month's on S3, beside the first release (needs duckdb and weed)
     cmds:

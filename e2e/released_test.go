@@ -20,6 +20,7 @@ func TestAStoreOfVersion1OpensWhole(t *testing.T) {
 	wantText(t, fleetprof(t, "status", "--store", store).stdout, "3 acknowledged = 2 counted + 0 parked + 0 rejected + 1 queued")
 	wantText(t, fleetprof(t, "symbols", "list", "--store", store).stdout, "01fb5873cda7fdf199f06fe4587d796f6acedbc4", "dwarf")
 	wantText(t, fleetprof(t, "afdo", "dump", filepath.Join(store, "afdo/latest/armv7/gateway.afdo")).stdout, "longest_match")
+	wantText(t, fleetprof(t, "afdo", "list", "--store", store).stdout, "afdo/latest/armv7/gateway.afdo")
 	wantStored(t, store, "2014")
 
 	// The queued batch is counted, and named from the stored symbols.

@@ -48,7 +48,7 @@ func (a *AutoFDO) Write(ctx context.Context, w io.Writer, symbolizer *symbolize.
 	if err != nil {
 		return fmt.Errorf("format %q: %w", format, err)
 	}
-	result, err := a.counts.Derive(ctx, symbolizer, a.wanted, "")
+	result, err := a.counts.Derive(ctx, symbolizer, a.wanted, derive.Options{})
 	if err != nil {
 		return fmt.Errorf("no profile for %s: %w", a.wanted.Name, err)
 	}

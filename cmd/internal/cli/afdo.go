@@ -19,8 +19,8 @@ import (
 const maxProfileBytes = 1 << 30
 
 func afdoCommand() *cobra.Command {
-	return command.Group("afdo", "Make, merge and list profiles for GCC and clang",
-		afdoCreateCommand(), afdoDumpCommand(), afdoMergeCommand())
+	return command.Group("afdo", "Make, check, merge and list profiles for GCC and clang",
+		afdoCheckCommand(), afdoCreateCommand(), afdoDumpCommand(), afdoListCommand(), afdoMergeCommand())
 }
 
 func afdoDumpCommand() *cobra.Command {

@@ -32,6 +32,7 @@ type afdoCreateFlags struct {
 	format                afdo.Format
 	store, selector       string
 	from, to              string
+	previous              afdoPrevious
 }
 
 func afdoCreateCommand() *cobra.Command {
@@ -43,7 +44,11 @@ func afdoCreateCommand() *cobra.Command {
 branch stacks if the samples have them, and from plain samples if not. With no INPUT,
 the samples come from the store.
 
-A file for --binary means exactly that build. A name means all releases of the program.
+A file for --binary means exactly that build. A name means all releases of the program,
+with their counts moved to the lines of the newest.
+
+Samples of a build that was itself optimized with a profile only revise the last good
+profile, where the workload has changed. See --previous.
 
 ` + inputHelp,
 		Example: `  fleetprof afdo create perf.data --binary ./app -o app.afdo
@@ -61,6 +66,7 @@ A file for --binary means exactly that build. A name means all releases of the p
 	cmd.Flags().StringVar(&flags.selector, "select", "", "`SELECTOR` for the rows of the store")
 	cmd.Flags().StringVar(&flags.from, "from", "", "`TIME` of the first rows of the store, such as now-7d or a date")
 	cmd.Flags().StringVar(&flags.to, "to", "", "`TIME` before which they stop")
+	flags.previous.register(cmd)
 	return cmd
 }
 
@@ -82,7 +88,7 @@ func (f *afdoCreateFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	result, err := counts.Derive(cmd.Context(), in.symbolizer, wanted, f.event)
+	result, err := counts.Derive(cmd.Context(), in.symbolizer, wanted, derive.Options{Event: f.event, Previous: f.previous.finder(cmd, in.symbolizer, wanted)})
 	if err != nil {
 		return fmt.Errorf("no profile for %s: %s", f.binary, safetext.Printable(err.Error()))
 	}
@@ -168,6 +174,7 @@ func (f *afdoCreateFlags) countStore(cmd *cobra.Command, counts *derive.Counts, 
 	if err != nil {
 		return nil, err
 	}
+	f.previous.store = bucket
 	if dates, err := archive.Dates(cmd.Context(), bucket, archive.Code); err != nil {
 		return nil, err
 	} else if len(dates) == 0 {
@@ -199,6 +206,7 @@ func (f *afdoCreateFlags) summarize(w io.Writer, r *derive.Result) {
 			fmt.Fprintf(w, "warning: left out %s of build %s: %s\n", terminal.Counted(build.Samples, "sample"), build.BuildID, safetext.Printable(build.LeftOut))
 		}
 	}
+	f.previous.summarize(w, r)
 	if r.Used() < nightly.DefaultMinSamples {
 		fmt.Fprintf(w, "warning: under %d samples may make code slower; record for longer\n", nightly.DefaultMinSamples)
 	}

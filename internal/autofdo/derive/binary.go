@@ -3,12 +3,14 @@ package derive
 import (
 	"cmp"
 	"context"
+	"debug/elf"
 	"errors"
 	"maps"
 	"slices"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/internal/machine/disasm"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -59,7 +61,54 @@ func (b *binary) parse() error {
 			b.images = append(b.images, image)
 		}
 	}
-	return nil
+	var err error
+	b.program, err = disasm.Open(b.images[0], b.images[1:]...)
+	return err
+}
+
+// functionSymbols returns the functions of the symbol table, with their addresses as values.
+func (b *binary) functionSymbols() (symbols []elf.Symbol) {
+	for _, image := range b.images {
+		if len(symbols) == 0 {
+			_ = elfimage.Guard(func() (err error) { symbols, err = image.Symbols(); return err }) // A file may have none.
+		}
+	}
+	symbols = slices.DeleteFunc(symbols, func(s elf.Symbol) bool { return elf.ST_TYPE(s.Info) != elf.STT_FUNC || s.Size == 0 })
+	for i := range symbols {
+		symbols[i].Value &^= machine.ThumbBit(b.images[0].Machine)
+	}
+	return symbols
+}
+
+// allFunctions returns the functions that have source lines, by address.
+func (b *binary) allFunctions() []*function {
+	symbols := b.functionSymbols()
+	for _, symbol := range symbols {
+		b.functionAt(symbol.Value)
+	}
+	if len(symbols) == 0 {
+		b.findFunctionsInCode()
+	}
+	return slices.SortedFunc(maps.Values(b.functions), func(x, y *function) int { return cmp.Compare(x.entry, y.entry) })
+}
+
+// findFunctionsInCode serves a binary that has DWARF and no symbol table.
+func (b *binary) findFunctionsInCode() {
+	for _, segment := range b.images[0].Progs {
+		if segment.Type != elf.PT_LOAD || segment.Flags&elf.PF_X == 0 {
+			continue
+		}
+		end := segment.Vaddr + min(segment.Filesz, uint64(len(b.images[0].Bytes())))
+		for address := segment.Vaddr; address < end; address++ {
+			for _, piece := range b.Ranges(symbolize.Address(address)) {
+				if uint64(piece[0]) <= address && address < uint64(piece[1]) {
+					b.functionAt(address)
+					address = uint64(piece[1]) - 1
+					break
+				}
+			}
+		}
+	}
 }
 
 // function is the evidence about one physical function. Weights are in samples.
@@ -83,9 +132,6 @@ type evidence struct {
 
 // collect sorts a build's rows into its functions, and returns those that ran, by address.
 func (b *binary) collect(counts *eventCounts, source source) (ran []*function, err error) {
-	if b.program, err = disasm.Open(b.images[0], b.images[1:]...); err != nil {
-		return nil, err
-	}
 	for _, key := range slices.SortedFunc(maps.Keys(counts.rows), compareRows) {
 		row := counts.rows[key]
 		e := evidence{weight: source.weight(row.Counts)}

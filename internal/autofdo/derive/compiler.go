@@ -1,6 +1,7 @@
 package derive
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
@@ -40,6 +41,22 @@ func familyOf(producer string) family {
 	default:
 		return gcc16
 	}
+}
+
+// profileOf reads from a DW_AT_producer whether the code was optimized with a sampled profile, and the path of that.
+// GCC records its flags there unless it is told not to, and clang with -grecord-command-line.
+func profileOf(producer string) (path string, optimized bool) {
+	for flag := range strings.SplitSeq(producer, " -") {
+		if name, value, _ := strings.Cut(flag, "="); name == "fauto-profile" || name == "fprofile-sample-use" {
+			path, optimized = cmp.Or(value, path, "fbdata.afdo"), true
+		}
+	}
+	return path, optimized
+}
+
+func isOptimized(producer string) bool {
+	_, optimized := profileOf(producer)
+	return optimized
 }
 
 // format returns the format that the family reads.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
@@ -22,6 +21,7 @@ type Program struct {
 	Builds     []*Build // the most sampled first
 	// Fingerprint is that of the most sampled build. It is empty if no build has DWARF.
 	Fingerprint Fingerprint
+	compiler    string // of that build
 }
 
 // Fingerprint is the smallest hashes of the names of a binary's own functions, in order.
@@ -34,17 +34,33 @@ const (
 	SameProgram = 0.5
 )
 
-// Similarity estimates the share of all their functions that two binaries have in common.
-func (f Fingerprint) Similarity(other Fingerprint) float64 {
-	union := slices.Compact(slices.Sorted(slices.Values(slices.Concat(f, other))))
+// Similarity estimates the share of all their functions that the program and another binary have in common.
+// A profile has the compiler inline many functions away, so if either was built with one, only the smaller set counts.
+func (p *Program) Similarity(other Fingerprint, compiler string) float64 {
+	union := slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.Fingerprint, other))))
 	union = union[:min(len(union), fingerprintSize)]
-	common := 0
+	var ours, theirs, common float64
 	for _, hash := range union {
-		if slices.Contains(f, hash) && slices.Contains(other, hash) {
+		here, there := slices.Contains(p.Fingerprint, hash), slices.Contains(other, hash)
+		if here {
+			ours++
+		}
+		if there {
+			theirs++
+		}
+		if here && there {
 			common++
 		}
 	}
-	return float64(common) / float64(max(len(union), 1))
+	similarity := common / float64(max(len(union), 1))
+	switch {
+	case isOptimized(p.compiler) && ours == 1, isOptimized(compiler) && theirs == 1:
+		return max(similarity, SameProgram) // All was inlined into main.
+	case isOptimized(p.compiler) || isOptimized(compiler):
+		return max(similarity, (common-1)/max(min(ours, theirs)-1, 1)) // Any two programs have main in common.
+	default:
+		return similarity
+	}
 }
 
 // Programs groups builds into programs, ordered by name, architecture and falling samples.
@@ -60,59 +76,69 @@ func Programs(ctx context.Context, symbolizer *symbolize.Symbolizer, builds []*B
 		if i > 0 && (build.Name != builds[i-1].Name || build.Arch != builds[i-1].Arch) {
 			sameName = len(programs)
 		}
-		fingerprint, err := fingerprintOf(ctx, symbolizer, build)
+		fingerprint, compiler, err := identify(ctx, symbolizer, build)
 		if errors.As(err, new(Unavailable)) {
 			return nil, err
 		}
 		match := slices.IndexFunc(programs[sameName:], func(p *Program) bool {
-			return len(fingerprint) == 0 || len(p.Fingerprint) == 0 || fingerprint.Similarity(p.Fingerprint) >= SameProgram
+			return len(fingerprint) == 0 || len(p.Fingerprint) == 0 || p.Similarity(fingerprint, compiler) >= SameProgram
 		})
 		if match < 0 {
 			match, programs = len(programs)-sameName, append(programs, &Program{Name: build.Name, Arch: build.Arch})
 		}
 		program := programs[sameName+match]
 		if program.Builds = append(program.Builds, build); len(program.Fingerprint) == 0 {
-			program.Fingerprint = fingerprint
+			program.Fingerprint, program.compiler = fingerprint, compiler
 		}
 	}
 	return programs, nil
 }
 
-// fingerprintOf takes only functions with DWARF, so that a static C library does not make all programs alike.
-func fingerprintOf(ctx context.Context, symbolizer *symbolize.Symbolizer, build *Build) (fingerprint Fingerprint, _ error) {
+// identify reads a build's fingerprint. It takes only functions with DWARF, so that a static C library does not make all programs alike.
+func identify(ctx context.Context, symbolizer *symbolize.Symbolizer, build *Build) (fingerprint Fingerprint, compiler string, _ error) {
 	b, err := openBinary(ctx, symbolizer, build)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	defer b.Release()
-	var symbols []elf.Symbol
-	for _, image := range b.images {
-		if len(symbols) == 0 {
-			_ = elfimage.Guard(func() (err error) { symbols, err = image.Symbols(); return err }) // Without symbols, it joins a program of its name.
-		}
-	}
 	type candidate struct {
 		hash    uint32
 		address uint64
 	}
 	var candidates []candidate
-	for _, symbol := range symbols {
-		if elf.ST_TYPE(symbol.Info) != elf.STT_FUNC || symbol.Size == 0 {
-			continue
-		}
-		name, address := clones.SourceName(symbol.Name), symbol.Value
-		address &^= machine.ThumbBit(b.images[0].Machine)
-		candidates = append(candidates, candidate{uint32(xxh3.HashString(name)), address})
+	for _, symbol := range b.functionSymbols() {
+		candidates = append(candidates, candidate{hashOfName(clones.SourceName(symbol.Name)), symbol.Value})
 	}
 	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.hash, b.hash) })
 	var file string
 	for _, c := range candidates {
 		if len(fingerprint) < fingerprintSize && !slices.Contains(fingerprint, c.hash) && b.hasLines(c.address) {
 			fingerprint, file = append(fingerprint, c.hash), b.frames[len(b.frames)-1].DeclFile
+			if !isOptimized(compiler) {
+				compiler = b.Compiler(symbolize.Address(c.address))
+			}
 		}
 	}
 	if len(fingerprint) == 1 { // A lone main says nothing, but its file does.
-		fingerprint[0] ^= uint32(xxh3.HashString(path.Base(file)))
+		fingerprint[0] ^= hashOfName(path.Base(file))
 	}
-	return fingerprint, nil
+	return fingerprint, compiler, nil
+}
+
+func hashOfName(name string) uint32 { return uint32(xxh3.HashString(name)) }
+
+// SONAME returns the name by which programs ask for a shared library, or "" if the build has none or cannot be read.
+func SONAME(ctx context.Context, symbolizer *symbolize.Symbolizer, build *Build) (name string, _ error) {
+	b, err := openBinary(ctx, symbolizer, build)
+	if errors.As(err, new(Unavailable)) {
+		return "", err
+	} else if err == nil {
+		defer b.Release()
+		_ = elfimage.Guard(func() error { // A damaged dynamic section is as good as none.
+			names, err := b.images[0].DynString(elf.DT_SONAME)
+			name = cmp.Or(names...)
+			return err
+		})
+	}
+	return name, nil
 }

@@ -55,7 +55,7 @@ func (c *Counts) AddWanted(record arrow.Record, wanted Wanted) {
 }
 
 // Derive makes the profile of the one program that [Counts.AddWanted] has counted.
-func (c *Counts) Derive(ctx context.Context, symbolizer *symbolize.Symbolizer, wanted Wanted, event string) (*Result, error) {
+func (c *Counts) Derive(ctx context.Context, symbolizer *symbolize.Symbolizer, wanted Wanted, options Options) (*Result, error) {
 	builds := c.Builds()
 	if !slices.ContainsFunc(builds, func(b *Build) bool { return b.Samples() > 0 }) {
 		return nil, c.explainAbsence(wanted)
@@ -74,7 +74,7 @@ func (c *Counts) Derive(ctx context.Context, symbolizer *symbolize.Symbolizer, w
 				len(programs), strings.Join(choices, ", "))
 		}
 	}
-	return Derive(ctx, symbolizer, builds, event)
+	return Derive(ctx, symbolizer, builds, options)
 }
 
 func (c *Counts) explainAbsence(wanted Wanted) error {

@@ -57,11 +57,11 @@ type Skip struct {
 
 // List returns the manifests of the latest profiles, by architecture and name.
 func List(ctx context.Context, bucket store.Bucket) ([]*Manifest, error) {
-	return list(ctx, bucket, func(string) bool { return true })
+	return list(ctx, bucket, Latest, func(string) bool { return true })
 }
 
-func list(ctx context.Context, bucket store.Bucket, wanted func(stem string) bool) (manifests []*Manifest, _ error) {
-	for info, err := range bucket.List(ctx, Latest) {
+func list(ctx context.Context, bucket store.Bucket, folder string, wanted func(stem string) bool) (manifests []*Manifest, _ error) {
+	for info, err := range bucket.List(ctx, folder) {
 		if err != nil {
 			return nil, err
 		}

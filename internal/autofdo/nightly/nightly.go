@@ -5,7 +5,7 @@
 //	afdo/latest/ARCH/BINARY.gcov2     beside it, if GCC 15 or earlier built the binary
 //	afdo/latest/ARCH/BINARY.llvm      beside it, if clang did
 //	afdo/latest/ARCH/BINARY.json      the manifest
-//	afdo/YYYY-MM-DD/ARCH/BINARY.*     the same for each night
+//	afdo/YYYY-MM-DD/ARCH/BINARY.*     the same for each night; only the manifest, with the reason, if it was skipped
 package nightly
 
 import (
@@ -62,12 +62,12 @@ func (o Options) count(ctx context.Context, bucket store.Bucket) (_ []*derive.Bu
 	}
 	var counts derive.Counts
 	err = archive.Scan(ctx, bucket, request, func(record arrow.Record) error { counts.Add(record); return nil })
-	return slices.DeleteFunc(counts.Builds(), func(b *derive.Build) bool { return o.Only != nil && asInJSON(b.Name) != o.Only.Name }), err
+	return slices.DeleteFunc(counts.Builds(), func(b *derive.Build) bool { return o.Only != nil && !slices.Contains(o.Only.names(), asInJSON(b.Name)) }), err
 }
 
 // Result is what a night did for one program.
 type Result struct {
-	// Binary is the program's file name.
+	// Binary is the program's file name, or a library's SONAME.
 	Binary, Arch string
 	// Samples counts the samples that fell in the program.
 	Samples int64
@@ -88,11 +88,14 @@ func Publish(ctx context.Context, bucket store.Bucket, symbolizer *symbolize.Sym
 	if err != nil {
 		return nil, err
 	}
+	if builds, err = withSONAMEs(ctx, symbolizer, builds); err != nil {
+		return nil, err
+	}
 	programs, err := derive.Programs(ctx, symbolizer, builds)
 	if err != nil {
 		return nil, err
 	}
-	published, err := list(ctx, bucket, namesakesOf(programs))
+	published, err := list(ctx, bucket, Latest, namesakesOf(programs))
 	if err != nil {
 		return nil, err
 	}

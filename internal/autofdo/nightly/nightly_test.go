@@ -2,6 +2,7 @@ package nightly
 
 import (
 	"crypto/sha256"
+	"debug/dwarf"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -46,7 +47,7 @@ func (f *fleet) must(err error) {
 
 type release struct {
 	buildID   string
-	functions map[string]uint64
+	functions map[string]uint64 // and the last stretch of each "line N"
 }
 
 // build compiles a library with the named functions.
@@ -55,10 +56,14 @@ func (f *fleet) build(debugFlag string, functions ...string) release {
 	for i, name := range functions {
 		fmt.Fprintf(&source, "int %s(int x)\n{\n\treturn x * %d;\n}\n", name, 1001+i)
 	}
+	return f.compile(source.String(), debugFlag)
+}
+
+func (f *fleet) compile(source string, flags ...string) release {
 	f.files++
 	dir, path := f.TempDir(), filepath.Join(f.binaries, fmt.Sprint(f.files))
-	f.must(os.WriteFile(filepath.Join(dir, "app.c"), []byte(source.String()), 0o600))
-	testenv.Run(f, dir, testenv.Program(f, "gcc"), "-O2", debugFlag, "-shared", "-nostdlib", "-Wl,--build-id", "-o", path, "app.c")
+	f.must(os.WriteFile(filepath.Join(dir, "app.c"), []byte(source), 0o600))
+	testenv.Run(f, dir, testenv.Program(f, "gcc"), append([]string{"-O2", "-shared", "-nostdlib", "-Wl,--build-id", "-o", path, "app.c"}, flags...)...)
 	image, err := elfimage.Open(path)
 	f.must(err)
 	defer image.Close()
@@ -67,6 +72,18 @@ func (f *fleet) build(debugFlag string, functions ...string) release {
 	r := release{image.BuildID(), map[string]uint64{}}
 	for _, symbol := range symbols {
 		r.functions[symbol.Name] = symbol.Value
+	}
+	if data, err := image.DWARF(); err == nil {
+		unit, err := data.Reader().Next()
+		f.must(err)
+		lines, err := data.LineReader(unit)
+		f.must(err)
+		var row, next dwarf.LineEntry
+		for ; lines.Next(&next) == nil; row = next {
+			if place := fmt.Sprint("line ", row.Line); next.Address > row.Address && !row.EndSequence {
+				r.functions[place] = row.Address
+			}
+		}
 	}
 	return r
 }
@@ -186,7 +203,7 @@ func TestNamesakesStayApartAndInPlace(t *testing.T) {
 	f.add(1,
 		samples{release: parser, function: "parse", count: 3000},
 		samples{release: server, function: "serve", count: 2000, path: "/srv/app"},
-		samples{release: f.build("-g", "emit", "parse"), function: "emit", count: 10, arch: batch.Arch_ARCH_ARM64, path: "/opt/../a b?"})
+		samples{release: f.build("-g", "emit", "parse"), function: "emit", count: 300, arch: batch.Arch_ARCH_ARM64, path: "/opt/../a b?"})
 	first := f.publish(1)
 	if len(first) != 3 || first[0] != "afdo/latest/arm64/a%20b%3F.afdo" || first[1] != latestApp || !strings.HasPrefix(first[2], "afdo/latest/x86-64/app~") {
 		t.Fatalf("got %q", first)
@@ -214,7 +231,7 @@ func TestAGoodProfileOutlivesBadNights(t *testing.T) {
 		samples
 		reason string
 	}{
-		{samples{release: app, function: "emit", count: 20}, "too thin: 20 samples"},
+		{samples{release: app, function: "emit", count: 500}, "too thin: 500 samples"},
 		{samples{release: app, function: "emit", count: 2000}, "under a tenth"},
 		{samples{release: f.build("-g0", "parse", "emit"), function: "emit", count: 90000}, "no DWARF"},
 	} {
@@ -238,8 +255,8 @@ func TestAGoodProfileOutlivesBadNights(t *testing.T) {
 func TestSelectorLeavesOutSystemLibraries(t *testing.T) {
 	f := newFleet(t)
 	f.add(1,
-		samples{release: f.build("-g", "parse"), function: "parse", count: 10},
-		samples{release: f.build("-g", "copy"), function: "copy", count: 10, path: "/usr/lib/libc.so.6"})
+		samples{release: f.build("-g", "parse"), function: "parse", count: 300},
+		samples{release: f.build("-g", "copy"), function: "copy", count: 300, path: "/usr/lib/libc.so.6"})
 	own, err := selector.Parse(`binary!~"/usr/lib/.*"`)
 	f.must(err)
 	f.want(f.publish(1, own...), []string{latestApp})

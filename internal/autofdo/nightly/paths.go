@@ -74,12 +74,12 @@ func matchScore(program *derive.Program, manifest *Manifest) float64 {
 		return 0
 	}
 	for _, known := range manifest.Builds {
-		if known.LeftOut == "" && slices.ContainsFunc(program.Builds, func(b *derive.Build) bool { return b.BuildID == known.BuildID }) {
-			return 1 + program.Fingerprint.Similarity(manifest.Fingerprint)
+		if known != nil && known.LeftOut == "" && slices.ContainsFunc(program.Builds, func(b *derive.Build) bool { return b.BuildID == known.BuildID }) {
+			return 1 + program.Similarity(manifest.Fingerprint, manifest.Compiler)
 		}
 	}
 	if len(program.Fingerprint) == 0 || len(manifest.Fingerprint) == 0 {
 		return derive.SameProgram
 	}
-	return program.Fingerprint.Similarity(manifest.Fingerprint)
+	return program.Similarity(manifest.Fingerprint, manifest.Compiler)
 }

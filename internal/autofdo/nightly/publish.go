@@ -44,12 +44,17 @@ func (n *night) publish(ctx context.Context, program *derive.Program, place stri
 		Version: manifestVersion, Binary: program.Name, Arch: program.Arch, Fingerprint: program.Fingerprint,
 		Date: n.date(), From: n.From.UTC(), To: n.To.UTC(), stem: Folder + n.date() + "/" + place,
 	}
-	derived, err := derive.Derive(ctx, n.symbolizer, program.Builds, "")
+	options := derive.Options{}
+	if latest != nil {
+		options.Published = &latest.Report
+		options.Previous = func(*derive.Build, string) (*derive.Previous, error) { return latest.previous(ctx, n.bucket) }
+	}
+	derived, err := derive.Derive(ctx, n.symbolizer, program.Builds, options)
 	switch {
 	case errors.As(err, new(derive.Unavailable)):
 		return result, err
 	case err != nil:
-		result.Reason = err.Error()
+		manifest.Samples, result.Reason = result.Samples, err.Error()
 	default:
 		manifest.Report, result.Samples = derived.Report, derived.Samples
 		result.Reason = n.tooFewSamples(derived.Used(), latest)
@@ -73,8 +78,11 @@ func (n *night) publish(ctx context.Context, program *derive.Program, place stri
 	return result, err
 }
 
-// tooFewSamples returns why a profile of so many samples must not replace the published one, or "" if it may.
+// tooFewSamples returns why a profile of so many samples must not be published, or "" if it may.
 func (n *night) tooFewSamples(samples int64, published *Manifest) string {
+	if samples < derive.FewSamples {
+		return fmt.Sprintf("too thin: %d samples, where any profile needs %d", samples, derive.FewSamples)
+	}
 	if published == nil || samples >= published.Used() {
 		return ""
 	}
@@ -89,11 +97,8 @@ func (n *night) tooFewSamples(samples int64, published *Manifest) string {
 	}
 }
 
-// skip records why a published profile stays. A binary that never had one leaves no trace.
+// skip records why the night published nothing, under its date and beside any profile that stays.
 func (n *night) skip(ctx context.Context, tonight, latest *Manifest, reason string) error {
-	if latest == nil {
-		return nil
-	}
 	skip := &Skip{n.date(), reason}
 	earlier, err := readManifest(ctx, n.bucket, tonight.stem)
 	if err != nil {
@@ -103,7 +108,7 @@ func (n *night) skip(ctx context.Context, tonight, latest *Manifest, reason stri
 		tonight = earlier
 	}
 	tonight.Skipped = skip
-	if err := tonight.write(ctx, n.bucket); err != nil || latest.Date > skip.Date || latest.Skipped != nil && latest.Skipped.Date > skip.Date {
+	if err := tonight.write(ctx, n.bucket); err != nil || latest == nil || latest.Date > skip.Date || latest.Skipped != nil && latest.Skipped.Date > skip.Date {
 		return err
 	}
 	latest.Skipped = skip

@@ -23,6 +23,8 @@ const maxServices = 32
 // on its own, since the programs of one name share out their paths. It travels as JSON.
 type Binary struct {
 	Name string `json:"name"`
+	// Versions are the other file names of a library. They may share a SONAME.
+	Versions []string `json:"versions,omitempty"`
 	// Services is empty if there are many.
 	Services []string `json:"services,omitempty"`
 	// From and To lie within the night's window, and around all of its rows.
@@ -45,10 +47,11 @@ func Survey(ctx context.Context, bucket store.Bucket, options Options) ([]Binary
 		}
 		for mapped, service := range distinctPairs(&read[0], &read[1]) {
 			name := asInJSON(derive.BinaryName(mapped))
-			if found[name] == nil {
-				found[name] = &Binary{Name: name, From: first}
+			stem := libraryStem(name)
+			if found[stem] == nil {
+				found[stem] = &Binary{Name: name, From: first}
 			}
-			found[name].include(asInJSON(service), first, last.Add(time.Microsecond))
+			found[stem].include(name, asInJSON(service), first, last.Add(time.Microsecond))
 		}
 		return nil
 	})
@@ -60,6 +63,8 @@ func Survey(ctx context.Context, bucket store.Bucket, options Options) ([]Binary
 		if len(found[name].Services) > maxServices {
 			found[name].Services = nil
 		}
+		names := slices.Sorted(slices.Values(found[name].names()))
+		found[name].Name, found[name].Versions = names[0], names[1:]
 		binaries = append(binaries, *found[name])
 	}
 	return binaries, nil
@@ -81,7 +86,12 @@ func distinctPairs(a, b *columns.Column) iter.Seq2[string, string] {
 	}
 }
 
-func (b *Binary) include(service string, from, to time.Time) {
+func (b *Binary) names() []string { return append([]string{b.Name}, b.Versions...) }
+
+func (b *Binary) include(name, service string, from, to time.Time) {
+	if name != b.Name && !slices.Contains(b.Versions, name) {
+		b.Versions = append(b.Versions, name)
+	}
 	if len(b.Services) <= maxServices && !slices.Contains(b.Services, service) {
 		b.Services = append(b.Services, service)
 	}
@@ -95,19 +105,23 @@ func (b *Binary) include(service string, from, to time.Time) {
 
 // narrow returns a request for at least the binary's rows among those of a night.
 func (b *Binary) narrow(request archive.Request) (archive.Request, error) {
-	// These are the paths that [derive.BinaryName] can turn into the name.
-	path, err := selector.Pattern("binary", `((.*/)?`+regexp.QuoteMeta(b.Name)+`/*)?( \(deleted\))?`)
+	// These are the paths that [derive.BinaryName] can turn into the names.
+	path, err := selector.Pattern("binary", `((.*/)?(`+anyOf(b.names())+`)/*)?( \(deleted\))?`)
 	request.From, request.To, request.Select = b.From, b.To, request.Select.And(path)
 	if err != nil || len(b.Services) == 0 {
 		return request, err
 	}
-	var services []string
-	for _, service := range b.Services {
-		services = append(services, regexp.QuoteMeta(service))
-	}
-	service, err := selector.Pattern("service", strings.Join(services, "|"))
+	service, err := selector.Pattern("service", anyOf(b.Services))
 	request.Select = request.Select.And(service)
 	return request, err
+}
+
+func anyOf(texts []string) (pattern string) {
+	var quoted []string
+	for _, text := range texts {
+		quoted = append(quoted, regexp.QuoteMeta(text))
+	}
+	return strings.Join(quoted, "|")
 }
 
 // asInJSON turns each byte that is not UTF-8 into U+FFFD. A regular expression reads it as that too.

@@ -45,7 +45,14 @@ func (r *routes) listAFDO(w http.ResponseWriter, request *http.Request) error {
 		}
 		profiles = append(profiles, profile)
 	}
-	writeJSON(w, http.StatusOK, map[string]any{"profiles": profiles})
+	skipped, err := nightly.ListSkipped(request.Context(), r.engine.Store)
+	if err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, struct {
+		Profiles []listedProfile   `json:"profiles"`
+		Skipped  []nightly.Skipped `json:"skipped,omitempty"`
+	}{profiles, skipped})
 	return nil
 }
 

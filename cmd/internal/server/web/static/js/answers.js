@@ -37,6 +37,7 @@
  * @typedef {Audit & {balanced: boolean, shards: Shard[], notices: {time: string, text: string}[], incidents: {latest: Incident[]}}} Status
  *
  * @typedef {{key: string, format: string, bytes: number, sha256: string, url: string}} ProfileFile
+ * @typedef {{binary: string, arch: string, samples: number, date: string, reason: string}} SkippedProgram
  * @typedef {object} Manifest
  * @property {string} binary
  * @property {string} arch
@@ -63,7 +64,7 @@
  *   "ui/api/breakdown": {groups: Group[]},
  *   "ui/api/health": Health,
  *   "api/v1/status": Status,
- *   "api/v1/afdo": {profiles: Manifest[]},
+ *   "api/v1/afdo": {profiles: Manifest[], skipped?: SkippedProgram[]},
  * }} Routes
  */
 

@@ -8,7 +8,7 @@ import { icon } from "../icons.js";
 import { Loader, notice } from "../loader.js";
 import { table } from "./report.js";
 
-/** @import { Manifest, ProfileFile } from "../answers.js" */
+/** @import { Manifest, ProfileFile, SkippedProgram } from "../answers.js" */
 
 /** @type {Record<string, {label: string, compile: string} | undefined>} */
 const formats = {
@@ -28,12 +28,23 @@ export class AutoFDOView {
 
   update() {
     this.#loader.load("", async (signal) => {
-      const { profiles } = await ask("api/v1/afdo", {}, signal);
+      const { profiles, skipped } = await ask("api/v1/afdo", {}, signal);
       fill(this.#list, profiles.length ? profiles.map(card) : notice("No profile has been published yet",
         "Workers publish one each night for every program that has enough samples, and debug information in the symbol store. To make one now:",
-        commandBlock("fleetprof afdo create --binary PROGRAM -o program.afdo")));
+        commandBlock("fleetprof afdo create --binary PROGRAM -o program.afdo")), skipped && skippedCard(skipped));
     });
   }
+}
+
+/** @param {SkippedProgram[]} skipped */
+function skippedCard(skipped) {
+  return h("section", { class: "card report afdo", "aria-label": "Skipped programs" },
+    h("header", { class: "controls" }, h("h2", {}, `Skipped in the night of ${skipped[0]?.date}`)),
+    table([
+      { title: "Program", kind: "text", cell: (program) => `${program.binary} (${program.arch})` },
+      { title: "Reason", kind: "text", cell: (program) => program.reason },
+      { title: "Samples", kind: "number", cell: (program) => count(program.samples) },
+    ], skipped));
 }
 
 /** @param {ProfileFile} file */

@@ -7,8 +7,10 @@ import (
 )
 
 const (
-	// Label, with the value LabelValue, asks for a series' kernel code to be counted.
-	Label, LabelValue = "afdo", "kernel"
+	// Label, with the value [LabelValue], asks for a series' kernel code to be counted.
+	Label = "afdo"
+	// LabelValue is the one value that does.
+	LabelValue = "kernel"
 	// Image is the file name of the kernel itself.
 	Image = "vmlinux"
 	// MappedPath is what recorders call it.

@@ -224,6 +224,12 @@ tasks:
       - go build -o bin/fleetprof ./cmd/fleetprof
       - bench/afdo/nights/run bin/fleetprof
 
+  bench:bolt:
+    desc: Lay SQLite out with BOLT, from our profile and from perf2bolt's, and count instruction cache misses (needs tclsh)
+    deps: [build]
+    cmds:
+      - bench/bolt/sqlite.sh bin/fleetprof "${TMPDIR:-/tmp}/fleetprof-bolt"
+
   bench:history:
     desc: Measure an hour's query as files pile up, and a day's and a month's on S3, beside the first release (needs duckdb and weed)
     cmds:

@@ -142,9 +142,5 @@ func readAFDO(cmd *cobra.Command, path string) (*afdo.Profile, afdo.Format, erro
 }
 
 func writeAFDO(cmd *cobra.Command, path string, profile *afdo.Profile, format afdo.Format) error {
-	fill := func(w io.Writer) error { return profile.Write(w, format) }
-	if path == "-" {
-		return fill(cmd.OutOrStdout())
-	}
-	return writeOutput(cmd.Context(), path, fill)
+	return writeResult(cmd, path, func(w io.Writer) error { return profile.Write(w, format) })
 }

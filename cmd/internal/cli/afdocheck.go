@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/ondemand"
 	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/internal/autofdo/derive"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
@@ -17,10 +18,7 @@ import (
 	"github.com/fleetprof/fleetprof/symbolize"
 )
 
-const (
-	defaultMinFit = 90 // percent
-	staleShown    = 20
-)
+const staleShown = 20
 
 type afdoCheckFlags struct {
 	symbols        symbolFlags
@@ -47,7 +45,7 @@ exit status is about the share that could be kept.`,
 	flags.symbols.register(cmd)
 	cmd.Flags().StringVar(&flags.binary, "binary", "", "`FILE` of the program or library, built with -g1 or more")
 	cobra.CheckErr(cmd.MarkFlagRequired("binary"))
-	cmd.Flags().Float64Var(&flags.minFit, "min-fit", defaultMinFit, "`PERCENT` of the counts that must fit")
+	cmd.Flags().Float64Var(&flags.minFit, "min-fit", ondemand.MinFitPercent, "`PERCENT` of the counts that must fit")
 	cmd.Flags().StringVarP(&flags.output, "output", "o", "", "`FILE` to write the moved profile to")
 	cmd.Flags().BoolVar(&flags.asJSON, "json", false, "print JSON, with every stale function")
 	return cmd

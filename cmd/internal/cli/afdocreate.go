@@ -3,22 +3,20 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
-	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/spf13/cobra"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
+	"github.com/fleetprof/fleetprof/cmd/internal/ondemand"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
+	"github.com/fleetprof/fleetprof/cmd/internal/target"
 	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/autofdo/derive"
 	"github.com/fleetprof/fleetprof/internal/autofdo/kernel"
-	"github.com/fleetprof/fleetprof/internal/autofdo/nightly"
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
@@ -28,21 +26,35 @@ import (
 type afdoCreateFlags struct {
 	inputs                inputFlags
 	binary, event, output string
-	byName                bool
-	format                afdo.Format
+	byName, empty         bool
+	format                createFormatFlag
+	server                target.Server
 	store, selector       string
 	from, to              string
 	previous              afdoPrevious
 }
 
+// createFormatFlag is a compiler's format or BOLT's, as the value of a flag.
+type createFormatFlag struct{ ondemand.Format }
+
+func (f *createFormatFlag) String() string { return string(f.Format) }
+
+func (*createFormatFlag) Type() string { return "format" }
+
+func (f *createFormatFlag) Set(name string) (err error) {
+	f.Format, err = ondemand.ParseFormat(name)
+	return err
+}
+
 func afdoCreateCommand() *cobra.Command {
-	flags := afdoCreateFlags{format: afdo.Gcov3}
+	flags := afdoCreateFlags{format: createFormatFlag{ondemand.Format(afdo.Gcov3)}}
 	cmd := &cobra.Command{
 		Use:   "create [INPUT...] --binary FILE-OR-NAME -o FILE",
-		Short: "Make a binary's profile from captures or from the store",
-		Long: `Makes the profile that gcc -fauto-profile or clang -fprofile-sample-use reads, from
-branch stacks if the samples have them, and from plain samples if not. With no INPUT,
-the samples come from the store.
+		Short: "Make a binary's profile from captures, the store or a server",
+		Long: `Makes the profile that gcc -fauto-profile, clang -fprofile-sample-use or llvm-bolt -pa
+reads, from branch stacks if the samples have them, and from plain samples if not. With
+no INPUT, the samples come from the store, or a server makes the profile from its own.
+The output is then left untouched if it holds that profile already.
 
 A file for --binary means exactly that build. A name means all releases of the program,
 with their counts moved to the lines of the newest.
@@ -52,35 +64,52 @@ profile, where the workload has changed. See --previous.
 
 ` + inputHelp,
 		Example: `  fleetprof afdo create perf.data --binary ./app -o app.afdo
-  fleetprof afdo create --binary app --select 'service=api,arch=arm64' --from now-7d --format llvm -o app.llvm`,
+  fleetprof afdo create --binary app --select 'service=api,arch=arm64' --from now-7d --format llvm -o app.llvm
+  fleetprof afdo create --server profiles:4040 --binary ./app --format bolt -o app.bolt
+  fleetprof afdo create --empty -o control.afdo`,
 		RunE: flags.run,
 	}
 	flags.inputs.register(cmd)
 	registerAFDOOutput(cmd, &flags.output)
 	cmd.Flags().StringVar(&flags.binary, "binary", "", "the sampled program or library: its `FILE`, or its name, path on the hosts or build ID")
-	cobra.CheckErr(cmd.MarkFlagRequired("binary"))
+	cmd.Flags().BoolVar(&flags.empty, "empty", false, "write an empty profile, as the control of a measurement; it needs no --binary")
 	cmd.Flags().BoolVar(&flags.byName, "by-name", false, "take --binary as a name even if there is such a file")
-	cmd.Flags().Var((*afdoFormatFlag)(&flags.format), "format", "gcov3 (GCC 16 and later), gcov2 (GCC 12 to 15) or llvm (clang)")
+	cmd.Flags().Var(&flags.format, "format", "gcov3 (GCC 16 and later), gcov2 (GCC 12 to 15), llvm (clang) or bolt")
 	cmd.Flags().StringVar(&flags.event, "event", "", "`EVENT` to use (default: the one that says most about execution)")
 	cmd.Flags().StringVar(&flags.store, "store", "fleetprof-data", "`FOLDER` or s3:// URL to read when there is no INPUT")
 	cmd.Flags().StringVar(&flags.selector, "select", "", "`SELECTOR` for the rows of the store")
 	cmd.Flags().StringVar(&flags.from, "from", "", "`TIME` of the first rows of the store, such as now-7d or a date")
 	cmd.Flags().StringVar(&flags.to, "to", "", "`TIME` before which they stop")
 	flags.previous.register(cmd)
+	flags.server.Register(cmd)
 	return cmd
 }
 
 func (f *afdoCreateFlags) run(cmd *cobra.Command, args []string) error {
+	switch {
+	case f.empty && len(args) > 0:
+		return command.Usagef("--empty reads no samples, and cannot go with INPUT")
+	case f.empty:
+		return f.write(cmd, ondemand.Control(f.format.Format))
+	case f.binary == "":
+		return command.Usagef("give --binary, with the sampled program's file, name or build ID")
+	}
 	wanted, err := f.wanted()
 	if err != nil {
 		return err
 	}
-	var counts derive.Counts
+	request := &ondemand.Request{Wanted: wanted, Event: f.event, Format: f.format.Format}
+	f.previous.apply(cmd, request)
+	var counts *derive.Counts
 	var in *inputs
-	if len(args) > 0 {
-		in, err = f.countCaptures(cmd, args, &counts, wanted)
-	} else {
-		in, err = f.countStore(cmd, &counts, wanted)
+	switch {
+	case len(args) > 0:
+		counts = &derive.Counts{}
+		in, err = f.countCaptures(cmd, args, counts, wanted)
+	case f.usesServer(cmd):
+		return f.askServer(cmd, request)
+	default:
+		in, counts, err = f.countStore(cmd, request)
 	}
 	if in != nil {
 		defer in.Close()
@@ -88,14 +117,13 @@ func (f *afdoCreateFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	result, err := counts.Derive(cmd.Context(), in.symbolizer, wanted, derive.Options{Event: f.event, Previous: f.previous.finder(cmd, in.symbolizer, wanted)})
+	profile, err := request.Make(cmd.Context(), counts, in.symbolizer)
 	if err != nil {
-		return fmt.Errorf("no profile for %s: %s", f.binary, safetext.Printable(err.Error()))
+		return errors.New(safetext.Printable(err.Error()))
 	}
-	if err := writeAFDO(cmd, f.output, result.Profile(f.format), f.format); err != nil {
+	if err := f.write(cmd, profile); err != nil {
 		return err
 	}
-	f.summarize(cmd.ErrOrStderr(), result)
 	return in.failure()
 }
 
@@ -142,75 +170,38 @@ func (f *afdoCreateFlags) countCaptures(cmd *cobra.Command, args []string, count
 	return in, err
 }
 
-func (f *afdoCreateFlags) request() (request archive.Request, err error) {
-	request.Table = archive.Code
-	if request.Select, err = selector.Parse(f.selector); err != nil {
-		return request, command.Usagef("--select: %w", err)
-	}
-	now := time.Now()
-	if f.from != "" {
-		if request.From, err = query.ParseTime(f.from, now); err != nil {
-			return request, command.Usagef("--from: %w", err)
-		}
-	}
-	if f.to != "" {
-		if request.To, err = query.ParseTime(f.to, now); err != nil {
-			return request, command.Usagef("--to: %w", err)
-		}
-		if !request.From.Before(request.To) {
-			return request, command.Usagef("--from %s is not before --to %s", f.from, f.to)
-		}
-	}
-	request.From = request.From.Truncate(time.Hour) // Rows are hourly, and one that overlaps the range counts.
-	return request, nil
-}
-
-func (f *afdoCreateFlags) countStore(cmd *cobra.Command, counts *derive.Counts, wanted derive.Wanted) (*inputs, error) {
-	request, err := f.request()
+func (f *afdoCreateFlags) countStore(cmd *cobra.Command, request *ondemand.Request) (*inputs, *derive.Counts, error) {
+	rows, err := ondemand.ParseRows(f.selector, f.from, f.to, time.Now())
 	if err != nil {
-		return nil, err
+		return nil, nil, blameFlag(err)
 	}
-	bucket, err := query.OpenStore(cmd.Context(), f.store)
-	if err != nil {
-		return nil, err
+	if request.Store, err = query.OpenStore(cmd.Context(), f.store); err != nil {
+		return nil, nil, err
 	}
-	f.previous.store = bucket
-	if dates, err := archive.Dates(cmd.Context(), bucket, archive.Code); err != nil {
-		return nil, err
+	if dates, err := archive.Dates(cmd.Context(), request.Store, archive.Code); err != nil {
+		return nil, nil, err
 	} else if len(dates) == 0 {
-		return nil, fmt.Errorf("the store %s has no samples; give a capture as INPUT, or another --store", f.store)
+		return nil, nil, fmt.Errorf("the store %s has no samples; give a capture as INPUT, or another --store", f.store)
 	}
-	in, err := f.inputs.open(cmd, nil, bucket)
+	in, err := f.inputs.open(cmd, nil, request.Store)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return archive.Restarting(func() (*inputs, error) {
-		*counts = derive.Counts{}
-		return in, archive.Scan(cmd.Context(), bucket, request, func(record arrow.Record) error {
-			counts.AddWanted(record, wanted)
-			return nil
-		})
-	})
+	counts, err := archive.Restarting(func() (*derive.Counts, error) { return request.Count(cmd.Context(), rows, 0) })
+	return in, counts, err
 }
 
-func (f *afdoCreateFlags) summarize(w io.Writer, r *derive.Result) {
-	kind := "plain"
-	if r.BranchStacks {
-		kind = "branch-stack"
+func (f *afdoCreateFlags) write(cmd *cobra.Command, profile *ondemand.Profile) error {
+	if err := writeResult(cmd, f.output, profile.Write); err != nil {
+		return err
 	}
-	fmt.Fprintf(w, "Wrote %s (%s): %s from %s of %s, %s of them in code with source lines.\n",
-		safetext.Printable(f.output), f.format, terminal.Counted(int64(r.Functions), "function"),
-		terminal.Counted(r.Samples, kind+" sample"), safetext.Printable(r.Event), terminal.Percent(r.Used(), r.Samples))
-	for _, build := range r.Builds {
-		if build.LeftOut != "" {
-			fmt.Fprintf(w, "warning: left out %s of build %s: %s\n", terminal.Counted(build.Samples, "sample"), build.BuildID, safetext.Printable(build.LeftOut))
-		}
-	}
-	f.previous.summarize(w, r)
-	if r.Used() < nightly.DefaultMinSamples {
-		fmt.Fprintf(w, "warning: under %d samples may make code slower; record for longer\n", nightly.DefaultMinSamples)
-	}
-	if native := r.NativeFormat(); native != f.format {
-		fmt.Fprintf(w, "warning: the compiler that built this binary reads only --format %s\n", native)
+	f.summarize(cmd, "Wrote", profile)
+	return nil
+}
+
+func (f *afdoCreateFlags) summarize(cmd *cobra.Command, verb string, profile *ondemand.Profile) {
+	summary := fmt.Sprintf("%s %s (%s): %s.", verb, f.output, f.format.Format, profile.Summary)
+	for _, line := range append([]string{summary}, profile.Notes...) {
+		fmt.Fprintln(cmd.ErrOrStderr(), safetext.Printable(line))
 	}
 }

@@ -60,6 +60,8 @@ func choicesOf(cmd *cobra.Command, flag string) []string {
 		}
 	case flag == "format" && cmd.Name() == "sql":
 		return sql.Formats()
+	case flag == "format" && strings.HasSuffix(cmd.CommandPath(), " afdo create"):
+		return []string{"gcov3", "gcov2", "llvm", "bolt"}
 	case flag == "format" && strings.Contains(cmd.CommandPath(), " afdo "):
 		return []string{"gcov3", "gcov2", "llvm"}
 	case flag == "log-level":

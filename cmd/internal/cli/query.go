@@ -154,10 +154,15 @@ func (f *queryFlags) write(cmd *cobra.Command, notes []string, fill func(io.Writ
 	for _, note := range notes {
 		fmt.Fprintln(cmd.ErrOrStderr(), safetext.Printable(note))
 	}
-	if f.output == "-" {
+	return writeResult(cmd, f.output, fill)
+}
+
+// writeResult writes to a file, or to standard output for "-".
+func writeResult(cmd *cobra.Command, path string, fill func(io.Writer) error) error {
+	if path == "-" {
 		return fill(cmd.OutOrStdout())
 	}
-	return writeOutput(cmd.Context(), f.output, fill)
+	return writeOutput(cmd.Context(), path, fill)
 }
 
 // writeOutput replaces a plain file whole or not at all, and writes through a link, a pipe or a device.

@@ -53,7 +53,9 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			defer options.Server.Close()
 			return local.WithService(cmd.Context(), options, func(s *local.Service) error {
 				mountRoutes(options.Server, s.Backend, options.Log)
-				queryapi.Mount(s.Backend.WithUncommitted(options.Server.HandleRead), &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory), Cache: query.NewCache(int64(queryMemory))})
+				engine := &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory), Cache: query.NewCache(int64(queryMemory))}
+				queryapi.Mount(s.Backend.WithUncommitted(options.Server.HandleRead), engine)
+				queryapi.MountCreate(options.Server.HandleRead, engine, s.Backend.Symbolizer)
 				return s.Run(cmd.Context(), s.Hosted())
 			})
 		},

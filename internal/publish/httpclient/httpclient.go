@@ -88,6 +88,15 @@ func (c *Client) Get(ctx context.Context, route string) (*http.Response, error) 
 	return c.do(ctx, http.MethodGet, route, nil, http.Header{})
 }
 
+// GetUnless is [Client.Get] for a caller that has the content with an ETag, if that is not empty. The answer may then be 304.
+func (c *Client) GetUnless(ctx context.Context, route, tag string) (*http.Response, error) {
+	header := http.Header{}
+	if tag != "" {
+		header.Set("If-None-Match", tag)
+	}
+	return c.do(ctx, http.MethodGet, route, nil, header)
+}
+
 func (c *Client) do(ctx context.Context, method, route string, body io.Reader, header http.Header) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.base+route, body)
 	if err != nil {

@@ -1,6 +1,7 @@
 package queryapi
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -70,8 +71,29 @@ func (r *routes) downloadAFDO(w http.ResponseWriter, request *http.Request) erro
 		return err
 	}
 	defer object.Close()
+	return serveProfile(w, request, path.Base(name), io.NewSectionReader(object, 0, object.Size()))
+}
+
+// serveProfile answers conditional requests too.
+func serveProfile(w http.ResponseWriter, request *http.Request, name string, content *io.SectionReader) error {
+	tag, err := ProfileTag(io.NewSectionReader(content, 0, content.Size()))
+	if err != nil {
+		return err
+	}
+	w.Header().Set("ETag", tag)
 	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
-	http.ServeContent(w, request, "", time.Time{}, io.NewSectionReader(object, 0, object.Size()))
+	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	http.ServeContent(w, request, "", time.Time{}, content)
 	return nil
+}
+
+// ProfileTag returns a profile's ETag: the SHA-256 of its content. So it outlasts a night
+// that publishes the same bytes, and a client needs nothing but its file to know it.
+func ProfileTag(content io.Reader) (string, error) {
+	const readBytes = 1 << 20 // On S3, each read is a request.
+	hash, buffer := sha256.New(), make([]byte, readBytes)
+	if _, err := io.CopyBuffer(hash, content, buffer); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf(`"%x"`, hash.Sum(nil)), nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/klauspost/compress/gzhttp"
 
+	"github.com/fleetprof/fleetprof/cmd/internal/ondemand"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
@@ -90,8 +91,10 @@ func statusOf(err error) int {
 		return http.StatusBadRequest
 	case errors.As(err, new(*query.EmptyError)), errors.Is(err, errNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, archive.ErrTooManyStacks):
+	case errors.Is(err, archive.ErrTooManyStacks), errors.Is(err, ondemand.ErrTooManyAddresses):
 		return http.StatusUnprocessableEntity
+	case errors.Is(err, errTooSlow):
+		return http.StatusGatewayTimeout
 	default:
 		return http.StatusInternalServerError
 	}

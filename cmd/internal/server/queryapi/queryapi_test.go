@@ -27,6 +27,7 @@ func check(t *testing.T, engine *query.Engine, exchanges ...exchange) {
 	t.Helper()
 	mux := http.NewServeMux()
 	Mount(mux.Handle, engine)
+	MountCreate(mux.Handle, engine, nil)
 	server := httptest.NewServer(mux)
 	defer server.Close()
 	for _, x := range exchanges {

@@ -55,9 +55,20 @@ func decodeARM(out []Instruction, span Span) []Instruction {
 		case word == 0xe320f000, word == 0xe1a00000:
 			in.Kind = Padding
 		}
+		in.expectWordTable()
+		if word&0x0e1f0000 == 0x061f0000 && in.Kind == IndirectJump { // LDR pc, [pc, ...] reads from past the next instruction.
+			in.Target += 4
+		}
 		out = append(out, in)
 	}
 	return out
+}
+
+// expectWordTable notes that a table may follow an indirect jump, which is where compilers put it.
+func (in *Instruction) expectWordTable() {
+	if in.Kind == IndirectJump && in.table == noTable {
+		in.table, in.Target = armWordTable, (in.End()+3)&^3
+	}
 }
 
 // jumpThrough tells a return from another jump by the register that it uses.
@@ -83,6 +94,7 @@ func decodeThumb(out []Instruction, span Span) []Instruction {
 		default:
 			classifyNarrowThumb(&in, first)
 		}
+		in.expectWordTable()
 		out = append(out, in)
 		at += int(in.Size)
 	}

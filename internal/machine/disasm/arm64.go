@@ -14,6 +14,9 @@ func decodeARM64(out []Instruction, span Span) []Instruction {
 		switch b := branch.A64(word); {
 		case b.Kind != branch.None:
 			in.setBranch(b, b.Target(in.Address), machine.NoRegister)
+			if in.Kind == IndirectJump {
+				in.table = arm64Table
+			}
 		case word&0xfeff0000 == 0xd67f0000: // Unallocated, beside BR, BLR and RET.
 			in.Kind = Trap
 		case word&0xffe0001f == 0xd4200000, word>>16 == 0: // BRK, UDF

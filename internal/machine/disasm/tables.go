@@ -13,6 +13,8 @@ const (
 	x86Table                 // whole addresses, or 32-bit distances from the table
 	thumbByteTable           // halfwords from the table, in one byte each
 	thumbHalfTable           // the same, in two
+	armWordTable             // whole addresses, or distances from the table; the lowest bit is set for Thumb
+	arm64Table               // the instructions before the jump say where it is, and how to read it
 )
 
 // tableTargets returns the instructions that the function's jump tables lead to.
@@ -22,8 +24,10 @@ func (f *Function) tableTargets(memory Memory) (targets []int) {
 		return nil
 	}
 	tables := map[uint64]tableKind{}
-	for _, in := range f.Instructions {
-		if in.table != noTable {
+	for i, in := range f.Instructions {
+		if in.table == arm64Table {
+			targets = append(targets, f.arm64Cases(i, memory)...)
+		} else if in.table != noTable {
 			tables[in.Target] = in.table
 		}
 	}
@@ -47,6 +51,9 @@ func (f *Function) tableTargets(memory Memory) (targets []int) {
 			read(table, 1, func(entry []byte) uint64 { return table + 2*uint64(entry[0]) })
 		case thumbHalfTable:
 			read(table, 2, func(entry []byte) uint64 { return table + 2*uint64(binary.LittleEndian.Uint16(entry)) })
+		case armWordTable:
+			read(table, 4, func(entry []byte) uint64 { return uint64(binary.LittleEndian.Uint32(entry) &^ 1) })
+			read(table, 4, func(entry []byte) uint64 { return table + signed(binary.LittleEndian.Uint32(entry)&^1, 32) })
 		}
 	}
 	return targets

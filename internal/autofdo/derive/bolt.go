@@ -54,7 +54,13 @@ func (c *Counts) BOLT(ctx context.Context, symbolizer *symbolize.Symbolizer, wan
 			r.Samples += counts.kinds[counts.sampleKind()].Samples
 			for _, key := range slices.SortedFunc(maps.Keys(counts.rows), compareRows) {
 				row := counts.rows[key]
-				e := evidence{b.address(key, key.address), b.address(key, key.target), source.weight(row.Counts)}
+				e := evidence{weight: source.weight(row.Counts)}
+				if e.address, e.target, err = b.addresses(key); err != nil {
+					return nil, err
+				}
+				if e.address == nowhere { // BOLT spells it 0.
+					e.address = 0
+				}
 				rows[key.kind] = append(rows[key.kind], addressRow{e, row.Samples})
 			}
 		}

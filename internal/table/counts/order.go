@@ -3,14 +3,15 @@ package counts
 import (
 	"cmp"
 	"iter"
+	"math"
 	"slices"
 )
 
 // A Sorted row has the rank of its item in its high half, and its place in the low one.
 type Sorted uint64
 
-// Place returns where the row is in its table.
-func (r Sorted) Place() int32 { return int32(r) }
+// Place returns where the row is in its table. The mask clears the register's high half, as in package dense.
+func (r Sorted) Place() int32 { return int32(r & math.MaxInt32) }
 
 // Rank returns the rank of the row's item.
 func (r Sorted) Rank() int32 { return int32(r >> 32) }

@@ -62,10 +62,13 @@ func (c *Counts) Add(record arrow.Record) {
 func (c *Counts) add(record arrow.Record, keep func(*aggregate.CodeRow) bool) {
 	for row := range c.decoder.Code(record) {
 		if row.Samples > 0 && keep(row) {
-			c.build(row).event(row.Series.Event).add(row)
+			c.AddRow(row)
 		}
 	}
 }
+
+// AddRow counts one row, which has samples.
+func (c *Counts) AddRow(row *aggregate.CodeRow) { c.build(row).event(row.Series.Event).add(row) }
 
 // Builds returns all that was counted, by name and build ID.
 func (c *Counts) Builds() []*Build {

@@ -119,7 +119,7 @@ func Derive(ctx context.Context, symbolizer *symbolize.Symbolizer, builds []*Bui
 	if err := r.combine(ctx, symbolizer, releases, options); err != nil {
 		return nil, err
 	}
-	profile := r.Profile(afdo.Gcov3)
+	profile := r.byFamily.Profile(afdo.Gcov3)
 	if profile.Empty() {
 		return nil, errNoLines
 	}
@@ -170,7 +170,11 @@ func (r *release) count(ctx context.Context, symbolizer *symbolize.Symbolizer, s
 			compilers[compiler] += f.samples
 		}
 	}
-	if !source.branchStacks {
+	if source.branchStacks {
+		all = b.rejoin(all)
+	} else {
+		all = b.rejoin(b.withUnsampled(all, source))
+		reconcileRareCalls(all)
 		inlineHotCalls(all)
 	}
 	for _, c := range all {

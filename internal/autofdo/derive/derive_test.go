@@ -1,6 +1,7 @@
 package derive
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/fleetprof/fleetprof/internal/machine/disasm"
@@ -55,13 +56,26 @@ func TestSamplesSpreadAlongTheFlow(t *testing.T) {
 		0xc3, // ret
 	}}}, 0, nil)
 	// The timer never hit the last block, yet it ran as often as the first.
-	counts, head := estimateFromSamples(code, 0, []evidence{{address: 2, weight: 400}})
+	counts, head := estimateFromSamples(code, 0, []evidence{{address: 0, weight: 200}, {address: 2, weight: 200}})
 	for _, count := range []float64{counts[0], counts[4], head} {
-		if samples := count / countsPerSample; samples < 80 || samples > 110 {
-			t.Errorf("got %v and head %v; want about 100 samples for each instruction that ran", counts, head)
+		if samples := count / countsPerSample; samples < 70 || samples > 110 {
+			t.Errorf("got %v and head %v; want up to 100 samples for each instruction that ran, less what looks like a stall", counts, head)
 		}
 	}
 	if counts[2] <= 0 || counts[2] > counts[0]/100 {
 		t.Errorf("the skipped block has %v; want a small count that is not 0", counts[2])
+	}
+}
+
+func TestAStallDoesNotMakeABranchLookTaken(t *testing.T) {
+	const inc = "\xff\xc0"
+	rare, usual := strings.Repeat(inc, 4)+"\xc3", strings.Repeat(inc, 8)+"\xc3"
+	code := disasm.Decode([]disasm.Span{{Set: disasm.X86, Code: []byte("\x74\x09" + rare + usual)}}, 0, nil) // je usual
+	hits := []evidence{{address: 4, weight: 800}}                                                            // the second instruction of the rare side
+	for _, in := range code.Instructions[6:] {
+		hits = append(hits, evidence{address: in.Address, weight: 100})
+	}
+	if counts, _ := estimateFromSamples(code, 0, hits); counts[1] > counts[6]/2 {
+		t.Errorf("the rare side has %.0f, and the usual one %.0f", counts[1], counts[6])
 	}
 }

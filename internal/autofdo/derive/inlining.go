@@ -1,12 +1,10 @@
 package derive
 
 import (
-	"cmp"
 	"math"
-	"slices"
+	"regexp"
 
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
-	"github.com/fleetprof/fleetprof/internal/machine/disasm"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
 
@@ -15,71 +13,39 @@ import (
 const (
 	// maxInlinedSize bounds the callee, in instructions, with all that has been inlined into it.
 	maxInlinedSize = 200
+	// maxShare leaves alone a call that seems to run this many times as often as its callee. One of the two counts is wrong.
+	maxShare = 4
 	// maxWorkPerCall leaves alone a callee that runs more instructions than this each time. The call is then a small part of its cost.
-	maxWorkPerCall = 80
+	maxWorkPerCall = 120
 	// minCallShare is how often a call must run, for each instruction that the program runs.
 	// It also bounds the growth: few calls can be so frequent.
-	minCallShare = 1.0 / 5000
+	minCallShare = 1.0 / 20000
 )
 
-// counted is a function with its counts, before it joins a profile.
-type counted struct {
-	afdo.Function
-	symbol afdo.Symbol
-	family family
-	entry  uint64
-	size   int     // in instructions
-	work   float64 // how many instructions it ran
-	calls  []directCall
-}
-
-type directCall struct {
-	from     *afdo.Instance
-	location afdo.Location
-	depth    int
-	target   uint64
-	count    float64
-}
-
-func directCalls(code *disasm.Function, places []place, counts []float64) (calls []directCall) {
-	for i, in := range code.Instructions {
-		_, inside := code.Find(in.Target)
-		if p := places[i]; p.position != nil && (in.Kind == disasm.Call || in.Kind == disasm.Jump) && !inside && !in.Conditional {
-			calls = append(calls, directCall{p.instance, p.location, p.depth, in.Target, counts[i]})
-		}
-	}
-	return calls
-}
-
 // inlineHotCalls gives each hot call a share of its callee's counts. The callee keeps its own as well.
-// Small functions go first, so that a callee brings along what was inlined into it.
+// Callees go first, as in compilers, so that each brings along what was inlined into it.
 func inlineHotCalls(functions []*counted) {
 	var work float64
-	byEntry := map[uint64]*counted{}
 	for _, f := range functions {
-		work, byEntry[f.entry] = work+f.work, f
+		work += f.work
 	}
-	for _, f := range slices.SortedStableFunc(slices.Values(functions), func(a, b *counted) int { return cmp.Compare(a.size, b.size) }) {
-		for _, call := range f.calls {
-			callee := byEntry[call.target]
-			if callee == nil || call.count < work*minCallShare || !f.mayInline(callee) {
-				continue
-			}
-			if call.depth+inlineDepth(&callee.Instance) >= afdo.MaxDepth {
-				continue
-			}
-			inlined := call.from.Inline(afdo.Callsite{Location: call.location, Callee: callee.symbol})
-			addShare(inlined, &callee.Instance, call.count/float64(callee.Head))
+	calleesFirst(functions, func(f *counted, call directCall, callee *counted) {
+		share := call.count / float64(callee.Head)
+		if call.count >= work*minCallShare && share <= maxShare && f.mayInline(callee) && len(call.path)+inlineDepth(&callee.Instance) < afdo.MaxDepth {
+			addShare(instanceAt(&f.Instance, call.path).Inline(call.site), &callee.Instance, share)
 			f.size += callee.size
 		}
-	}
+	})
 }
 
-// mayInline allows only callees from the same source file, since a compiler can inline only what it sees.
+// mayInline allows only callees from the same source file or from a header, since a compiler can inline only what it sees.
 func (f *counted) mayInline(callee *counted) bool {
 	return callee.Head > 0 && callee.size <= maxInlinedSize && callee.work <= maxWorkPerCall*float64(callee.Head) &&
-		callee.symbol != f.symbol && callee.symbol.File == f.symbol.File
+		(callee.symbol.File == f.symbol.File || headerFile.MatchString(callee.symbol.File))
 }
+
+// headerFile also matches the headers of C++, which have no extension.
+var headerFile = regexp.MustCompile(`(?i)(\.(h|hh|hpp|hxx|h\+\+|inl|ipp|tcc)|/[^./]+)$`)
 
 // inlineDepth returns how many levels of inlining an instance holds.
 func inlineDepth(in *afdo.Instance) (depth int) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/machine/disasm"
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -30,19 +29,24 @@ func (b *binary) count(f *function, family family, source source) (*counted, err
 		counts, head = estimateFromSamples(code, entry, f.hits)
 	}
 
-	c := &counted{symbol: f.symbol, family: family, entry: f.entry, size: len(code.Instructions)}
+	c := &counted{symbol: f.symbol, family: family, physical: f, isPart: b.isPart(f.entry), size: len(code.Instructions)}
 	places := b.locate(&c.Instance, code, family)
-	countPositions(places, counts)
+	if source.branchStacks || family == llvm {
+		countByLargest(places, counts)
+	} else {
+		countByFragments(code, places, counts)
+	}
 	b.addTargets(places, code, f.calls, counts, source)
 	c.Timestamp = uint64(max(f.firstSeen, 0)) * 1000
 	// The outlined part of a function is entered from that function, which has been counted.
-	if name, _, _ := b.PhysicalName(symbolize.Address(f.entry)); !strings.Contains(name, ".part.") && !strings.Contains(name, ".cold") {
+	if !c.isPart {
 		c.Head = roundCount(head)
 	}
 	if source.branchStacks && c.Total() <= minBranchTotal {
 		return nil, nil
 	}
-	c.calls = directCalls(code, places, counts)
+	c.calls = b.directCalls(code, c, places, counts)
+	c.samples = totalWeight(f.hits) + totalWeight(f.calls)
 	for _, count := range counts {
 		c.work += count
 	}
@@ -54,7 +58,6 @@ type place struct {
 	position     *afdo.Position // nil if it has no line
 	instance     *afdo.Instance
 	location     afdo.Location
-	depth        int    // of inlining
 	copy         uint64 // which copy of that position's code it is part of
 	multiplicity uint64
 }
@@ -88,7 +91,6 @@ func (b *binary) place(in *afdo.Instance, frames []symbolize.Frame, family famil
 			p.position, p.instance, p.location, p.multiplicity = in.Position(location), in, location, d.multiplicity
 		case !isReinlinedPart(frame, frames[i-1]):
 			in = in.Inline(afdo.Callsite{Location: location, Callee: b.symbol(frames[i-1])})
-			p.depth++
 		}
 	}
 	return p
@@ -107,25 +109,6 @@ func isReinlinedPart(caller, callee symbolize.Frame) bool {
 	}
 	// The part may have only the plain name, where its function has the mangled one.
 	return isMangled(caller.SystemName) && !isMangled(callee.SystemName) && strings.Contains(caller.SystemName, callee.SystemName)
-}
-
-// countPositions gives each position its count. The instructions of one copy
-// run together, so they count once, by the largest. Copies add up.
-func countPositions(places []place, counts []float64) {
-	type copyKey struct {
-		position *afdo.Position
-		copy     uint64
-	}
-	largest := map[copyKey]uint64{}
-	for i, p := range places {
-		if p.position != nil {
-			key := copyKey{p.position, p.copy}
-			largest[key] = max(largest[key], roundCount(counts[i]*float64(p.multiplicity)))
-		}
-	}
-	for key, count := range largest {
-		key.position.Count = saturate.AddUnsigned(key.position.Count, count)
-	}
 }
 
 // addTargets notes what each call reached. Branch stacks count calls. Call stacks only show how time

@@ -83,8 +83,10 @@ func eachInstance(profile *afdo.Profile, visit func(afdo.Symbol, *afdo.Instance)
 func outlineOfProfile(profile *afdo.Profile) *outline {
 	o, names := &outline{}, plainNames{}
 	eachInstance(profile, func(symbol afdo.Symbol, in *afdo.Instance) {
-		for location := range in.Positions {
-			o.line(symbol, location)
+		for location, position := range in.Positions {
+			if position.Count > 0 { // A 0 may stand where there is no code.
+				o.line(symbol, location)
+			}
 		}
 		for site := range in.Inlined {
 			names.addCallee(o.line(symbol, site.Location), site.Callee.Name)

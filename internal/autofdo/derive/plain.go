@@ -29,8 +29,12 @@ func estimateFlow(code *disasm.Function, entry int, hits []evidence) (arcs []flo
 			samples[i] += hit.weight
 		}
 	}
-	arcs = flowGraph(code, entry, samples)
-	return arcs, flow.Estimate(firstBlockNode+2*len(code.Blocks), arcs)
+	arcs = flowGraph(code, entry)
+	for range 2 { // The first estimate shows where the stalls are.
+		weighBlocks(arcs, code, samples, runs)
+		runs = flow.Estimate(firstBlockNode+2*len(code.Blocks), arcs)
+	}
+	return arcs, runs
 }
 
 // estimateFromSamples turns the samples at each instruction into how often it ran, and how often the function was entered.
@@ -57,17 +61,10 @@ const (
 func nodeBefore(block int) int { return firstBlockNode + 2*block }
 func nodeAfter(block int) int  { return nodeBefore(block) + 1 }
 
-// flowGraph returns the arcs of a function. The first ones are its blocks, and the next is its entry.
-func flowGraph(code *disasm.Function, entry int, samples []float64) (arcs []flow.Arc) {
-	for b, block := range code.Blocks {
-		arc := flow.Arc{From: nodeBefore(b), To: nodeAfter(b), Cost: edgeCost, Samples: unseenSamples}
-		for i := block.First; i < block.End; i++ {
-			arc.Samples += samples[i]
-			if code.Instructions[i].Kind != disasm.Padding {
-				arc.Cost++
-			}
-		}
-		arcs = append(arcs, arc)
+// flowGraph returns the arcs of a function. The first ones are its blocks, still to be weighed, and the next is its entry.
+func flowGraph(code *disasm.Function, entry int) (arcs []flow.Arc) {
+	for b := range code.Blocks {
+		arcs = append(arcs, flow.Arc{From: nodeBefore(b), To: nodeAfter(b)})
 	}
 	link := func(from, to int, cost float64) {
 		arcs = append(arcs, flow.Arc{From: from, To: to, Cost: cost, Samples: unseenSamples})

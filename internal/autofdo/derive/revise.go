@@ -133,6 +133,9 @@ func (r *reviser) units(profile *afdo.Profile) map[afdo.Symbol]*unit {
 	walk = func(u *unit, c *unitCopy, symbol afdo.Symbol, in *afdo.Instance) {
 		name, largest := r.names.of(symbol.Name), map[uint16]uint64{}
 		for at, position := range in.Positions {
+			if position.Count == 0 { // It is unknown, not cold.
+				continue
+			}
 			u.positions, largest[at.Line] = append(u.positions, position), max(largest[at.Line], position.Count)
 			for target, count := range position.Targets {
 				u.targets[unitTarget{unitLine{name, at.Line}, r.names.of(target.Name)}] += float64(count)

@@ -99,7 +99,7 @@ func TestARewrittenFunctionStartsAnew(t *testing.T) {
 		t.Errorf("got %+v", stale)
 	}
 	f.wantHotter(4, 7)
-	if _, heads := f.read(latestApp); heads["route"] < heads["idle"]/5 {
+	if _, heads := f.read(latestApp); heads["route"] < heads["idle"]/20 {
 		t.Errorf("got %v; the new function looks cold beside the one that both releases have", heads)
 	}
 }

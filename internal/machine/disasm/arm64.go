@@ -21,6 +21,8 @@ func decodeARM64(out []Instruction, span Span) []Instruction {
 			in.Kind = Trap
 		case word&0xffe0001f == 0xd4200000, word>>16 == 0: // BRK, UDF
 			in.Kind = Trap
+		case word&0x3fe00c00 == 0x1a800000, word&0xff200c00 == 0x1e200c00: // CSEL, FCSEL
+			in.Conditional = true
 		case word == 0xd503201f:
 			in.Kind = Padding
 		}

@@ -47,6 +47,8 @@ func classifyX86(in *Instruction, decoded *x86asm.Inst) {
 		in.Kind = IndirectJump
 	case op == x86asm.RET:
 		in.Kind = Return
+	case x86asm.CMOVA <= op && op <= x86asm.CMOVS:
+		in.Conditional = true
 	case op == x86asm.UD2, op == x86asm.HLT:
 		in.Kind = Trap
 	case op == x86asm.NOP, op == x86asm.INT && decoded.Len == 1:

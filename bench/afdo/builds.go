@@ -1,8 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
+	"debug/elf"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,16 +17,18 @@ import (
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
 
-// program says how to build a program, and with which arguments to sample it, count its instructions and time it.
+// program says how to build a program, and with which arguments to sample it,
+// train it briefly where every run is counted, count its instructions and time it.
 type program struct {
-	name                      string
-	build, train, count, time []string
+	name                             string
+	build, train, brief, count, time []string
 }
 
 // build is one way to compile a program, and how the result did.
 type build struct {
 	title, file  string
 	instructions float64
+	code         float64   // bytes
 	times        []float64 // CPU time, relative to the first build in the same round
 }
 
@@ -34,30 +37,33 @@ func (p program) compile(output string, flags ...string) []string {
 }
 
 func (b *bench) compareBuilds(p program) error {
-	var empty bytes.Buffer
-	_ = new(afdo.Profile).Write(&empty, afdo.Gcov3) // A Buffer does not fail.
-	if err := os.WriteFile(filepath.Join(b.dir, "empty.afdo"), empty.Bytes(), 0o600); err != nil {
-		return err
+	plain, store := "./"+p.name, p.name+"-store"
+	control, sampled, exact, instrumented := plain+"-control", plain+"-sampled", plain+"-exact", plain+"-instrumented"
+	rebuild := func(output string) []string {
+		return p.compile(output, "-fauto-profile="+output+".afdo", "-fprofile-partial-training")
 	}
-	plain, control, sampled, instrumented := "./"+p.name, "./"+p.name+"-control", "./"+p.name+"-sampled", "./"+p.name+"-instrumented"
-	store := p.name + "-store"
 	err := b.runAll(
-		p.compile(plain, "-g", "-Wl,--build-id"),
-		slices.Concat([]string{"perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-F", "10000", "--call-graph", "dwarf,512", "-o", "perf.data", plain}, p.train),
-		[]string{b.fleetprof, "run", "perf.data", "--store", store},
-		p.compile(sampled, "-fauto-profile="+store+"/afdo/latest/x86-64/"+p.name+".afdo", "-fprofile-partial-training"),
-		p.compile(control, "-fauto-profile=empty.afdo", "-fprofile-partial-training"),
+		p.compile(plain, "-g1", "-Wl,--build-id"),
+		slices.Concat([]string{b.fleetprof, "record", "--store", store, "-F", "4999", "--", plain}, p.train),
+		[]string{b.fleetprof, "afdo", "create", "--store", store, "--binary", plain, "-o", sampled + ".afdo"},
 		p.compile(instrumented, "-fprofile-generate"),
-		slices.Concat([]string{instrumented}, p.train),
+		slices.Concat([]string{instrumented}, p.brief),
 		p.compile(instrumented, "-fprofile-use"),
 	)
 	if err != nil {
 		return err
 	}
+	if err := errors.Join(b.writeProfile(control+".afdo", &afdo.Profile{}), b.writeExactProfile(exact+".afdo", plain, p.brief)); err != nil {
+		return err
+	}
+	if err := b.runAll(rebuild(control), rebuild(sampled), rebuild(exact)); err != nil {
+		return err
+	}
 	builds := []*build{
 		{title: "-O2", file: plain},
 		{title: "control: empty profile", file: control},
-		{title: "fleetprof, plain samples", file: sampled},
+		{title: "fleetprof, timer samples", file: sampled},
+		{title: "fleetprof, exact counts", file: exact},
 		{title: "instrumented -fprofile-use", file: instrumented},
 	}
 	if err := b.countInstructions(p, builds); err != nil {
@@ -74,7 +80,7 @@ var instructionsRead = regexp.MustCompile(`I\s+refs:\s+([\d,]+)`)
 func (b *bench) countInstructions(p program, builds []*build) error {
 	var checksum string
 	for _, build := range builds {
-		got, err := b.run("valgrind", slices.Concat([]string{"--tool=callgrind", "--callgrind-out-file=callgrind.out", build.file}, p.count)...)
+		got, err := b.run("valgrind", slices.Concat([]string{"--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null", build.file}, p.count)...)
 		if err != nil {
 			return err
 		}
@@ -86,14 +92,26 @@ func (b *bench) countInstructions(p program, builds []*build) error {
 		if build.instructions, err = strconv.ParseFloat(strings.ReplaceAll(match[1], ",", ""), 64); err != nil {
 			return err
 		}
+		if build.code, err = codeBytes(filepath.Join(b.dir, build.file)); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+func codeBytes(path string) (float64, error) {
+	image, err := elf.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer image.Close()
+	return float64(image.Section(".text").Size), nil
 }
 
 // timeBuilds takes the builds in turn, in many short rounds, and compares within each round.
 // A busy spell of the machine then hits them all alike.
 func (b *bench) timeBuilds(p program, builds []*build) error {
-	for range *repeats {
+	for range max(*repeats, 1) {
 		var base time.Duration
 		for _, build := range builds {
 			got, err := b.run(build.file, p.time...)
@@ -114,11 +132,11 @@ func (b *build) quartile(n int) float64 {
 func report(p program, builds []*build) error {
 	base, best := builds[0], builds[len(builds)-1]
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "%s\tinstructions\tof instrumented gain\tCPU time (quartiles)\tof instrumented gain\n", p.name)
+	fmt.Fprintf(table, "%s\tinstructions\tof instrumented gain\tcode size\tCPU time (quartiles)\n", p.name)
 	for _, build := range builds {
-		fmt.Fprintf(table, "  %s\t%.3f\t%.0f%%\t%.3f (%.2f to %.2f)\t%.0f%%\n", build.title,
+		fmt.Fprintf(table, "  %s\t%.3f\t%.0f%%\t%.2f\t%.3f (%.2f to %.2f)\n", build.title,
 			build.instructions/base.instructions, 100*(base.instructions-build.instructions)/(base.instructions-best.instructions),
-			build.quartile(2), build.quartile(1), build.quartile(3), 100*(1-build.quartile(2))/(1-best.quartile(2)))
+			build.code/base.code, build.quartile(2), build.quartile(1), build.quartile(3))
 	}
 	return table.Flush()
 }

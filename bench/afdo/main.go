@@ -1,7 +1,7 @@
 // Command afdo measures what fleetprof's AutoFDO profiles gain, and how fast they are made.
 //
-// For each program it goes round the whole loop: build, sample, run the pipeline, rebuild, compare.
-// It needs GCC 16, perf, valgrind, apt-get for Lua's source, and Debian's create_gcov.
+// For each program it goes round the whole loop: build, sample, make a profile, rebuild, compare.
+// It needs GCC 16, valgrind, apt-get for the sources, tclsh for SQLite's, and Debian's create_gcov.
 package main
 
 import (
@@ -20,9 +20,10 @@ import (
 
 var (
 	compiler = flag.String("cc", "x86_64-conda-linux-gnu-gcc", "GCC 16 or later")
-	small    = flag.String("small", "bench/afdo/testdata", "folder with vm.c, icall.c and scan.c")
-	only     = flag.String("only", "vm,icall,scan,lua,speed", "what to measure")
+	small    = flag.String("small", "bench/afdo/testdata", "folder with the small programs and the drivers of the libraries")
+	only     = flag.String("only", "cjson,yaml,zlib,bzip2,json,lz4,sqlite,lua,vm,icall,scan,speed", "what to measure")
 	repeats  = flag.Int("repeats", 51, "timed runs of each build; the median counts")
+	measured = flag.String("fleetprof", "", "the command to measure, if not one built from this tree")
 )
 
 // bench is one run's scratch folder.
@@ -41,9 +42,12 @@ func measure(parts []string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	b := &bench{dir, filepath.Join(dir, "fleetprof")}
-	if output, err := exec.Command("go", "build", "-o", b.fleetprof, "./cmd/fleetprof").CombinedOutput(); err != nil {
-		return fmt.Errorf("building fleetprof: %w\n%s", err, output)
+	b := &bench{dir, *measured}
+	if b.fleetprof == "" {
+		b.fleetprof = filepath.Join(dir, "fleetprof")
+		if output, err := exec.Command("go", "build", "-o", b.fleetprof, "./cmd/fleetprof").CombinedOutput(); err != nil {
+			return fmt.Errorf("building fleetprof: %w\n%s", err, output)
+		}
 	}
 	for _, part := range parts {
 		if err := b.measure(part); err != nil {
@@ -59,7 +63,14 @@ func (b *bench) measure(part string) error {
 		if err != nil {
 			return err
 		}
-		return b.compareBuilds(program{name: part, build: []string{source}, train: []string{"1000"}, count: []string{"20"}, time: []string{"50"}})
+		return b.compareBuilds(program{name: part, build: []string{source}, train: []string{"1000"}, brief: []string{"20"}, count: []string{"20"}, time: []string{"50"}})
+	}
+	if library, known := libraries[part]; known {
+		p, err := b.fetchLibrary(part, library)
+		if err != nil {
+			return err
+		}
+		return b.compareBuilds(p)
 	}
 	if part != "lua" && part != "speed" {
 		return fmt.Errorf("-only takes %s", flag.Lookup("only").DefValue)

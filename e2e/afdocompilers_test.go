@@ -78,7 +78,7 @@ func wantCountsUsed(t *testing.T, dumps, profile string) {
 	for _, count := range numbersInDumps(dumps, `Removing unmatched count [\d.]+:(\d+)`) {
 		lost += count
 	}
-	if lost > total/3 { // Braces have instructions but no statement, and small functions are much brace.
+	if lost > total*2/5 { // Braces have instructions but no statement, and are half the counts of a one-line function.
 		t.Errorf("GCC could not match %d of %d", lost, total)
 	}
 	if warning := regexp.MustCompile(`.*warning.*`).FindString(dumps); warning != "" {

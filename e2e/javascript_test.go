@@ -86,3 +86,15 @@ func TestJavaScriptFramesOfEachTier(t *testing.T) {
 		})
 	}
 }
+
+func TestJavaScriptFramesBeyondTheCopy(t *testing.T) {
+	testenv.Long(t)
+	// These 200 calls are more than the copy or the kernel's chain holds.
+	const script = `function spin() { while (process.cpuUsage().user < 5e5) for (let i = 0; i < 1e5; i++); }
+		function ping(n, a, b, c, d, e, f, g, h) { n ? pong(n - 1) : spin(); }
+		function pong(n) { ping(n - 1); }
+		(function outermost() { ping(200); })();`
+	folded := javaScriptStacks(t, recordAsAgent(t, testenv.Program(t, os.Getenv("FLEETPROF_TEST_NODE"), "node"), "-e", script))
+	// A sample that is read late has only the frames in its copy.
+	wantCallers(t, folded, `;outermost@.*;spin@`, `;outermost@[^;]*(;ping@[^;]*;pong@[^;]*){100};ping@[^;]*;spin@`)
+}

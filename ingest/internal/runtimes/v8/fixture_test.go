@@ -3,6 +3,7 @@ package v8
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf16"
 
@@ -19,10 +20,12 @@ const (
 
 // fixture is a heap in Node 22's layout, and a reader of it.
 type fixture struct {
-	data   []byte
-	maps   map[uint16]tagged
-	reads  int
-	reader *reader
+	data []byte
+	maps map[uint16]tagged
+	// liveStack is the stack as it is when it is read.
+	liveStack []byte
+	reads     int
+	reader    *reader
 }
 
 func newFixture(arch batch.Arch) *fixture {
@@ -40,7 +43,8 @@ func newFixture(arch batch.Arch) *fixture {
 
 func (x *fixture) Read(spans []runtimes.Span) error {
 	x.reads++
-	return runtimetest.Image{heapStart: append(x.data[:len(x.data):len(x.data)], make([]byte, pageBytes)...)}.Read(spans)
+	page := make([]byte, pageBytes)
+	return runtimetest.Image{heapStart: slices.Concat(x.data, page), stackStart: slices.Concat(x.liveStack, page)}.Read(spans)
 }
 
 func integer(n int) tagged { return tagged(n) << 32 }

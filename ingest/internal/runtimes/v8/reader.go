@@ -21,6 +21,7 @@ type caches struct {
 	functions        map[functionKey]*function
 	sharedByBytecode map[tagged]tagged
 	scripts          map[scriptKey]*script
+	outerSites       map[outerKey]*runtimes.Site
 	codes            []*code              // Sorted, and disjoint.
 	withoutCode      map[uint64]bool      // By the start of a page.
 	dataChunks       map[uint64]bool      // By their start.
@@ -37,6 +38,7 @@ type reader struct {
 
 	// These are for one sample.
 	stack      stack
+	extended   []byte
 	records    []record
 	frames     []runtimes.Frame
 	inUse      []*builtins
@@ -54,12 +56,13 @@ func (r *reader) forget() {
 	r.caches = caches{
 		functions: map[functionKey]*function{}, sharedByBytecode: map[tagged]tagged{}, scripts: map[scriptKey]*script{},
 		withoutCode: map[uint64]bool{}, dataChunks: map[uint64]bool{}, copies: map[uint64]*builtins{},
+		outerSites: map[outerKey]*runtimes.Site{},
 	}
 }
 
 // Bytes implements [runtimes.Sizer].
 func (r *reader) Bytes() int {
-	return r.cachedBytes + (len(r.types)+len(r.records))*4*wordBytes + len(r.heads)*2*headBytes
+	return r.cachedBytes + cap(r.extended) + (len(r.types)+len(r.records))*4*wordBytes + len(r.heads)*2*headBytes
 }
 
 // Read implements [runtimes.Reader].
@@ -77,13 +80,17 @@ func (r *reader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes
 	r.frames, r.inUse, r.blocksLeft = r.frames[:0], r.inUse[:0], blocksPerSample
 
 	leaf := record{registers.Values[r.arch.FP], registers.Values[r.arch.PC]}
-	r.prefetchFrames(leaf)
+	outer := r.outerRecords(leaf.fp, sample.Age)
+	r.prefetchFrames(leaf, outer)
 	r.offerLeaf(leaf, registers)
 	for i, record := range r.records {
 		r.offerCaller(record)
 		if last := i+1 == len(r.records) || r.records[i+1].fp != record.fp; last && !r.offered(record.fp) {
 			r.offerCallerOfNative(record.fp)
 		}
+	}
+	for _, record := range outer {
+		r.offerOuter(record)
 	}
 	// Native code need not keep the address that it returns to beside a frame pointer, so we may not have seen the binary's own in use.
 	if len(r.frames) > 0 || len(r.inUse) > 0 {
@@ -99,9 +106,9 @@ func (r *reader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes
 }
 
 // prefetchFrames reads, in two system calls, all that shows cached frames to be still right.
-func (r *reader) prefetchFrames(leaf record) {
+func (r *reader) prefetchFrames(leaf record, outer []record) {
 	var closures, streams []tagged
-	for _, record := range append(r.records, leaf) {
+	for _, record := range append(append(r.records, leaf), outer...) {
 		if c := r.cachedCode(record.pc); c != nil {
 			streams = append(streams, c.stream)
 		}

@@ -69,6 +69,24 @@ func TestEachKindOfLeafKeepsItsCallersOnce(t *testing.T) {
 	}
 }
 
+func TestFramesBeyondTheCopyCountOnlyWhileItsEndIsUnchanged(t *testing.T) {
+	const returnAddress, padding = builtinsStart + 9, overlapBytes / wordBytes
+	p := newProgram(amd64)
+	unknown := fakeFunction{closure: p.object(otherClass)}
+	p.liveStack = wordsOf(slices.Concat(
+		make([]tagged, padding), interpretedFrame(p.hot, slot(padding+12)), []tagged{returnAddress},
+		interpretedFrame(unknown, slot(padding+19)), []tagged{returnAddress}, interpretedFrame(p.main, 0),
+	)...)
+	copied := slices.Clone(p.liveStack[:(padding+7)*wordBytes])
+	if _, got := p.sample(builtinsStart, slot(padding+5), 0, copied); got != "69 hot:3, 76, 83 main:3" {
+		t.Errorf("got %q", got)
+	}
+	p.liveStack[padding*wordBytes+4]++ // hot has moved on.
+	if _, got := p.sample(builtinsStart, slot(padding+5), 0, copied); got != "69 hot:3" {
+		t.Errorf("after a change, got %q", got)
+	}
+}
+
 func TestAKnownStackTakesFewReads(t *testing.T) {
 	p := newProgram(amd64)
 	first, _ := p.sample(p.code+40, slot(4), 0, p.stack(0))

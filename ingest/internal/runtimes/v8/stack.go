@@ -22,6 +22,8 @@ type stack struct {
 	addressMask uint64
 }
 
+func (s stack) limit() uint64 { return s.sp + uint64(len(s.data)) }
+
 // word returns what lies at an address, or 0 outside the copy.
 func (s stack) word(address uint64) uint64 {
 	if at := address - s.sp; at < uint64(len(s.data)) && at+wordBytes <= uint64(len(s.data)) {
@@ -62,7 +64,7 @@ type record struct{ fp, pc uint64 }
 // records appends all that may lead to one of V8's frames, innermost first.
 // It cannot follow their chain, which native code without frame pointers breaks.
 func (s stack) records(dst []record) []record {
-	limit := s.sp + uint64(len(s.data))
+	limit := s.limit()
 	for at := s.sp; at < limit && len(dst) < runtimes.MaxFrames; at += wordBytes {
 		fp := s.word(at)
 		if fp <= at || fp > limit || fp%wordBytes != 0 || s.closure(fp) == 0 && s.marker(fp) == 0 {

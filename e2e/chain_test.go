@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,8 +15,13 @@ import (
 // recordAsAgent samples a command with the agent's size of copy, and returns the store.
 func recordAsAgent(t *testing.T, command ...string) string {
 	t.Helper()
+	return recordAsAgentWith(t, nil, command...)
+}
+
+func recordAsAgentWith(t *testing.T, flags []string, command ...string) string {
+	t.Helper()
 	store := t.TempDir()
-	got := attempt(t, nil, append([]string{"record", "--store", store, "--stack-bytes", "16KiB", "--"}, command...)...)
+	got := attempt(t, nil, slices.Concat([]string{"record", "--store", store, "--stack-bytes", "16KiB"}, flags, []string{"--"}, command)...)
 	if strings.Contains(got.stderr, "cannot sample") {
 		testenv.Skip(t, "needs perf_event_open: %s", got.stderr)
 	}
@@ -106,7 +112,7 @@ function outer() { while (process.cpuUsage().user < 5e5) spin() }
 outer()`
 
 func TestNodeStacksPassItsBuiltins(t *testing.T) {
-	folded := foldedOf(t, recordAsAgent(t, testenv.Program(t, "node"), "-e", spinningScript))
+	folded := foldedOf(t, recordAsAgentWith(t, []string{"--no-runtimes"}, testenv.Program(t, "node"), "-e", spinningScript))
 	wantCallers(t, folded, `Builtins_InterpreterEntryTrampoline`, `node::Start`)
 }
 

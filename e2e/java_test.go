@@ -105,8 +105,12 @@ func TestUnloadedJavaClassesLendNoNames(t *testing.T) {
 
 func TestJavaWorkloadPassesItsJudge(t *testing.T) {
 	testenv.Long(t)
-	j := compileJava(t, testenv.Shared(t, "runtimes", "workloads", "Work.java"))
-	folded := filepath.Join(t.TempDir(), "folded")
-	fleetprof(t, "query", "--store", j.record(t, "Work", "10"), "--format", "folded", "-o", folded)
-	t.Log(testenv.Run(t, "", "sh", "-c", `"$0" java <"$1"`, testenv.Shared(t, "runtimes", "check"), folded))
+	text, err := os.ReadFile(testenv.Shared(t, "runtimes", "workloads", "Work.java"))
+	testfleet.Must(t, err)
+	// By the thread's CPU time, its shares hold on a busy host.
+	onCPUTime := strings.NewReplacer("System.nanoTime()", "CLOCK.getCurrentThreadCpuTime()", "public class Work {",
+		"public class Work { static final java.lang.management.ThreadMXBean CLOCK = java.lang.management.ManagementFactory.getThreadMXBean();")
+	source := filepath.Join(t.TempDir(), "Work.java")
+	testfleet.Must(t, os.WriteFile(source, []byte(onCPUTime.Replace(string(text))), 0o600))
+	wantJudgedWell(t, compileJava(t, source).record(t, "Work", "4"), testenv.Shared(t, "runtimes", "check"), "java")
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -36,7 +37,8 @@ func (b *bench) aptGet() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	sources := regexp.MustCompile(`(?m)^Types:.*$`).ReplaceAll(binary, []byte("Types: deb-src"))
+	release, _, _ := bytes.Cut(binary, []byte("\n\n")) // The security updates that follow it come and go.
+	sources := regexp.MustCompile(`(?m)^Types:.*$`).ReplaceAll(release, []byte("Types: deb-src"))
 	if err := errors.Join(os.MkdirAll(filepath.Join(apt, "lists", "partial"), 0o755), os.WriteFile(filepath.Join(apt, "debian.sources"), sources, 0o600)); err != nil {
 		return nil, err
 	}

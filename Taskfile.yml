@@ -214,7 +214,7 @@ tasks:
       - go generate ./...
 
   bench:afdo:
-    desc: Rebuild Lua and three small programs with our AutoFDO profiles, and time afdo create beside create_gcov
+    desc: Rebuild real programs with profiles from samples and from exact counts, and time afdo create beside create_gcov
     cmds:
       - go run ./bench/afdo {{.CLI_ARGS}}
 

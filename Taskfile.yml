@@ -45,7 +45,7 @@ tasks:
     desc: Run the tests of the concurrent code under the race detector
     cmds:
       - >-
-        go test -race -short -vet=off ./stages ./unwind ./symbolize ./symbolize/internal/cache
+        go test -race -short -vet=off ./stages ./unwind ./symbolize ./internal/store/cache
         ./aggregate ./ingest ./ingest/agent ./ingest/internal/spool ./cmd/internal/server/receive ./cmd/internal/server ./internal/store
         ./internal/archive ./stages/internal/jobs
 

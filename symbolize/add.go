@@ -11,8 +11,8 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/cache"
 	"github.com/fleetprof/fleetprof/internal/store/soundness"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 
 // Sources returns the files that [Symbolizer.Module] would use, the binary first. These are what a host uploads.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/symbolize/internal/debuginfod"
+	"github.com/fleetprof/fleetprof/internal/store/debuginfod"
 )
 
 // findCompanions finds the files that the module's own refer to, and its unwind table.

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/cache"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
 	"github.com/fleetprof/fleetprof/internal/store/soundness"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
 )
 
 const unwritableCache incident.Kind = "unwritable-cache"

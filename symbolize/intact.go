@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
+	"github.com/fleetprof/fleetprof/internal/store/cache"
 )
 
 // Intact reports whether the module's mapped files are as they were when it was opened. It costs a stat of each.

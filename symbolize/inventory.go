@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
+	"github.com/fleetprof/fleetprof/internal/store/cache"
 )
 
 // Inventory returns the files below the Symbolizer's paths, in an order fit for [Add]. The supplementary

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/fleetprof/fleetprof/internal/store"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
+	"github.com/fleetprof/fleetprof/internal/store/cache"
 )
 
 // buildLayouts makes two layouts of one program: "one" and "two", each also as a ".bin" that links to a ".debug".

@@ -16,7 +16,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
-	"github.com/fleetprof/fleetprof/symbolize/internal/debuginfod"
+	"github.com/fleetprof/fleetprof/internal/store/debuginfod"
 )
 
 const (

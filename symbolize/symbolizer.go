@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/store"
+	"github.com/fleetprof/fleetprof/internal/store/cache"
+	"github.com/fleetprof/fleetprof/internal/store/debuginfod"
 	"github.com/fleetprof/fleetprof/internal/store/storeurl"
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
-	"github.com/fleetprof/fleetprof/symbolize/internal/debuginfod"
 )
 
 const (

@@ -27,6 +27,7 @@ progress and summaries go to standard error.`,
 	root.AddCommand(
 		afdoCommand(),
 		agentcli.Command("agent", "fleetprof agent"),
+		annotateCommand(),
 		queryCommand(),
 		recordCommand(),
 		rejectedCommand(),

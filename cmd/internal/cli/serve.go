@@ -6,6 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fleetprof/fleetprof/cmd/internal/annotate"
+	"github.com/fleetprof/fleetprof/cmd/internal/annotate/source"
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
 	"github.com/fleetprof/fleetprof/cmd/internal/local"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
@@ -20,6 +22,7 @@ const steadyFlush, loneFlush = 5 * time.Minute, 3 * time.Second
 
 func serveCommand() *cobra.Command {
 	var flags serviceFlags
+	var sourceFolders sourceFlag
 	queryMemory := command.Size(query.DefaultMaxBytes)
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -47,6 +50,11 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			}
 			// Beside workers, a server leaves it to them to say how many shards and replicas there are.
 			options.CreateStreams = cmd.Flags().Changed("shards") || cmd.Flags().Changed("replicas")
+			sources, err := source.NewFinder(sourceFolders, options.Symbols)
+			if err != nil {
+				return err
+			}
+			defer sources.Close()
 			if options.Server, err = flags.listen(options.Log); err != nil {
 				return err
 			}
@@ -55,12 +63,14 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 				mountRoutes(options.Server, s.Backend, options.Log)
 				engine := &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory), Cache: query.NewCache(int64(queryMemory))}
 				queryapi.Mount(s.Backend.WithUncommitted(options.Server.HandleRead), engine)
+				queryapi.MountAnnotate(s.Backend.WithUncommitted(options.Server.HandleRead), &annotate.Annotator{Engine: engine, Symbolizer: s.Backend.Symbolizer}, sources)
 				queryapi.MountCreate(options.Server.HandleRead, engine, s.Backend.Symbolizer)
 				return s.Run(cmd.Context(), s.Hosted())
 			})
 		},
 	}
 	flags.register(cmd, steadyFlush)
+	sourceFolders.register(cmd)
 	cmd.Flag("flush").Usage += "; unless it is given, also 3s after a lone upload"
 	cmd.Flags().StringVar(&flags.http.Listen, "listen", "127.0.0.1:4040", "`ADDRESS` to listen on")
 	cmd.Flags().StringVar(&flags.http.WriteToken, "write-token", "", "`TOKEN` for sending profiles and symbols; FLEETPROF_WRITE_TOKEN keeps it out of the process list")

@@ -10,12 +10,13 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/fleetprof/fleetprof/symbolize/internal/cache"
+	"github.com/fleetprof/fleetprof/internal/store/cache"
 )
 
 // Artifact is what a server is asked for.
@@ -115,7 +116,22 @@ func (c *Client) readHeaders(path string) error {
 
 // Fetch returns the path of a file in the cache, or "" if no server has it. Only a file that passes check is cached.
 func (c *Client) Fetch(ctx context.Context, buildID string, artifact Artifact, check func(path string) error) (string, error) {
-	name := string(artifact) + "-" + cache.Sum([]byte(buildID))
+	return c.fetch(ctx, string(artifact)+"-"+cache.Sum([]byte(buildID)), []string{"buildid", buildID, string(artifact)}, c.maxBytes, check)
+}
+
+// FetchSource is [Client.Fetch] for a source file, by its absolute path when it was compiled.
+func (c *Client) FetchSource(ctx context.Context, buildID, file string, maxBytes int64) (string, error) {
+	if buildID == "" || strings.Trim(buildID, "0123456789abcdef") != "" {
+		return "", nil
+	}
+	route := []string{"buildid", buildID, "source"}
+	for name := range strings.SplitSeq(path.Clean("/" + file)[1:], "/") { // Once it is clean, it cannot lead to another route.
+		route = append(route, url.PathEscape(name))
+	}
+	return c.fetch(ctx, "source-"+cache.Sum([]byte(path.Join(route...))), route, min(maxBytes, c.maxBytes), func(string) error { return nil })
+}
+
+func (c *Client) fetch(ctx context.Context, name string, route []string, maxBytes int64, check func(path string) error) (string, error) {
 	if len(c.servers) > 0 {
 		c.cache.RemoveIfAltered(name, check)
 	}
@@ -126,7 +142,7 @@ func (c *Client) Fetch(ctx context.Context, buildID string, artifact Artifact, c
 			if _, missed := c.cache.Lookup(miss); time.Since(missed) < missInterval {
 				return errMiss
 			}
-			err := c.download(ctx, s, s.url.JoinPath("buildid", buildID, string(artifact)), to)
+			err := c.download(ctx, s, s.url.JoinPath(route...), maxBytes, to)
 			if errors.Is(err, errMiss) {
 				c.cache.Note(miss, "absent")
 			} else if err == nil {
@@ -161,7 +177,7 @@ func (s *server) rest(cause error) {
 	s.failure, s.failed = cause, time.Now()
 }
 
-func (c *Client) download(parent context.Context, s *server, address *url.URL, to io.Writer) error {
+func (c *Client) download(parent context.Context, s *server, address *url.URL, maxBytes int64, to io.Writer) error {
 	if err := s.resting(); err != nil {
 		return err
 	}
@@ -191,11 +207,11 @@ func (c *Client) download(parent context.Context, s *server, address *url.URL, t
 		return fmt.Errorf("it answered %s", response.Status)
 	}
 	size := response.ContentLength
-	if size <= c.maxBytes {
-		size, err = io.Copy(progress{to, stalled, c.timeout}, io.LimitReader(response.Body, c.maxBytes+1))
+	if size <= maxBytes {
+		size, err = io.Copy(progress{to, stalled, c.timeout}, io.LimitReader(response.Body, maxBytes+1))
 	}
-	if size > c.maxBytes {
-		return fmt.Errorf("the file is larger than DEBUGINFOD_MAXSIZE, %d bytes", c.maxBytes)
+	if size > maxBytes {
+		return fmt.Errorf("the file is larger than DEBUGINFOD_MAXSIZE, or than its kind may be: %d bytes", maxBytes)
 	}
 	return err
 }

@@ -31,7 +31,8 @@ func (b *binary) count(f *function, family family, source source) (*counted, err
 
 	c := &counted{symbol: f.symbol, family: family, physical: f, isPart: b.isPart(f.entry), size: len(code.Instructions)}
 	places := b.locate(&c.Instance, code, family)
-	if source.branchStacks || family == llvm {
+	// Only GCC 16 takes a count of 0 as doubt. To earlier versions and to clang, such code never ran.
+	if source.branchStacks || family.format() != afdo.Gcov3 {
 		countByLargest(places, counts)
 	} else {
 		countByFragments(code, places, counts)
@@ -68,6 +69,9 @@ func (b *binary) locate(root *afdo.Instance, code *disasm.Function, family famil
 	var frames, previous []symbolize.Frame
 	var here place
 	for i, in := range code.Instructions {
+		if family.format() == afdo.LLVM && in.Kind == disasm.Plain && in.Conditional {
+			continue // A predicated instruction runs whether or not its statement does. Clang infers a count that is missing.
+		}
 		if frames = b.Frames(frames[:0], symbolize.Address(in.Address)); !slices.Equal(frames, previous) {
 			here, previous = b.place(root, frames, family), append(previous[:0], frames...)
 		}

@@ -218,6 +218,11 @@ tasks:
     cmds:
       - go run ./bench/afdo {{.CLI_ARGS}}
 
+  bench:afdo-arm:
+    desc: Rebuild three programs for ARMv7 and arm64 with our profiles, by GCC 12 and clang (needs root, qemu-system-arm and qemu-user)
+    cmds:
+      - bench/afdo/arm/run "${TMPDIR:-/tmp}/fleetprof-afdo-arm" {{.CLI_ARGS}}
+
   bench:afdo-nights:
     desc: Take five releases of lz4 through serve's nightly AutoFDO job, each built with the profile of the last
     cmds:

@@ -13,8 +13,8 @@ import { table } from "./report.js";
 /** @type {Record<string, {label: string, compile: string} | undefined>} */
 const formats = {
   gcov3: { label: "GCC 16 and later", compile: "gcc -O2 -g -fauto-profile=" },
-  gcov2: { label: "GCC 12 to 15", compile: "gcc -O2 -g -fauto-profile=" },
-  llvm: { label: "Clang", compile: "clang -O2 -g -fprofile-sample-use=" },
+  gcov2: { label: "GCC 12 to 15", compile: "gcc -O2 -g -fvect-cost-model=very-cheap -fauto-profile=" },
+  llvm: { label: "Clang", compile: "clang -O2 -g -fsample-profile-use-profi -fprofile-sample-use=" },
 };
 const mostNames = 8;
 

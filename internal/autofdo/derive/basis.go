@@ -6,8 +6,8 @@ import (
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
 
-// Samples of a build that was optimized with a profile make a worse profile than those of a plain build.
-// The compiler has copied, merged and inlined the hot code, and DWARF does not say enough to undo that.
+// Samples of a build that was optimized with a profile make a less steady profile than those of a plain build.
+// Whatever it inlined is written as inlined, so code grows with each generation, and it moves code between lines.
 // So they do not replace counts of a plain build, the basis. They only revise it where the workload has changed.
 
 // minBasisSamples is what plain builds need to be the basis beside optimized ones with more.
@@ -94,6 +94,9 @@ func (l *lineage) settle(ctx context.Context, r *Result, previous *Previous, pla
 		r.Basis, total = previous.basis(), totalOf(previous.Profile)
 		if basis, err = l.carryPrevious(ctx, previous); err != nil {
 			return err
+		}
+		if !r.BranchStacks { // Only those count a zero.
+			basis = withoutZeros(basis)
 		}
 	case len(optimized.releases) > 0 && plain.used > 0 && plain.sampled() >= min(minBasisSamples, optimized.sampled()):
 		r.Basis, basis = &Basis{Samples: int64(plain.used)}, plain.Profile(afdo.Gcov3)

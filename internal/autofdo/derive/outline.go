@@ -3,6 +3,7 @@ package derive
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
@@ -80,13 +81,23 @@ func eachInstance(profile *afdo.Profile, visit func(afdo.Symbol, *afdo.Instance)
 	}
 }
 
+// withoutZeros returns a copy of a profile with only what was counted. Zeros and empty
+// instances are also written to steer a compiler, where the source may have nothing.
+func withoutZeros(profile *afdo.Profile) *afdo.Profile {
+	counted := &afdo.Profile{}
+	counted.Merge(profile, 1)
+	eachInstance(counted, func(_ afdo.Symbol, in *afdo.Instance) {
+		maps.DeleteFunc(in.Positions, func(_ afdo.Location, p *afdo.Position) bool { return p.Count == 0 && len(p.Targets) == 0 })
+		maps.DeleteFunc(in.Inlined, func(_ afdo.Callsite, nested *afdo.Instance) bool { return nested.Total() == 0 })
+	})
+	return counted
+}
+
 func outlineOfProfile(profile *afdo.Profile) *outline {
 	o, names := &outline{}, plainNames{}
-	eachInstance(profile, func(symbol afdo.Symbol, in *afdo.Instance) {
-		for location, position := range in.Positions {
-			if position.Count > 0 { // A 0 may stand where there is no code.
-				o.line(symbol, location)
-			}
+	eachInstance(withoutZeros(profile), func(symbol afdo.Symbol, in *afdo.Instance) {
+		for location := range in.Positions {
+			o.line(symbol, location)
 		}
 		for site := range in.Inlined {
 			names.addCallee(o.line(symbol, site.Location), site.Callee.Name)

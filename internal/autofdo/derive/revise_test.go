@@ -22,15 +22,17 @@ func TestProducersTellOptimizedBuilds(t *testing.T) {
 	}
 }
 
+func parseText(t *testing.T, text string) *afdo.Profile {
+	t.Helper()
+	profile, _, err := afdo.Parse([]byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return profile
+}
+
 func TestRevise(t *testing.T) {
 	const basis = "main:0:1\n 1: 100\n 2: 90\n 3: 10\n 4: 100 a:95 b:5\nhelper:0:100\n 1: 100\n 2: 100\n"
-	parse := func(text string) *afdo.Profile {
-		profile, _, err := afdo.Parse([]byte(text))
-		if err != nil {
-			t.Fatal(err)
-		}
-		return profile
-	}
 	const mainInlining = "main:0:1\n 1: 120\n 2: 50\n 3: 30\n 4: 100\n 5: helper:0\n  1: 160\n  2: 40\n"
 	const otherBranch = "main:0:1\n 1: 100\n 2: 2\n 3: 98\n 4: 100 a:95 b:5\nhelper:0:100\n 1: 100\n 2: 100\n"
 	const otherTarget = "main:0:1\n 1: 100\n 2: 90\n 3: 10\n 4: 100 b:100\nhelper:0:100\n 1: 100\n 2: 100\n"
@@ -45,9 +47,9 @@ func TestRevise(t *testing.T) {
 		{"another target", otherTarget, otherTarget, 1e4},
 		{"another function", otherFunction, otherFunction, 1e4},
 	} {
-		got := parse(basis)
-		revise(got, totalOf(got), parse(test.fresh), test.samples)
-		if diff := cmp.Diff(parse(test.want), got); diff != "" {
+		got := parseText(t, basis)
+		revise(got, totalOf(got), parseText(t, test.fresh), test.samples)
+		if diff := cmp.Diff(parseText(t, test.want), got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", test.name, diff)
 		}
 	}

@@ -88,6 +88,25 @@ func TestCountsMoveToTheLinesOfTheNewestRelease(t *testing.T) {
 	f.want(f.window(3, 3).Fit.BuildID, current.buildID)
 }
 
+func TestAStoreSharedWithARareCallDoesNotMakeItHot(t *testing.T) {
+	const source = `int rare(void); __attribute__((used)) static unsigned char b[4096];
+unsigned route(unsigned s) {
+	for (int i = 0; i < 4096; i++) {
+		s = s * 1664525 + 1013904223;
+		if (s >> 20 == 3)
+			b[i] = rare();
+		else
+			b[i] = s >> 13;
+	}
+	return s;
+}
+`
+	f := newFleet(t)
+	f.add(1, samples{release: f.compile(source, "-g", "-fPIC"), function: "line 4", count: 5000})
+	f.window(1, 1)
+	f.wantHotter(2, 4)
+}
+
 func TestARewrittenFunctionStartsAnew(t *testing.T) {
 	f := newFleet(t)
 	rewritten := strings.NewReplacer("check(x)", "other(x)", "fast(x)", "more(x)", "slow(x)", "other(x)", "more(x) +", "other(x) +").Replace(router)

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"iter"
 	"maps"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/summary"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -29,15 +31,18 @@ type gauges struct {
 	stackless   bool
 	decoder     aggregate.Decoder
 	sources     map[*aggregate.Series]*gaugeSeries
-	snapshots   map[sourcePeriod]int64
-	rows        map[levelKey]*aggregate.Row
-	first       int64
-	rollUps     []time.Time
+	// lives holds those of the sources, and of their services.
+	lives map[sourcePeriod]life
+	// byMinute, if not nil, has them more exactly than rows of whole hours do.
+	byMinute map[sourcePeriod]life
+	rows     map[levelKey]*aggregate.Row
+	first    int64
+	rollUps  []time.Time
 }
 
 // gaugeSeries spells out a series, and the part of it that says who took the snapshots.
 type gaugeSeries struct {
-	source, whole string
+	service, source, whole string
 	// unmarked is the series without the marks on its samples' labels.
 	unmarked *aggregate.Series
 }
@@ -57,13 +62,13 @@ type levelKey struct {
 func newGauges(start time.Time, step time.Duration) *gauges {
 	return &gauges{
 		start: start.UnixMicro(), step: step.Microseconds(), first: math.MaxInt64,
-		sources: map[*aggregate.Series]*gaugeSeries{}, snapshots: map[sourcePeriod]int64{}, rows: map[levelKey]*aggregate.Row{},
+		sources: map[*aggregate.Series]*gaugeSeries{}, lives: map[sourcePeriod]life{}, rows: map[levelKey]*aggregate.Row{},
 	}
 }
 
 func (g *gauges) bytes() int64 {
 	const bytesPerRow, bytesPerPeriod = 512, 96
-	return 2*g.decoder.Bytes() + bytesPerRow*int64(len(g.rows)) + bytesPerPeriod*int64(len(g.snapshots))
+	return 2*g.decoder.Bytes() + bytesPerRow*int64(len(g.rows)) + bytesPerPeriod*int64(len(g.lives)+len(g.byMinute))
 }
 
 // takeGauges moves the gauges' rows from a group into another, which is nil if there are none.
@@ -104,7 +109,7 @@ func (g *gauges) divert(group *Group) error {
 	}
 	for row := range g.decoder.Samples(record) {
 		source := g.sourceOf(row)
-		g.snapshots[source] += row.Snapshots
+		g.count(row)
 		g.first = min(g.first, row.Time)
 		key := levelKey{source.period, row.Series, row.Stack.ID, row.Unwind}
 		if sum := g.rows[key]; sum != nil {
@@ -131,8 +136,9 @@ func newGaugeSeries(s *aggregate.Series) *gaugeSeries {
 		bare.NumericLabels = slices.DeleteFunc(bare.NumericLabels, isMark)
 		unmarked = aggregate.NewSeries(bare)
 	}
-	source := fmt.Sprintf("%q%q", []string{s.Event, s.Unit, s.Service, s.Host, s.Process, s.Arch.Name()}, labels)
-	return &gaugeSeries{source, fmt.Sprintf("%s%q%v%d%q", source, s.Labels, s.NumericLabels, s.Period, s.Comments), unmarked}
+	service := fmt.Sprintf("%q", []string{s.Event, s.Unit, s.Service})
+	source := fmt.Sprintf("%s%q%q", service, []string{s.Host, s.Process, s.Arch.Name()}, labels)
+	return &gaugeSeries{service, source, fmt.Sprintf("%s%q%v%d%q", source, s.Labels, s.NumericLabels, s.Period, s.Comments), unmarked}
 }
 
 func (g *gauges) sourceOf(row *aggregate.Row) sourcePeriod {
@@ -147,6 +153,19 @@ func (g *gauges) sourceOf(row *aggregate.Row) sourcePeriod {
 	return sourcePeriod{known.source, (row.Time - g.start) / g.step}
 }
 
+// sourceAndService returns the keys of a row's two lives.
+func (g *gauges) sourceAndService(row *aggregate.Row) (source, service sourcePeriod) {
+	source = g.sourceOf(row)
+	return source, sourcePeriod{g.sources[row.Series].service, source.period}
+}
+
+func (g *gauges) count(row *aggregate.Row) {
+	if row.Snapshots > 0 {
+		source, service := g.sourceAndService(row)
+		g.lives[source], g.lives[service] = g.lives[source].with(row.Time, row.Snapshots), g.lives[service].with(row.Time, row.Snapshots)
+	}
+}
+
 // ForSnapshots returns the request on whose rows the snapshots of gauges are counted. It does not choose
 // among a source's stacks or its samples' labels, since a snapshot is recorded on just one of its rows.
 func (r *Request) ForSnapshots() Request {
@@ -159,9 +178,7 @@ func (r *Request) ForSnapshots() Request {
 
 // recounter forgets the snapshots, and returns a visitor that counts them again.
 func (g *gauges) recounter() func(*Group) error {
-	for source := range g.snapshots {
-		g.snapshots[source] = 0
-	}
+	clear(g.lives)
 	return func(group *Group) error {
 		taken, err := takeGauges(group)
 		if taken == nil {
@@ -179,15 +196,20 @@ func (g *gauges) recounter() func(*Group) error {
 			return err
 		}
 		for row := range g.decoder.Samples(record) {
-			if count, wanted := g.snapshots[g.sourceOf(row)]; wanted {
-				g.snapshots[g.sourceOf(row)] = count + row.Snapshots
-			}
+			g.count(row)
 		}
 		return nil
 	}
 }
 
-// averaged yields the diverted rows, each divided by its source's snapshots.
+// timeByMinute reads the lives again from the minutes that are left, since a rollout mostly lies within an hour.
+func (g *gauges) timeByMinute(ctx context.Context, bucket store.Bucket, request Request) error {
+	finer := newGauges(time.UnixMicro(g.start), time.Duration(g.step)*time.Microsecond)
+	request.ByMinute, g.byMinute = true, finer.lives
+	return ScanGroups(ctx, bucket, request, finer.recounter())
+}
+
+// averaged yields the diverted rows, each divided by its source's snapshots and weighted by its presence.
 //
 // What rounding takes from one row goes to the next. Otherwise a thousand
 // stacks that each hold a goroutine a third of the time would add up to none.
@@ -197,14 +219,19 @@ func (g *gauges) averaged() iter.Seq[Rows] {
 			cmp.Compare(g.sources[a.series].whole, g.sources[b.series].whole), cmp.Compare(a.unwind, b.unwind))
 	})
 	tally := aggregate.NewTally()
+	lives := g.lives
+	if g.byMinute != nil {
+		lives = g.byMinute
+	}
 	var samples, values rounder
 	for i, key := range keys {
 		if i > 0 && (key.period != keys[i-1].period || key.series.Event != keys[i-1].series.Event) {
 			samples, values = 0, 0
 		}
 		row := *g.rows[key]
-		snapshots := max(g.snapshots[g.sourceOf(&row)], 1)
-		row.Counts = aggregate.Counts{Samples: samples.divide(row.Samples, snapshots), Value: values.divide(row.Value, snapshots)}
+		source, service := g.sourceAndService(&row)
+		snapshots, presence := max(g.lives[source].snapshots, 1), lives[source].presence(lives[service])
+		row.Counts = aggregate.Counts{Samples: samples.divide(row.Samples, snapshots, presence), Value: values.divide(row.Value, snapshots, presence)}
 		if row.Series = g.sources[row.Series].unmarked; g.step == 0 {
 			row.Time = g.first
 		}
@@ -224,8 +251,9 @@ func (g *gauges) averaged() iter.Seq[Rows] {
 // rounder is what earlier divisions have left over, between -0.5 and 0.5.
 type rounder float64
 
-func (r *rounder) divide(sum, n int64) int64 {
-	rest := float64(*r) + float64(sum%n)/float64(n)
+// divide returns sum / n * weight. With a weight of 1, no digit of a large sum is lost.
+func (r *rounder) divide(sum, n int64, weight float64) int64 {
+	rest := float64(*r) + float64(sum%n)/float64(n) - (1-weight)*float64(sum)/float64(n)
 	whole := math.Floor(rest + 0.5)
 	*r = rounder(rest - whole)
 	return sum/n + int64(whole)

@@ -91,6 +91,9 @@ func (m Merge) RunOn(ctx context.Context, bucket store.Bucket, sources []Source,
 	if counted := m.ForSnapshots(); err == nil && len(levels.rows) > 0 && len(counted.Select) < len(m.Select) {
 		err = ScanSources(ctx, bucket, sources, &counted, levels.recounter())
 	}
+	if err == nil && len(levels.rollUps) > 0 {
+		err = levels.timeByMinute(ctx, bucket, m.ForSnapshots())
+	}
 	if err != nil {
 		return err
 	}

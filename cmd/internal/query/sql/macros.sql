@@ -7,17 +7,23 @@ CREATE MACRO frames(folded) AS CASE
   ELSE string_split(folded, ';')
 END;
 
--- One row for each stack of each event. Gauges are averaged over the snapshots of their source.
+-- One row for each stack of each event. Gauges are averaged over the snapshots of their source,
+-- and weighted by the share of its service's time for which it ran.
 CREATE MACRO stacks(source) AS TABLE
 WITH gauges AS (
-  SELECT event, unit, service, host, process, arch, folded, value, snapshots,
-    list_filter(map_entries(labels), lambda label: NOT list_contains(numeric_labels, {key: label.key, value: 0, unit: 'sample_label'})) AS labels
+  SELECT event, unit, service, folded, value, snapshots, if(snapshots > 0, epoch(time), NULL) AS taken,
+    [host, process, arch, list_filter(map_entries(labels), lambda label: NOT list_contains(numeric_labels, {key: label.key, value: 0, unit: 'sample_label'}))::VARCHAR] AS taker
   FROM query_table(source) WHERE kind = 'gauge'
+), lives AS (
+  SELECT event, unit, service, taker, greatest(sum(snapshots), 1) AS turns, max(taken) - min(taken) AS span,
+    greatest(span / greatest(turns - 1, 1), if(min(taken) % 3600 = 0 AND max(taken) % 3600 = 0, 3600, 60)) AS pace,
+    min(taken) - min(min(taken)) OVER (PARTITION BY event, unit, service) AS late,
+    max(max(taken)) OVER (PARTITION BY event, unit, service) - max(taken) AS early
+  FROM gauges GROUP BY event, unit, service, taker
 ), levels AS (
   SELECT event, unit, folded,
-    sum(value) / greatest(sum(sum(snapshots)) OVER (PARTITION BY event, unit, service, host, process, arch, labels), 1) AS level
-  FROM gauges
-  GROUP BY event, unit, service, host, process, arch, labels, folded
+    value / turns * if(span > 0, (span + pace) / (span + pace + if(late > 2 * pace, late, 0) + if(early > 2 * pace, early, 0)), 1) AS level
+  FROM gauges JOIN lives USING (event, unit, service, taker)
 )
 SELECT event, unit, frames(folded) AS frames, value FROM (
   SELECT event, unit, folded, sum(value) AS value FROM query_table(source) WHERE kind <> 'gauge' GROUP BY ALL

@@ -48,11 +48,12 @@ func (e *Engine) groupRows(ctx context.Context, q *Query) (rows []groupRow, _ *m
 	return rows, m, s, err
 }
 
-// Breakdown groups a query by one label.
-func (e *Engine) Breakdown(ctx context.Context, q Query, label string) (*Breakdown, error) {
+// Breakdown groups a query by one label. If a function is named, only the stacks that hold it count.
+func (e *Engine) Breakdown(ctx context.Context, q Query, label, function string) (*Breakdown, error) {
 	if label == "" {
 		return nil, &ParameterError{"by", errors.New("give the name of a label")}
 	}
+	q.inspect(function)
 	q.GroupBy = []string{label}
 	rows, m, s, err := e.groupRows(ctx, &q)
 	result := &Breakdown{Groups: []GroupTotal{}}

@@ -83,7 +83,7 @@ func everyAnswer(t *testing.T, e *Engine, parameters string, now time.Time) map[
 	put("catalog", catalog, err)
 	timeline, err := e.Timeline(t.Context(), *q)
 	put("timeline", timeline, err)
-	breakdown, err := e.Breakdown(t.Context(), *q, "host")
+	breakdown, err := e.Breakdown(t.Context(), *q, "host", "")
 	put("breakdown", breakdown, err)
 	return answers
 }
@@ -181,7 +181,7 @@ func TestASummarySaysWhatItsRowsDo(t *testing.T) {
 			q := parse(t, parameters)
 			catalog, catalogErr := e.Catalog(t.Context(), q.Selection)
 			timeline, timelineErr := e.Timeline(t.Context(), *q)
-			breakdown, breakdownErr := e.Breakdown(t.Context(), *q, "host")
+			breakdown, breakdownErr := e.Breakdown(t.Context(), *q, "host", "")
 			must(t, errors.Join(catalogErr, timelineErr, breakdownErr))
 			answers[i] = []any{catalog.Events, catalog.Labels, catalog.End, timeline, breakdown}
 		}

@@ -22,8 +22,9 @@ const (
 type Catalog struct {
 	extent
 	// Events begins with the one that a query shows by default.
-	Events []Event             `json:"events"`
-	Labels map[string][]string `json:"labels"`
+	Events   []Event             `json:"events"`
+	Labels   map[string][]string `json:"labels"`
+	Releases []Release           `json:"releases,omitempty"`
 	// Truncated is set if some labels or values were left out.
 	Truncated bool `json:"truncated,omitempty"`
 }
@@ -68,26 +69,27 @@ func sourceColumns() []string { return []string{"service", "host", "process", "a
 
 type cataloguer struct {
 	Catalog
-	events map[Event]*aggregate.Counts
-	labels map[string]map[string]struct{}
+	events   map[Event]*aggregate.Counts
+	labels   map[string]map[string]struct{}
+	releases releases
 }
 
 func newCataloguer() *cataloguer {
-	c := &cataloguer{events: map[Event]*aggregate.Counts{}, labels: map[string]map[string]struct{}{}}
+	c := &cataloguer{events: map[Event]*aggregate.Counts{}, labels: map[string]map[string]struct{}{}, releases: releases{}}
 	for _, name := range sourceColumns() {
 		c.labels[name] = map[string]struct{}{}
 	}
 	return c
 }
 
-// sort fills in Labels.
+// sort fills in Labels and Releases.
 func (c *cataloguer) sort() {
 	c.Labels = map[string][]string{}
 	for name, values := range c.labels {
 		c.Labels[name] = slices.AppendSeq([]string{}, maps.Keys(values))
 		slices.Sort(c.Labels[name])
 	}
-	c.labels = nil
+	c.Releases, c.labels, c.releases = c.releases.sorted(), nil, nil
 }
 
 func (c *cataloguer) bytes() (size int64) {
@@ -98,7 +100,7 @@ func (c *cataloguer) bytes() (size int64) {
 			size += bytesPerValue + int64(len(value))
 		}
 	}
-	return size + bytesPerEvent*int64(len(c.events))
+	return size + bytesPerEvent*int64(len(c.events)) + bytesPerRelease*int64(len(c.Releases))
 }
 
 // addSorted takes labels in order, so that a catalog that is truncated is always the same.
@@ -110,6 +112,9 @@ func (c *cataloguer) addSorted(other *cataloguer) error {
 			c.events[event] = new(aggregate.Counts)
 		}
 		c.events[event].Add(*counts)
+	}
+	for _, release := range other.Releases {
+		c.releases.add(release)
 	}
 	for _, name := range slices.Sorted(maps.Keys(other.Labels)) {
 		for _, value := range other.Labels[name] {
@@ -126,7 +131,7 @@ func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
 		partial := newCataloguer()
 		defer partial.sort()
 		return partial, scan(func(group *archive.Group) error {
-			return cmp.Or(partial.add(group), partial.addEvents(group), partial.addLabels(group))
+			return cmp.Or(partial.add(group), partial.addEvents(group), partial.addLabels(group), partial.releases.addRows(group))
 		})
 	}, c.addSorted)
 	c.sort()
@@ -138,6 +143,9 @@ func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
 	slices.SortFunc(c.Events, func(a, b Event) int {
 		return cmp.Or(a.rank()-b.rank(), cmp.Compare(b.Samples, a.Samples), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Unit, b.Unit))
 	})
+	if err == nil {
+		err = e.breakTies(ctx, of, c.Releases)
+	}
 	if err == nil {
 		err = e.putMainUnitFirst(ctx, of, &c.Catalog)
 	}

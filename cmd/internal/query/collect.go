@@ -299,7 +299,7 @@ func (c *collector) focused(q *Query, visit func(groupedNode, *weight)) (all wei
 	c.buildTree()
 	var holds []bool
 	if q.focuses() {
-		holds = c.tree.holding(q.inFocus)
+		holds = q.holding(c.tree)
 		if !slices.Contains(holds, true) {
 			return all, explainFocus(q, c.tree.names)
 		}

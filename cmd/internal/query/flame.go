@@ -14,6 +14,7 @@ import (
 type Totals struct {
 	Event     string `json:"event"`
 	Unit      string `json:"unit"`
+	Kind      string `json:"kind,omitempty"`
 	Total     int64  `json:"total"`
 	Samples   int64  `json:"samples"`
 	BaseTotal *int64 `json:"base_total,omitempty"`
@@ -36,7 +37,7 @@ func (t *Totals) explain(err error) error {
 
 func (m *merged) totals(s *scope) Totals {
 	return Totals{
-		Event: s.Name, Unit: s.Unit, Total: m.total[0].Value, Samples: m.total[0].Samples, BaseTotal: m.ifComparing(m.total[1].Value),
+		Event: s.Name, Unit: s.Unit, Kind: s.Kind, Total: m.total[0].Value, Samples: m.total[0].Samples, BaseTotal: m.ifComparing(m.total[1].Value),
 		UnfocusedTotal: m.all[0].Value, BaseUnfocusedTotal: m.ifComparing(m.all[1].Value), Notes: s.notes(),
 	}
 }

@@ -42,12 +42,13 @@ type sourceLine struct {
 	StartLine int32  `json:"start_line"`
 }
 
-// Function describes the named function within a query's selection.
+// Function describes the named function within a query's selection and focus.
 func (e *Engine) Function(ctx context.Context, q Query, name string) (*Function, error) {
 	if name == "" {
 		return nil, &ParameterError{"name", errors.New("give the name of a function")}
 	}
-	q.focus, q.focusPattern, q.Base, q.GroupBy = name, nil, nil, nil
+	q.inspect(name)
+	q.Base, q.GroupBy = nil, nil
 	result := &Function{Name: name, Callers: []Neighbour{}, Callees: []Neighbour{}, Places: []Place{}}
 	c, s, err := e.collect(ctx, &q, false)
 	if err != nil {
@@ -63,7 +64,7 @@ func (e *Engine) Function(ctx context.Context, q Query, name string) (*Function,
 	result.Callees = m.neighbours(func(caller, callee int32) (int32, bool) { return callee, caller == id })
 
 	finder := placeFinder{name: name, wanted: map[int64]int64{}, places: map[sourceLine]*function{}}
-	holds := c.tree.holding(q.inFocus)
+	holds := q.holding(c.tree)
 	_, stacks := c.stacks.snapshot()
 	for i := range c.sums {
 		if sum := &c.sums[i]; holds[sum.node] {

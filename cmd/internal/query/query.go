@@ -57,6 +57,8 @@ type Query struct {
 
 	focus        string
 	focusPattern *regexp.Regexp
+	// inspected is a function that the stacks in focus must hold too.
+	inspected string
 }
 
 // Parameter is one flag of the query command, and so one parameter of its route.
@@ -197,7 +199,7 @@ func (q *Query) focusKey() string {
 	if q.focusPattern != nil {
 		pattern = q.focusPattern.String()
 	}
-	return fmt.Sprintf("%q %q", q.focus, pattern)
+	return fmt.Sprintf("%q %q %q", q.focus, pattern, q.inspected)
 }
 
 // shape spells out all that decides an output, apart from its format and its rows.
@@ -209,6 +211,26 @@ func (q *Query) focuses() bool { return q.focus != "" || q.focusPattern != nil }
 
 func (q *Query) inFocus(function string) bool {
 	return q.focus != "" && function == q.focus || q.focusPattern != nil && q.focusPattern.MatchString(function)
+}
+
+// inspect narrows the focus to the stacks that also hold a function.
+func (q *Query) inspect(function string) {
+	if q.focuses() {
+		q.inspected = function
+	} else {
+		q.focus = function
+	}
+}
+
+// holding tells for each node of a tree whether its stack is in focus.
+func (q *Query) holding(t *tree) []bool {
+	holds := t.holding(q.inFocus)
+	if q.inspected != "" {
+		for node, inspected := range t.holding(func(function string) bool { return function == q.inspected }) {
+			holds[node] = holds[node] && inspected
+		}
+	}
+	return holds
 }
 
 // stackDetail is how much of a row it takes to name its stack.

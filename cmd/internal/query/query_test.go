@@ -147,7 +147,7 @@ in focus: 1.10s, 36.67%
 100.00ms   3.33%  1.0      (none)  h1
 `)
 	same(t, ask(t, e, "focus=crc&group-by=host&format=folded"), "host=h1;main;walk;walk;crc 10\nhost=h2;main;walk;walk;crc 100\n")
-	breakdown, err := e.Breakdown(t.Context(), *parse(t, "base-select=host=h1"), "release")
+	breakdown, err := e.Breakdown(t.Context(), *parse(t, "base-select=host=h1"), "release", "")
 	must(t, err)
 	same(t, breakdown.Groups, []GroupTotal{{"1.1", 2e9, new(int64(0))}, {"1.0", 1e9, new(int64(1e9))}})
 }
@@ -193,6 +193,39 @@ func TestGaugesAreAveragedBySource(t *testing.T) {
 		timeline, err := e.Timeline(t.Context(), Query{})
 		must(t, err)
 		same(t, timeline.Values, []int64{130, 800})
+		rows.RollUp(t, e.Store, rows.Start)
+	}
+}
+
+func TestAGaugeKeepsItsLevelOverARollout(t *testing.T) {
+	var all []aggregate.Row
+	for minute := range 40 {
+		all = append(all, gauge(minute, "steady", "main steady", 1000, 1))
+		if minute < 10 {
+			all = append(all, gauge(minute, "old", "main old", 400, 1))
+		} else {
+			all = append(all, gauge(minute, "new", "main new", 800, 1))
+		}
+	}
+	e := engineOf(t, all...)
+	for range 2 {
+		same(t, ask(t, e, "format=folded"), "main;new 600\nmain;old 100\nmain;steady 1000\n")
+		same(t, ask(t, e, "format=folded&select=leaf=old"), "main;old 100\n")
+		same(t, ask(t, e, "format=folded&select=host=old"), "main;old 400\n")
+		rows.RollUp(t, e.Store, rows.Start)
+	}
+}
+
+func TestReleasesOfOneHourKeepTheirOrder(t *testing.T) {
+	e := engineOf(t, row(5, rows.CPU("api", "h1", "release", "e71b"), "main", 1), row(30, rows.CPU("api", "h1", "release", "3fa9"), "main", 1))
+	for range 2 {
+		catalog, err := e.Catalog(t.Context(), Selection{})
+		must(t, err)
+		minutes := map[string]int{}
+		for _, release := range catalog.Releases {
+			minutes[release.Value] = release.First.Minute()
+		}
+		same(t, minutes, map[string]int{"e71b": 5, "3fa9": 30})
 		rows.RollUp(t, e.Store, rows.Start)
 	}
 }

@@ -19,6 +19,9 @@ const (
 // Timeline is the total of a selection, or of the part of it in focus, in each step of time. For a gauge it is the average level.
 type Timeline struct {
 	Totals
+	// From and To are the query's bounds, which may lie inside the first and the last step.
+	From        time.Time `json:"from,omitzero"`
+	To          time.Time `json:"to,omitzero"`
 	Start       time.Time `json:"start,omitzero"`
 	StepSeconds int64     `json:"step_seconds"`
 	Values      []int64   `json:"values"`
@@ -27,7 +30,7 @@ type Timeline struct {
 // Timeline covers a query's range. Where that is open, it covers the rows.
 func (e *Engine) Timeline(ctx context.Context, q Query) (*Timeline, error) {
 	q.Base, q.GroupBy = nil, nil
-	result := &Timeline{StepSeconds: 60, Values: []int64{}}
+	result := &Timeline{From: q.From, To: q.To, StepSeconds: 60, Values: []int64{}}
 	s, err := e.withEvent(ctx, &q, func(s *scope) error {
 		from, to, err := e.bounds(ctx, e.request(s.narrow(q.Selection), archive.TotalsOnly))
 		if err != nil || !from.Before(to) {

@@ -59,7 +59,7 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 			return engine.Function(ctx, *q, values.Get("name"))
 		},
 		"breakdown": func(ctx context.Context, q *query.Query, values url.Values) (any, error) {
-			return engine.Breakdown(ctx, *q, values.Get("by"))
+			return engine.Breakdown(ctx, *q, values.Get("by"), values.Get("name"))
 		},
 	} {
 		handle("GET /ui/api/"+name, r.withSlot(gzhttp.GzipHandler(r.recovering(answer.serve))))

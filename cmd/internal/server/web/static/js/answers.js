@@ -2,13 +2,15 @@
 
 /**
  * @typedef {{name: string, unit: string, kind: string, samples: number}} EventType
- * @typedef {{first: string, last: string, events: EventType[], labels: Record<string, string[]>}} Catalog
- * @typedef {{unit: string, start: string, step_seconds: number, values: number[]}} Timeline
+ * @typedef {{first: string, last: string, events: EventType[], labels: Record<string, string[]>, releases?: Release[]}} Catalog
+ * @typedef {{service: string, label: string, value: string, first: string, last: string}} Release
+ * @typedef {{unit: string, from?: string, to?: string, start: string, step_seconds: number, values: number[]}} Timeline
  *
  * @typedef {{self: number[], total: number[], base_self?: number[], base_total?: number[]}} Weights
  * @typedef {object} Flame
  * @property {string} event
  * @property {string} unit
+ * @property {string} [kind]
  * @property {number} total
  * @property {number} samples
  * @property {number} [base_total]

@@ -83,8 +83,22 @@ export function period([start, end]) {
   return `${moment(start)} – ${isoTime(start).slice(0, 10) === isoTime(end).slice(0, 10) ? clockTime(end) : moment(end)}`;
 }
 
+const relativeTime = new Intl.RelativeTimeFormat("en");
+/** @type {[seconds: number, unit: Intl.RelativeTimeFormatUnit][]} */
+const ages = [[86_400, "day"], [3600, "hour"], [60, "minute"], [1, "second"]];
+
 /** @param {string} time */
-export const ago = (time) => `${duration(Math.max(1000, Math.round((Date.now() - Date.parse(time)) / 1000) * 1000))} ago`;
+export function ago(time) {
+  const seconds = Math.max(1, (Date.now() - Date.parse(time)) / 1000);
+  const [size, unit] = ages.find(([least]) => seconds >= least) ?? ages[ages.length - 1];
+  return relativeTime.format(-Math.round(seconds / size), unit);
+}
+
+/**
+ * What to call the sum of a profile's values. Those of a gauge are averages over time.
+ * @param {{kind?: string}} profile
+ */
+export const totalTitle = ({ kind }) => (kind === "gauge" ? "Average" : "Total");
 
 /** @param {string} path */
 export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);

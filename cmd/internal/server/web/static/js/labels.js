@@ -6,16 +6,32 @@ import { naturalOrder } from "./format.js";
 const likelyCauses = [/^(?!build_id$).*(release|version|commit|revision|build)/i, /^host$/, /^service$/, /^arch$/, /^(?!process$)/, /^/];
 
 /**
- * A catalog's labels with their values, those that most often explain a cost first.
+ * Puts first the labels that most often explain a cost.
+ * @param {string} a
+ * @param {string} b
+ */
+export function labelOrder(a, b) {
+  const rank = (/** @type {string} */ name) => likelyCauses.findIndex((pattern) => pattern.test(name));
+  return rank(a) - rank(b) || naturalOrder(a, b);
+}
+
+/**
+ * A catalog's labels with their values, in that order.
  * @param {import("./answers.js").Catalog} catalog
  */
 export function labelsOf(catalog) {
-  const rank = (/** @type {string} */ name) => likelyCauses.findIndex((pattern) => pattern.test(name));
   return Object.entries(catalog.labels)
     .map(([name, values]) => ({ name, values: values.toSorted(naturalOrder) }))
     .filter(({ values }) => values.length)
-    .sort((a, b) => rank(a.name) - rank(b.name) || naturalOrder(a.name, b.name));
+    .sort((a, b) => labelOrder(a.name, b.name));
 }
+
+/**
+ * The event to show if none is asked for. Of a heap profile, that is the memory in use.
+ * @param {import("./answers.js").EventType[]} events with the server's default first
+ * @returns {import("./answers.js").EventType | undefined}
+ */
+export const defaultEvent = (events) => (events[0]?.kind !== "sampled" && events.find(({ name }) => name === "inuse_space")) || events[0];
 
 /**
  * Renames an event that comes in two units to NAME@UNIT, as queries take it. The default event stays first.

@@ -7,8 +7,9 @@ import { go } from "./state.js";
 
 /** @type {Record<string, [keys: string[], meaning: string][]>} */
 const help = {
-  Anywhere: [[["1", "2", "3", "4"], "Switch the view"], [["/"], "Search functions"], [["g"], "Go to the flame graph"], [["r"], "Refresh"], [["?"], "Show this list"]],
+  Anywhere: [[["1", "2", "3", "4"], "Switch the view"], [["/"], "Search functions"], [["g"], "Go to the flame graph"], [["i"], "Go to the panel"], [["r"], "Refresh"], [["?"], "Show this list"]],
   "Flame graph": [[["←", "→", "↑", "↓"], "Move among the frames"], [["Enter"], "Zoom in and inspect"], [["Space"], "Inspect only"], [["Backspace"], "Zoom out one level"], [["Esc"], "Zoom out fully"]],
+  Table: [[["↑", "↓"], "Move among the functions"], [["Enter"], "Inspect"]],
   Search: [[["Enter"], "Zoom to the next match"], [["Shift", "Enter"], "Zoom to the previous match"]],
   Timeline: [[["←", "→"], "Move"], [["Shift", "←", "→"], "Extend"], [["Enter"], "Select"], [["Esc"], "Clear"]],
 };
@@ -31,7 +32,7 @@ const focus = (selector) => /** @type {HTMLElement | null} */ (document.querySel
 /** @param {string[]} views in the order of their tabs */
 export function listenForShortcuts(views) {
   /** @type {Record<string, (() => void) | undefined>} */
-  const actions = { "/": () => focus("#search"), g: () => focus("#flame"), r: refresh, "?": showHelp };
+  const actions = { "/": () => focus("#search"), g: () => focus("#flame"), i: () => focus("#inspector"), r: refresh, "?": showHelp };
   views.forEach((view, index) => (actions[index + 1] = () => go({ view })));
   addEventListener("keydown", (event) => {
     const action = actions[event.key];

@@ -75,7 +75,7 @@ export class SidePanel {
     const question = { select, from, to, event: event.name };
     this.#loader.load(question, async (signal) => {
       const answer = await ask("ui/api/timeline", question, signal);
-      this.series = { ...padded(answer, !from, !to), event: { ...event, unit: answer.unit } };
+      this.series = { ...padded(answer, !from, !to), range: rangeOf(answer), event: { ...event, unit: answer.unit } };
       this.#timeline.show(this.series);
       fill(this.#problem);
       loaded();
@@ -112,6 +112,16 @@ export function partChip(side, change) {
   return h("span", { class: "chip" },
     h("button", { title: "Zoom the timeline to this selection", "data-key": "part", onclick: () => change({ from, to, part: "" }) }, interval ? period(interval) : side.part),
     iconButton("close", "Clear the selection", () => change({ part: "" })));
+}
+
+/**
+ * In whole seconds, as the URL keeps times. Rounding up leaves the same rows inside.
+ * @param {import("../answers.js").Timeline} timeline
+ * @returns {import("../scope.js").Interval}
+ */
+function rangeOf({ from, to }) {
+  const roundedUp = (/** @type {string} */ time) => Math.ceil(Date.parse(time) / 1000) * 1000;
+  return [from ? roundedUp(from) : -Infinity, to ? roundedUp(to) : Infinity];
 }
 
 /**

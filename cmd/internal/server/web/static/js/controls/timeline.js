@@ -4,12 +4,21 @@ import { clamp, fill, h, place, svg } from "../dom.js";
 import { amount, clockTime, dayName, duration, moment, period } from "../format.js";
 
 /** @import { Interval } from "../scope.js" */
-/** @typedef {{start: number, step: number, values: number[], event: import("../answers.js").EventType}} Series times in milliseconds */
+/** @typedef {{start: number, step: number, values: number[], range: Interval, event: import("../answers.js").EventType}} Series times in milliseconds */
 
 const minute = 60_000;
 const day = 1440 * minute;
 const tickSteps = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720].map((n) => n * minute).concat([1, 2, 7, 14, 28, 91, 364, 3640].map((n) => n * day));
 const pixelsPerTick = 90;
+
+/**
+ * Cuts an interval to the range that was asked for, which may begin or end inside a step.
+ * @param {Series} series
+ * @param {number} start
+ * @param {number} end
+ * @returns {Interval}
+ */
+export const inRange = ({ range: [from, to] }, start, end) => [Math.max(start, from), Math.min(end, to)];
 
 export class Timeline {
   #chart = svg("svg", { preserveAspectRatio: "none", "aria-hidden": "true" });
@@ -104,9 +113,10 @@ export class Timeline {
    * @param {Series} series
    * @returns {Interval}
    */
-  #dragged({ start, step }) {
+  #dragged(series) {
+    const { start, step } = series;
     const other = this.#anchor < 0 ? this.#cursor : this.#anchor;
-    return [start + Math.min(other, this.#cursor) * step, start + (Math.max(other, this.#cursor) + 1) * step];
+    return inRange(series, start + Math.min(other, this.#cursor) * step, start + (Math.max(other, this.#cursor) + 1) * step);
   }
 
   #commit() {

@@ -1,5 +1,8 @@
 // Fits function names into frames.
 
+/** A dot before a number or a compiler's suffix ends no qualifier. */
+const qualifierEnd = /::|\.(?!\d|(?:cold|part|isra|constprop|lto_priv|llvm)\b)/g;
+
 /** Fits text to a width in one font, from remembered character widths: measuring whole strings is too slow for every frame. */
 export class Fitter {
   /** @type {Map<string, number>} */
@@ -19,8 +22,14 @@ export class Fitter {
     if (this.#fitting(name, room) === name.length) return name;
     const short = shorten(name);
     if (this.#fitting(short, room) === short.length) return short;
-    const length = this.#fitting(short, room - this.#widthOf("…"));
-    return length < 2 ? "" : `${short.slice(0, length)}…`;
+    // The end tells the methods of one class apart, so the outer qualifiers go first.
+    let rest = short;
+    for (const { index, 0: separator } of short.startsWith("[") ? [] : short.matchAll(qualifierEnd)) {
+      rest = short.slice(index + separator.length);
+      if (this.#fitting(`…${rest}`, room) > rest.length) return `…${rest}`;
+    }
+    const length = this.#fitting(rest, room - this.#widthOf("…"));
+    return length < 2 ? "" : `${rest.slice(0, length)}…`;
   }
 
   /**

@@ -1,7 +1,8 @@
 // The card that describes one frame.
 
 import { clamp, fill, h } from "../dom.js";
-import { amount, baseName, fileAndLine, percent, points, ratio, toneOf } from "../format.js";
+import { amount, baseName, fileAndLine, percent, points, ratio, toneOf, totalTitle } from "../format.js";
+import { abridged } from "../names.js";
 import { languageOf } from "./languages.js";
 
 /** @import { FunctionDetail } from "../answers.js" */
@@ -54,7 +55,7 @@ export class Tooltip {
     this.#node = node;
     const note = [languageOf(tree, node)?.title, kindNotes[tree.kind[node]]].filter(Boolean).join(" · ");
     const source = h("p", { class: "source" });
-    fill(this.element, h("strong", {}, tree.name(node)), note && h("p", {}, note), figures(tree, node), source);
+    fill(this.element, h("strong", {}, abridged(tree.name(node), 400)), note && h("p", {}, note), figures(tree, node), source);
     this.element.hidden = false;
     if (node === 0) return;
     this.#lookUp = new AbortController();
@@ -73,7 +74,7 @@ function figures(tree, node) {
   const { unit } = tree.flame;
   /** @type {(label: string, value: number, whole: number) => HTMLElement} */
   const row = (label, value, whole) => h("tr", {}, h("th", {}, label), h("td", {}, amount(value, unit)), h("td", {}, percent(ratio(value, whole))));
-  if (!tree.comparing) return h("table", {}, row("Total", tree.total[node], tree.whole), row("Self", tree.self[node], tree.whole));
+  if (!tree.comparing) return h("table", {}, row(totalTitle(tree.flame), tree.total[node], tree.whole), row("Self", tree.self[node], tree.whole));
   /** @type {(label: string, change: number) => HTMLElement} */
   const changeRow = (label, change) => h("tr", {}, h("th", {}, label), h("td", { colspan: 2, class: toneOf(change) }, points(change)));
   return h("table", {},

@@ -2,7 +2,7 @@
 
 import { dropdown, optionButton } from "../controls/popover.js";
 import { bar, h } from "../dom.js";
-import { amount, labelValue, percent, points, ratio, toneOf } from "../format.js";
+import { amount, labelValue, percent, points, ratio, toneOf, totalTitle } from "../format.js";
 import { sideOf } from "../scope.js";
 import { withLabel } from "../selector.js";
 import { current, go } from "../state.js";
@@ -27,11 +27,11 @@ export async function breakdown(source, label, name, signal) {
   const baseTotal = wholes.reduce((sum, group) => sum + (group.base_total ?? 0), 0);
   const title = `By ${label}`;
   /** @type {(group: Group, meter: HTMLElement) => HTMLElement} */
-  const valueCell = (group, meter) => h("div", {}, valueMenu(label, group.value, wholes), meter);
+  const valueCell = (group, meter) => h("div", {}, valueMenu(label, group.value, wholes, source.comparing), meter);
 
   if (!source.comparing) {
     const share = name ? { title: "Of its total", meaning: `The function's share of all that this ${label} used` } : { title: "Share" };
-    return ranking(title, [{ title: "Total" }, share], groups, (group) => [
+    return ranking(title, [{ title: totalTitle(source.flame) }, share], groups, (group) => [
       valueCell(group, bar(ratio(group.total, groups[0].total))),
       amount(group.total, unit),
       percent(ratio(group.total, name ? wholeOf.get(group.value)?.total : total)),
@@ -52,11 +52,18 @@ export async function breakdown(source, label, name, signal) {
  * @param {string} label
  * @param {string} value
  * @param {Group[]} groups
+ * @param {boolean} comparing
  */
-function valueMenu(label, value, groups) {
+function valueMenu(label, value, groups, comparing) {
+  // A side that lacks the value keeps its filters, or nothing would be left to compare.
+  const { total, base_total: baseTotal } = groups.find((group) => group.value === value) ?? {};
+  const oneSide = comparing && !(total && baseTotal) ? (total ? " in the comparison" : " in the baseline") : "";
   const narrow = () => {
     const state = current();
-    go({ select: withLabel(state.select, label, value), "base-select": state["base-select"] && withLabel(sideOf(state, "base-").select, label, value) });
+    const base = sideOf(state, "base-").select;
+    const select = oneSide && !total ? state.select : withLabel(state.select, label, value);
+    const baseSelect = oneSide && total ? base : withLabel(base, label, value);
+    go({ select, "base-select": baseSelect === select ? "" : baseSelect || "{}" });
   };
   const compareWith = (/** @type {string} */ rival) => {
     const { select, part } = current();
@@ -65,7 +72,7 @@ function valueMenu(label, value, groups) {
   const rivals = groups.filter((group) => group.value !== value && group.total).slice(0, mostRivals);
   return dropdown({ class: "plain name", title: value }, [labelValue(value)], (close) => [
     h("div", { class: "options" },
-      optionButton({ label: `Show only ${labelValue(value)}`, pick: narrow }, close),
+      optionButton({ label: `Show only ${labelValue(value)}${oneSide}`, pick: narrow }, close),
       rivals.map((rival) => optionButton({ label: `Compare against ${labelValue(rival.value)}`, pick: () => compareWith(rival.value) }, close))),
   ]);
 }

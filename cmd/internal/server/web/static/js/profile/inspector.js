@@ -3,10 +3,11 @@
 import { copy } from "../clipboard.js";
 import { picker } from "../controls/popover.js";
 import { bar, fill, h } from "../dom.js";
-import { amount, baseName, count, fileAndLine, percent, plural, points, ratio, toneOf } from "../format.js";
+import { amount, baseName, count, fileAndLine, percent, plural, points, ratio, toneOf, totalTitle } from "../format.js";
 import { icon, iconButton } from "../icons.js";
 import { labelsOf } from "../labels.js";
 import { Loader } from "../loader.js";
+import { abridged } from "../names.js";
 import { go, link } from "../state.js";
 import { breakdown } from "./breakdown.js";
 import { ranking } from "./ranking.js";
@@ -26,7 +27,7 @@ export class Inspector {
   #callLoader = new Loader(this.#calls);
   /** @type {Source | undefined} */
   #source;
-  element = h("aside", { id: "inspector", class: "card", "aria-label": "Inspector" }, this.#head, this.#breakdowns, this.#calls);
+  element = h("aside", { id: "inspector", class: "card", tabindex: -1, "aria-label": "Inspector" }, this.#head, this.#breakdowns, this.#calls);
 
   /**
    * @param {Source} source
@@ -68,12 +69,12 @@ const stat = (label, figure, note, tone) => h("div", {}, h("dt", {}, label), h("
  * @param {Flame} flame
  * @param {State} state
  */
-function profileHead({ total, base_total: baseTotal, samples, unit, event, names, functions }, { focus }) {
+function profileHead({ total, base_total: baseTotal, samples, unit, event, kind, names, functions }, { focus }) {
   return [
     h("div", { class: "title" }, h("h2", {}, focus ? "The stacks in focus" : "Whole profile")),
     h("dl", { class: "stats" }, functions.base_self
       ? [stat("Baseline", amount(baseTotal ?? 0, unit), event), stat("Comparison", amount(total, unit), event)]
-      : [stat("Total", amount(total, unit), event), stat("Samples", samples < 1e7 ? count(samples) : amount(samples, "count"), `in ${plural(names.length, "function")}`)]),
+      : [stat(totalTitle({ kind }), amount(total, unit), event), stat("Samples", samples < 1e7 ? count(samples) : amount(samples, "count"), `in ${plural(names.length, "function")}`)]),
     h("p", { class: "muted" }, "Pick a frame or a row to see the hosts, callers and lines behind it."),
   ];
 }
@@ -93,11 +94,11 @@ function functionHead(flame, { function: name, focus }) {
     return stat(label, points(share - baseShare), `${percent(baseShare)} → ${percent(share)}`, toneOf(share - baseShare));
   };
   return [
-    h("div", { class: "title" }, h("h2", { class: "function" }, name),
+    h("div", { class: "title" }, h("h2", { class: "function", title: name }, abridged(name, 400)),
       iconButton("copy", "Copy the name", () => copy(name, "Name")), iconButton("close", "Back to the whole profile", () => go({ function: "" }))),
     index < 0
       ? h("p", { class: "muted" }, "It has no samples in this profile.")
-      : h("dl", { class: "stats" }, weight("Total", functions.total, functions.base_total), weight("Self", functions.self, functions.base_self)),
+      : h("dl", { class: "stats" }, weight(totalTitle(flame), functions.total, functions.base_total), weight("Self", functions.self, functions.base_self)),
     index >= 0 && h("button", { "data-key": "focus", onclick: () => go({ focus: focus === name ? "" : name }) }, focus === name ? "Show all stacks" : "Show only its stacks"),
   ];
 }
@@ -106,12 +107,12 @@ function functionHead(flame, { function: name, focus }) {
  * @param {FunctionDetail} detail
  * @param {Source} source
  */
-function callsAndLines(detail, { flame: { unit }, comparing }) {
+function callsAndLines(detail, { flame: { unit, kind }, comparing }) {
   if (!detail.total) return [];
-  const columns = [{ title: "Total" }, { title: "Share", meaning: "Of the function's total" }];
+  const columns = [{ title: totalTitle({ kind }) }, { title: "Share", meaning: "Of the function's total" }];
   /** @type {(label: HTMLElement, value: number) => import("../dom.js").Child[]} */
   const cells = (label, value) => [h("div", {}, label, bar(ratio(value, detail.total))), amount(value, unit), percent(ratio(value, detail.total))];
-  const call = (/** @type {Call} */ { name, value }) => cells(link({ function: name }, { class: "name", title: name }, name), value);
+  const call = (/** @type {Call} */ { name, value }) => cells(link({ function: name }, { class: "name whole", title: name }, abridged(name)), value);
   return [
     comparing && h("p", { class: "aside divider" }, "The figures below are those of the comparison side."),
     ranking("Callers", columns, detail.callers, call),

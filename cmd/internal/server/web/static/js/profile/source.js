@@ -12,11 +12,13 @@ export class Source {
   /**
    * @param {import("../answers.js").Flame} flame
    * @param {Record<string, string>} parameters those of the flame, but for its focus
+   * @param {string} focus
    * @param {import("../answers.js").Catalog} catalog
    */
-  constructor(flame, parameters, catalog) {
+  constructor(flame, parameters, focus, catalog) {
     this.flame = flame;
     this.parameters = parameters;
+    this.focus = focus;
     this.catalog = catalog;
     this.comparing = "base-select" in parameters;
   }
@@ -27,16 +29,17 @@ export class Source {
    */
   detail(name, signal) {
     const { select, event, from, to, "split-nameless": split = "" } = this.parameters;
-    return remembered(this.#details, name, () => ask("ui/api/function", { select, event, from, to, name, "split-nameless": split }, signal));
+    return remembered(this.#details, name, () => ask("ui/api/function", { select, event, from, to, focus: this.focus, name, "split-nameless": split }, signal));
   }
 
   /**
    * @param {string} by a label
-   * @param {string} focus a function, or empty for all samples
+   * @param {string} name a function, whose stacks in focus count; or empty for all samples
    * @param {AbortSignal} signal
    */
-  async breakdown(by, focus, signal) {
-    return (await remembered(this.#breakdowns, JSON.stringify([by, focus]), () => ask("ui/api/breakdown", { ...this.parameters, by, focus }, signal))).groups;
+  async breakdown(by, name, signal) {
+    const question = { ...this.parameters, by, name, focus: name && this.focus };
+    return (await remembered(this.#breakdowns, JSON.stringify([by, name]), () => ask("ui/api/breakdown", question, signal))).groups;
   }
 }
 

@@ -1,16 +1,20 @@
 // Proposes comparisons that the data allows.
 
-import { isoTime, labelValue, moment, period } from "../format.js";
-import { labelsOf } from "../labels.js";
+import { inRange } from "../controls/timeline.js";
+import { isoTime, labelValue, moment, naturalOrder, period } from "../format.js";
+import { labelOrder, labelsOf } from "../labels.js";
 import { intervalOf, partOf } from "../scope.js";
 import { withLabel } from "../selector.js";
+import { largestShift } from "./shift.js";
 
+/** @import { Release } from "../answers.js" */
 /** @import { Series } from "../controls/timeline.js" */
 /** @import { Interval } from "../scope.js" */
 /** @import { Changes, State } from "../state.js" */
 /** @typedef {{label: string, hint: string, changes: Changes}} Suggestion */
 
 const day = 86_400_000;
+const mostReleases = 6;
 const noBaseline = { "base-select": "", "base-from": "", "base-to": "", "base-part": "" };
 
 /**
@@ -27,16 +31,17 @@ export function suggestions(state, catalog, series) {
  * @param {State} state
  * @param {Series} series
  */
-function inTime(state, { start, step, values }) {
+function inTime(state, series) {
+  const { step, values } = series;
   /** @type {Suggestion[]} */
   const found = [];
-  const end = start + step * values.length;
+  const [start, end] = inRange(series, series.start, series.start + step * values.length);
   const part = intervalOf(state.part);
-  if (part && part[0] > start + step * values.findIndex(Boolean)) {
+  if (part && part[0] > start && part[0] > series.start + step * values.findIndex(Boolean)) {
     found.push({ label: "The selection against the time before it", hint: period(part), changes: { "base-part": partOf([start, part[0]]) } });
   }
-  const shift = start + step * largestShift(values);
-  if (shift > start) {
+  const shift = largestShift(series);
+  if (shift) {
     found.push({ label: "Before and after the largest shift", hint: moment(shift), changes: { "base-part": partOf([start, shift]), part: partOf([shift, end]) } });
   }
   if (!state.from) return found;
@@ -48,33 +53,52 @@ function inTime(state, { start, step, values }) {
 }
 
 /**
- * The step at which two flat levels fit the values best, by least squares; 0 if there is none.
- * Empty steps at either end are no level: they only mean that nothing was sent.
- * @param {number[]} values
+ * The newest release of each service against the one before it, the latest changes first.
+ * @param {State} state
+ * @param {import("../answers.js").Catalog} catalog
  */
-function largestShift(values) {
-  const [first, end] = [values.findIndex(Boolean), values.findLastIndex(Boolean) + 1];
-  const total = values.reduce((sum, value) => sum + value, 0);
-  let [best, bestGain, before] = [0, -1, 0];
-  for (let split = first + 1; split < end; split++) {
-    before += values[split - 1];
-    const [left, right] = [split - first, end - split];
-    const gain = left * right * (before / left - (total - before) / right) ** 2;
-    if (gain > bestGain) [best, bestGain] = [split, gain];
-  }
-  return best;
+function byRelease(state, { releases = [], labels }) {
+  const severalServices = labels.service.length > 1;
+  const pairs = [...Map.groupBy(releases, ({ service, label }) => JSON.stringify([service, label])).values()]
+    .filter((values) => values.length > 1)
+    .map((values) => values.toSorted(oldestFirst).slice(-2))
+    .sort(([, a], [, b]) => Date.parse(b.first) - Date.parse(a.first) || labelOrder(a.label, b.label));
+  return pairs.slice(0, mostReleases).map(([before, { service, label, value }]) => {
+    const select = severalServices ? withLabel(state.select, "service", service) : state.select;
+    const pair = twoValues({ ...state, select }, label, before.value, value);
+    return severalServices ? { ...pair, label: `${pair.label} in ${labelValue(service)}` } : pair;
+  });
 }
 
 /**
- * The last two values of each label: for releases, the newest against the one before.
+ * Names decide only where times do not, and then a pre-release comes before its release.
+ * @param {Release} a
+ * @param {Release} b
+ */
+function oldestFirst(a, b) {
+  const isPreRelease = (/** @type {Release} */ one, /** @type {Release} */ other) => Number(one.value.startsWith(other.value) && /^(?:[-~]|\.?[a-z])/i.test(one.value.slice(other.value.length)));
+  return Date.parse(a.first) - Date.parse(b.first) || Date.parse(a.last) - Date.parse(b.last) || isPreRelease(b, a) - isPreRelease(a, b) || naturalOrder(a.value, b.value);
+}
+
+/**
+ * Releases, and then the last two values of each other label.
  * @param {State} state
  * @param {import("../answers.js").Catalog} catalog
- * @returns {Suggestion[]}
  */
-function byLabel({ select, part }, catalog) {
-  return labelsOf(catalog).filter(({ values }) => values.length > 1).map(({ name, values }) => {
-    const [before, after] = values.slice(-2);
-    const changes = { "base-select": withLabel(select, name, before), select: withLabel(select, name, after), "base-part": part };
-    return { label: `Two values of ${name}`, hint: `${labelValue(before)} → ${labelValue(after)}`, changes };
-  });
+function byLabel(state, catalog) {
+  const { releases = [] } = catalog;
+  const others = labelsOf(catalog).filter(({ name, values }) => values.length > 1 && !releases.some(({ label }) => label === name));
+  return [...byRelease(state, catalog), ...others.map(({ name, values }) => twoValues(state, name, values[values.length - 2], values[values.length - 1]))];
+}
+
+/**
+ * @param {State} state
+ * @param {string} name of a label
+ * @param {string} before
+ * @param {string} after
+ * @returns {Suggestion}
+ */
+function twoValues({ select, part }, name, before, after) {
+  const changes = { "base-select": withLabel(select, name, before), select: withLabel(select, name, after), "base-part": part };
+  return { label: `Two values of ${name}`, hint: `${labelValue(before)} → ${labelValue(after)}`, changes };
 }

@@ -2,6 +2,7 @@
 
 import { arrowThrough, bar, fill, h } from "../dom.js";
 import { amount, count, percent, points, ratio, toneOf } from "../format.js";
+import { oneLine } from "../names.js";
 import { current, go } from "../state.js";
 
 /** @import { Flame } from "../answers.js" */
@@ -15,6 +16,10 @@ export class TopTable {
   /** @type {{flame: Flame, sort: string, matched: Uint8Array | undefined} | undefined} */
   #shown;
   #inspected = "";
+
+  constructor() {
+    this.element.addEventListener("focusin", ({ target }) => target instanceof Element && target.matches("tbody button") && this.#stopTabAt(target));
+  }
 
   /**
    * @param {Flame} flame
@@ -51,6 +56,15 @@ export class TopTable {
 
   #markInspected() {
     for (const line of this.element.querySelectorAll("tbody tr")) line.ariaCurrent = line.firstChild?.textContent === this.#inspected ? "true" : null;
+    this.#stopTabAt(["tbody :focus", "[aria-current] button", "tbody button"].map((selector) => this.element.querySelector(selector)).find(Boolean));
+  }
+
+  /**
+   * The rows are one stop for Tab. Arrows move among them.
+   * @param {Element | null | undefined} stop
+   */
+  #stopTabAt(stop) {
+    for (const button of this.element.querySelectorAll("tbody button")) button.setAttribute("tabindex", button === stop ? "0" : "-1");
   }
 }
 
@@ -123,6 +137,6 @@ function heading({ id, title, minor }, sort) {
  */
 function row(name, i, columns) {
   return h("tr", { class: "pickable", onclick: () => go({ function: name === current().function ? "" : name }) },
-    h("td", { class: "wide" }, h("button", { class: "plain name", title: name, "data-key": `function ${i}` }, name)),
+    h("td", { class: "wide" }, h("button", { class: "plain name parted", title: name, "aria-label": name, "data-key": `function ${i}` }, oneLine(name))),
     columns.map(({ value, cell, minor }) => h("td", { class: `number ${minor ? "minor" : ""}` }, h("div", { class: "figures" }, cell(value(i))))));
 }

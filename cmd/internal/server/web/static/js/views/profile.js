@@ -6,7 +6,7 @@ import { eventPicker, SidePanel } from "../controls/side.js";
 import { fill, h } from "../dom.js";
 import { sentence } from "../format.js";
 import { icon } from "../icons.js";
-import { distinctEvents } from "../labels.js";
+import { defaultEvent, distinctEvents } from "../labels.js";
 import { Loader, notice } from "../loader.js";
 import { Inspector } from "../profile/inspector.js";
 import { askFlame } from "../profile/nameless.js";
@@ -97,7 +97,7 @@ export class ProfileView {
     const question = parameters(state, event.name);
     const loaded = this.#profileLoader.load([question, state.focus], async (signal) => {
       const answer = await askFlame(question, state.focus, signal);
-      this.#source = new Source(answer.flame, answer.parameters, catalog);
+      this.#source = new Source(answer.flame, answer.parameters, state.focus, catalog);
       this.#showProfile(current());
     });
     if (loaded) this.#showProfile(state);
@@ -150,7 +150,7 @@ function catalogQuestion(state) {
  */
 function eventOf({ event }, { events }) {
   const distinct = distinctEvents(events);
-  return distinct.find(({ name }) => !event || name === event) ?? { name: event, unit: "", kind: "", samples: 0 };
+  return (event ? distinct.find(({ name }) => name === event) : defaultEvent(distinct)) ?? { name: event, unit: "", kind: "", samples: 0 };
 }
 
 function swapSides() {

@@ -116,7 +116,7 @@ func TestProgramsLinkNothingThatTheyDoNotNeed(t *testing.T) {
 	onlyForTests := []string{"pyroscope-go", "collector/pdata", "chromedp", "pgregory.net/rapid", "internal/testkit", "pqarrow"}
 	for program, unwanted := range map[string][]string{
 		"cmd/fleetprof":       onlyForTests,
-		"cmd/fleetprof-agent": append([]string{"apache/arrow", "parquet-go", "nats-server", "aws-sdk", "duckdb"}, onlyForTests...),
+		"cmd/fleetprof-agent": append([]string{"apache/arrow", "parquet-go", "nats-server", "aws-sdk", "duckdb", "pyroscope/api", "connectrpc"}, onlyForTests...),
 	} {
 		if len(all[program]) == 0 {
 			t.Errorf("there is no program %s", program)

@@ -172,6 +172,9 @@ func (c *Catalog) hasSeveralUnits(name string) bool {
 	return slices.ContainsFunc(c.Events, func(event Event) bool { return event.Name == name && event.Unit != c.Events[first].Unit })
 }
 
+// IsGauge reports whether the event is a level, which is averaged over time.
+func (e Event) IsGauge() bool { return e.Kind == gaugeKind }
+
 func (e Event) isCPUTime() bool { return e.Name == defaultEvent && e.Unit == "nanoseconds" }
 
 func (e Event) rank() int {

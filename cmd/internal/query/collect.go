@@ -234,13 +234,7 @@ func (c *collector) bytes() int64 {
 }
 
 func (c *collector) add(side int, partial *stackSums) {
-	groups := make([]int32, max(len(partial.groups), 1))
-	for id, g := range partial.groups {
-		if g.parent >= 0 {
-			g.parent = groups[g.parent]
-		}
-		groups[id] = c.groups.id(g)
-	}
+	groups := c.groups.adopt(partial.groups)
 	c.sums = slices.Grow(c.sums, max(len(partial.sums)-len(c.sums), 0))
 	for _, sum := range partial.sums {
 		key := groupedStack{groups[sum.group], sum.stack}

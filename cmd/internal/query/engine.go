@@ -153,6 +153,9 @@ func (e *Engine) countSetAside(ctx context.Context, q *Query) (int, error) {
 func (e *Engine) readEvent(ctx context.Context, q *Query, read func(*scope) error) (*scope, error) {
 	s := newScope(cmp.Or(q.Event, defaultEvent))
 	err := read(s)
+	if err == nil && q.exact && !s.found[0] {
+		return s, &EmptyError{fmt.Sprintf("no samples of %q match %s", q.Event, q.Selection)}
+	}
 	if errors.Is(err, errMixedUnits) {
 		s, err = e.inMainUnit(ctx, q, s.Name, read)
 	}

@@ -73,6 +73,18 @@ func (g *grouper) id(key group) int32 {
 	return id
 }
 
+// adopt takes in the groups of another grouper, and returns their numbers here. Without labels, all rows are in group 0.
+func (g *grouper) adopt(others []group) []int32 {
+	ids := make([]int32, max(len(others), 1))
+	for id, other := range others {
+		if other.parent >= 0 {
+			other.parent = ids[other.parent]
+		}
+		ids[id] = g.id(other)
+	}
+	return ids
+}
+
 // met reports whether any row had a value for a label.
 func (g *grouper) met(label string) bool {
 	depth, depths := slices.Index(g.labels, label), make([]int, len(g.groups))

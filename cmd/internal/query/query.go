@@ -38,7 +38,7 @@ func (s Selection) String() string {
 	return text
 }
 
-// Query asks for one merged profile. Make it with [Parse].
+// Query asks for one merged profile. Make it with [Parse] or [Exactly].
 type Query struct {
 	Selection
 	// Base is nil unless the query compares.
@@ -55,10 +55,18 @@ type Query struct {
 	// SplitNameless shows each function of nameless code by its start address.
 	SplitNameless bool
 
+	// exact is set by [Exactly].
+	exact bool
 	focus        string
 	focusPattern *regexp.Regexp
 	// inspected is a function that the stacks in focus must hold too.
 	inspected string
+}
+
+// Exactly returns a query for a program that knows what it wants: no other event is tried, and no scan is spent on explaining
+// an empty answer. The selection must keep to one unit. If the query is run, it gives a pprof.
+func Exactly(event string, of Selection) *Query {
+	return &Query{Selection: of, Event: event, Format: pprofFormat{}, exact: true}
 }
 
 // Parameter is one flag of the query command, and so one parameter of its route.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/cmd/internal/ondemand"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
+	"github.com/fleetprof/fleetprof/cmd/internal/server/pyroscope"
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
@@ -47,6 +48,7 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 	handle("GET "+QueryRoute, r.withSlot(gzhttp.GzipHandler(r.recovering(r.profile))))
 	handle("GET /api/v1/pprof", r.withSlot(r.recovering(r.pprof)))
 	handle("GET /ui/api/flame", r.withSlot(gzhttp.GzipHandler(r.recovering(r.flame))))
+	pyroscope.Mount(handle, func(route http.Handler) http.Handler { return r.withSlot(route) }, engine)
 	handle("GET "+afdoRoute, handler(r.listAFDO))
 	handle("GET "+afdoRoute+"/{path...}", handler(r.downloadAFDO))
 	for name, answer := range map[string]pageRoute{

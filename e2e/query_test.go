@@ -22,8 +22,8 @@ func TestQueryAnswersAlikeFromAStoreAServerAndPprof(t *testing.T) {
 	}
 
 	_, address := startServe(t, "--store", folder, "--token", "secret")
-	for _, format := range []string{"top", "folded", "pprof", "svg", "arrow"} {
-		args := []string{"query", "--format", format, "--select", `arch=~"arm.*"`, "--base-select", "arch=x86-64"}
+	for _, format := range []string{"top", "json", "folded", "pprof", "svg", "arrow", "top --absolute", "json --absolute"} {
+		args := append([]string{"query", "--select", `arch=~"arm.*"`, "--base-select", "arch=x86-64", "--format"}, strings.Fields(format)...)
 		file := filepath.Join(t.TempDir(), "answer")
 		fleetprof(t, append(args, "--server", address, "--token", "secret", "-o", file)...)
 		served, err := os.ReadFile(file)
@@ -58,6 +58,7 @@ func TestQueryAndSQLSayWhatIsWrong(t *testing.T) {
 		{[]string{"sql", "--store", missing, "SELECT 1"}, 1, "there is no store at " + missing},
 		{[]string{"query", "--store", t.TempDir()}, 1, "has no samples yet"},
 		{[]string{"query", "--select", "{service=api"}, 2, "--select: selector \"{service=api\", column 13"},
+		{[]string{"query", "--absolute"}, 2, "--absolute: there is nothing to compare with"},
 		{[]string{"query", "--from", "03/01/2026"}, 2, "--from: time"},
 		{[]string{"sql", "--format", "xml", "SELECT 1"}, 2, "table, csv, json"},
 	} {
@@ -72,7 +73,7 @@ func TestTheShellCompletesValues(t *testing.T) {
 	rows.Commit(t, store.Folder(folder), "a", rows.Random(1, 100))
 	t.Setenv("FLEETPROF_STORE", folder)
 	for typed, want := range map[string]string{
-		"query --format ":                 "top folded pprof svg arrow",
+		"query --format ":                 "top folded pprof svg arrow json",
 		"sql --format ":                   "table csv json",
 		"afdo create --format ":           "gcov3 gcov2 llvm",
 		"query --event ":                  "cpu alloc_space",

@@ -46,11 +46,12 @@ func queryCommand() *cobra.Command {
 		Long: `Merges the stored samples of one event into one profile. With no times it covers everything.
 
 A time is RFC 3339, a date, or now-6h, and is UTC unless it names a zone. A range stops before --to.
-Any of the --base flags compares with a second selection, by shares of each side's total.
+Any of the --base flags compares with a second selection, by shares of each side's total or, with --absolute, by amounts.
 Gauges such as inuse_space are averaged over time.`,
 		Example: `  fleetprof query --select service=api --from now-6h
   fleetprof query --select 'arch=~"arm.*"' --format svg -o arm.svg
   fleetprof query --from now-1d --base-from now-8d --base-to now-7d
+  fleetprof query --from now-1h --base-from now-1d --base-to now-1h --absolute --group-by service --format json
   fleetprof query --focus crc32 --group-by service,release`,
 		Args: cobra.NoArgs,
 		RunE: flags.run,

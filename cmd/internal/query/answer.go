@@ -33,7 +33,12 @@ func (e *Engine) Run(ctx context.Context, q *Query) (*Answer, error) {
 }
 
 // Read is [Engine.Run] for a caller that may find the output cached. It leaves [Answer.LayOut] to be done.
-func (e *Engine) Read(ctx context.Context, q *Query) (*Answer, error) {
+func (e *Engine) Read(ctx context.Context, q *Query) (_ *Answer, err error) {
+	if q.Absolute {
+		if q, err = e.withLengths(ctx, *q); err != nil {
+			return nil, err
+		}
+	}
 	return q.Format.prepare(ctx, e, q)
 }
 

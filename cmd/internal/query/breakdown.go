@@ -32,7 +32,7 @@ func (e *Engine) groupRows(ctx context.Context, q *Query) (rows []groupRow, _ *m
 	if err != nil {
 		return nil, nil, s, err
 	}
-	m, totals := &merged{Query: q, event: s.Event}, make([]weight, len(c.groups.groups))
+	m, totals := &merged{Query: q, event: s.Event, notes: s.notes()}, make([]weight, len(c.groups.groups))
 	m.all, err = c.focused(q, func(key groupedNode, w *weight) {
 		totals[key.group].add(w)
 		m.total.add(w)

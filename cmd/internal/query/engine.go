@@ -203,10 +203,10 @@ func (e *Engine) inMainUnit(ctx context.Context, q *Query, event string, read fu
 	return s, read(s)
 }
 
-// needBase fails if a comparison has nothing to compare with.
+// needBase fails if a comparison has nothing to compare with, and notes if it is unfair.
 func (e *Engine) needBase(ctx context.Context, q *Query, s *scope) error {
 	if q.Base == nil || s.found[1] {
-		return nil
+		return e.noteUnevenCover(ctx, q, s)
 	}
 	err := e.explainEmpty(ctx, *q.Base, s.Name)
 	if empty, ok := errors.AsType[*EmptyError](err); ok {

@@ -22,7 +22,7 @@ func (foldedFormat) prepare(ctx context.Context, e *Engine, q *Query) (*Answer, 
 // writeFolded writes a line for each stack. A comparison has two counts, the
 // scaled base and then the selection, as flamegraph.pl reads them.
 func (m *merged) writeFolded(w *bufio.Writer) error {
-	count := func(counts aggregate.Counts) int64 { return counts.Value }
+	count := valueOf
 	if m.Count == "samples" || m.Count == "" && m.event.Kind == sampledKind && m.all[0].Samples != 0 {
 		count = func(counts aggregate.Counts) int64 { return counts.Samples }
 	}
@@ -35,7 +35,7 @@ func (m *merged) writeFolded(w *bufio.Writer) error {
 		}
 		counts = counts[:0]
 		if m.Base != nil {
-			counts = append(counts, scaled(count(n.self[1]), count(m.all[1]), count(m.all[0])))
+			counts = append(counts, m.scaledBase(&n.self, count))
 		}
 		counts = append(counts, count(n.self[0]))
 		stack = appendFolded(stack[:0], escaped, path)

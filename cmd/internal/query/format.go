@@ -15,6 +15,7 @@ var formats = []Format{
 	pprofFormat{},
 	svgFormat{},
 	arrowFormat{},
+	jsonFormat{},
 }
 
 // Format is a way to write a profile.

@@ -143,12 +143,11 @@ func (e *Engine) rowsKey(ctx context.Context, request archive.Request, source ar
 
 // cuts returns those bounds of a request that exclude some of the extent. They are rounded up to a minute, as rows have no times between.
 func (x extent) cuts(request archive.Request) (from, to time.Time) {
-	roundUp := func(t time.Time) time.Time { return t.Add(time.Minute - 1).Truncate(time.Minute) }
 	if request.From.After(x.First) {
-		from = roundUp(request.From)
+		from = nextMinute(request.From)
 	}
 	if !request.To.IsZero() && !request.To.After(x.Last) {
-		to = roundUp(request.To)
+		to = nextMinute(request.To)
 	}
 	return from, to
 }

@@ -129,7 +129,7 @@ func (e *Engine) readPprof(ctx context.Context, q *Query, s *scope, wanted []str
 func (p *encodedPprof) encode(q *Query, sides *[2]sinks.Pprof, names *splitter, event sinks.Event) (err error) {
 	result := sides[0].Profile(event)
 	if q.Base != nil {
-		if result, err = subtract(result, sides[1].Profile(event)); err != nil {
+		if result, err = q.subtract(result, sides[1].Profile(event), p.facts[0].kind); err != nil {
 			return err
 		}
 	}
@@ -150,10 +150,12 @@ func (p *encodedPprof) encode(q *Query, sides *[2]sinks.Pprof, names *splitter, 
 	return err
 }
 
-// subtract returns what pprof -normalize -diff_base would, but in the units of p.
-func subtract(p, base *profile.Profile) (*profile.Profile, error) {
+// subtract returns what pprof -normalize -diff_base would, but in the units of p. An absolute comparison scales by time instead.
+func (q *Query) subtract(p, base *profile.Profile, kind string) (*profile.Profile, error) {
 	base.PeriodType, base.DurationNanos, base.TimeNanos = p.PeriodType, 0, p.TimeNanos
-	if err := base.Normalize(p); err != nil {
+	if q.Absolute {
+		base.Scale(q.timeScale(kind))
+	} else if err := base.Normalize(p); err != nil {
 		return nil, err
 	}
 	base.Scale(-1)

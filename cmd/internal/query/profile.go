@@ -2,7 +2,6 @@ package query
 
 import (
 	"iter"
-	"math"
 	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
@@ -15,6 +14,7 @@ const sampledKind = "sampled"
 type merged struct {
 	*Query
 	event Event
+	notes []string
 	names []string
 	// nodes is in preorder. If the query groups by labels, each label adds a level
 	// above the frames, with nodes named LABEL=VALUE.
@@ -27,7 +27,7 @@ func (c *collector) merged(q *Query, s *scope, maxBytes int64) (_ *merged, err e
 	if c.buildTree(); c.bytes() > maxBytes {
 		return nil, archive.TooManyStacks(maxBytes)
 	}
-	m := &merged{Query: q, event: s.Event}
+	m := &merged{Query: q, event: s.Event, notes: s.notes()}
 	t, self := c.tree, make([]weight, len(c.tree.nodes))
 	if len(q.GroupBy) > 0 {
 		t = newTree()
@@ -107,17 +107,9 @@ func (m *merged) functions() []function {
 // share returns a weight as a part of its side's total. That total ignores the focus, or growth would cancel out.
 func (m *merged) share(w *weight, side int) float64 { return ratio(w[side].Value, m.all[side].Value) }
 
-// change returns by how much a weight's share exceeds that in the base.
-func (m *merged) change(w *weight) float64 { return m.share(w, 0) - m.share(w, 1) }
-
 func ratio(part, whole int64) float64 {
 	if whole == 0 {
 		return 0
 	}
 	return float64(part) / float64(whole)
-}
-
-// scaled returns a count of the base as it would be if the base had the selection's total.
-func scaled(count, baseTotal, total int64) int64 {
-	return int64(math.Round(ratio(count, baseTotal) * float64(total)))
 }

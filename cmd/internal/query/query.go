@@ -43,6 +43,8 @@ type Query struct {
 	Selection
 	// Base is nil unless the query compares.
 	Base *Selection
+	// Absolute compares amounts in equal time, and not shares.
+	Absolute bool
 	// Event is NAME or NAME@UNIT. If it is empty, the engine chooses.
 	Event   string
 	GroupBy []string
@@ -55,8 +57,12 @@ type Query struct {
 	// SplitNameless shows each function of nameless code by its start address.
 	SplitNameless bool
 
+	// now is when the query was asked.
+	now time.Time
+	// lengths is what [Engine.withLengths] found. Both are zero if the sides have one range.
+	lengths [2]time.Duration
 	// exact is set by [Exactly].
-	exact bool
+	exact        bool
 	focus        string
 	focusPattern *regexp.Regexp
 	// inspected is a function that the stacks in focus must hold too.
@@ -93,6 +99,7 @@ func Parameters() []Parameter {
 		{Name: "base-select", Usage: "compare with this `SELECTOR` (default: as --select)"},
 		{Name: "base-from", Usage: "compare with the rows from this `TIME` (default: as --from)"},
 		{Name: "base-to", Usage: "compare with the rows before this `TIME` (default: as --to)"},
+		{Name: "absolute", Usage: "compare amounts in equal time, and not shares of each side's total", Switch: true},
 		{Name: "sort", Default: "self", Usage: "`COLUMN` that orders the top table: self or total", Choices: []string{"self", "total"}},
 		{Name: "limit", Default: "30", Usage: "`N` rows of the top table; 0 for all"},
 		{Name: "count", Usage: "`COLUMN` that folded text counts: samples or value (default: samples for a sampled event)", Choices: []string{"samples", "value"}},
@@ -132,6 +139,9 @@ func Parse(values url.Values, now time.Time) (*Query, error) {
 			return nil, err
 		}
 		q.Base = &base
+	}
+	if q.Absolute, q.now = given["absolute"] == "true", now; q.Absolute && q.Base == nil {
+		return nil, &ParameterError{"absolute", errors.New("there is nothing to compare with; give base-select, base-from or base-to")}
 	}
 	if q.Limit, err = strconv.Atoi(given["limit"]); err != nil || q.Limit < 0 {
 		return nil, &ParameterError{"limit", fmt.Errorf("%.40q is not a number of rows", given["limit"])}
@@ -212,7 +222,7 @@ func (q *Query) focusKey() string {
 
 // shape spells out all that decides an output, apart from its format and its rows.
 func (q *Query) shape() string {
-	return fmt.Sprintf("%s %t %q %q %q %d", q.focusKey(), q.Base != nil, q.GroupBy, q.Count, q.Sort, q.Limit)
+	return fmt.Sprintf("%s %t %t %v %q %q %q %d", q.focusKey(), q.Base != nil, q.Absolute, q.lengths, q.GroupBy, q.Count, q.Sort, q.Limit)
 }
 
 func (q *Query) focuses() bool { return q.focus != "" || q.focusPattern != nil }

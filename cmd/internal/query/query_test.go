@@ -394,7 +394,7 @@ func TestTheTimelineHonoursFocus(t *testing.T) {
 
 func TestGroupingByALabelThatNothingHas(t *testing.T) {
 	e := engineOf(t, row(0, rows.CPU("api", "h1", "release", "1.0"), "main", 1), row(0, rows.CPU("db", "h1"), "main", 1))
-	for _, format := range []string{"top", "folded", "pprof", "svg", "arrow"} {
+	for _, format := range []string{"top", "folded", "pprof", "svg", "arrow", "json"} {
 		wantRefusal(t, e, "group-by=relase&format="+format, `no label "relase"`, `"release"`)
 		wantNote(t, e, "group-by=host,release&format="+format, "")
 	}

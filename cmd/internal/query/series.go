@@ -148,12 +148,12 @@ func (g grid) time(point int64) int64 { return g.first + point*g.step }
 func (g grid) spread(at int64, length time.Duration, value int64) iter.Seq2[int64, int64] {
 	part := greatestCommonDivisor(g.step, time.Minute.Milliseconds())
 	parts := max(length.Milliseconds()/part, 1)
-	valueOf := func(n int64) int64 { return value/parts*n + value%parts*n/parts }
+	firstParts := func(n int64) int64 { return value/parts*n + value%parts*n/parts }
 	partsUpTo := func(point int64) int64 { return min(max(g.time(point)-at+part, 0)/part, parts) }
 	return func(yield func(int64, int64) bool) {
 		for point := max(at-g.first+g.step-1, 0) / g.step; point < g.count; point++ {
 			before := partsUpTo(point - 1)
-			if before == parts || !yield(point, valueOf(partsUpTo(point))-valueOf(before)) {
+			if before == parts || !yield(point, firstParts(partsUpTo(point))-firstParts(before)) {
 				return
 			}
 		}

@@ -54,7 +54,9 @@ type drawnFrame struct {
 func (m *merged) writeSVG(w *bufio.Writer) error {
 	frames, depth := m.drawnFrames()
 	summary := m.summary()
-	if m.Base != nil {
+	if m.Absolute {
+		summary = append(summary, "Red frames cost more than in the base, and blue ones less.")
+	} else if m.Base != nil {
 		summary = append(summary, "Red frames have a larger share than in the base, and blue ones a smaller.")
 	}
 	top := svgRow*len(summary) + 2*svgMargin
@@ -123,7 +125,12 @@ func (m *merged) writeFrame(w *bufio.Writer, frame drawnFrame, y int, greatestCh
 	}
 	fill := kindColour(frame.colourKind, name)
 	if m.Base != nil {
-		note += fmt.Sprintf(", %s in the base", percent(m.share(&frame.total, 1)))
+		if m.Absolute {
+			base, _, part := m.absoluteCells(&frame.total)
+			note += fmt.Sprintf(", %s in the base, %s", base, part)
+		} else {
+			note += fmt.Sprintf(", %s in the base", percent(m.share(&frame.total, 1)))
+		}
 		fill = changeColour(m.change(&frame.total), greatestChange)
 	}
 	x, width := svgMargin+frame.left*(svgWidth-2*svgMargin), frame.width*(svgWidth-2*svgMargin)

@@ -21,15 +21,25 @@ func (topFormat) Info() FormatInfo {
 }
 
 func (topFormat) prepare(ctx context.Context, e *Engine, q *Query) (*Answer, error) {
-	if len(q.GroupBy) > 0 {
-		return e.prepareGroups(ctx, q)
-	}
-	return e.answerFromTree(ctx, q, fmt.Sprintf("%q", q.sides()), (*merged).writeTop)
+	return e.prepareTable(ctx, q, (*merged).writeTop, (*merged).writeGroups)
 }
 
-func (m *merged) writeTop(w *bufio.Writer) error {
-	functions := m.functions()
-	var order []int
+// prepareTable prepares a format that lists functions or, if the query has any, its groups by importance.
+func (e *Engine) prepareTable(ctx context.Context, q *Query, functions func(*merged, *bufio.Writer) error, groups func(*merged, *bufio.Writer, []groupRow) error) (*Answer, error) {
+	if len(q.GroupBy) == 0 {
+		return e.answerFromTree(ctx, q, fmt.Sprintf("%q", q.sides()), functions)
+	}
+	rows, m, s, err := e.groupRows(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortStableFunc(rows, func(a, b groupRow) int { return cmp.Compare(m.importance(&b.weight), m.importance(&a.weight)) })
+	return s.answer(func(w *bufio.Writer) error { return groups(m, w, rows) }), nil
+}
+
+// rankFunctions returns [merged.functions], and the places of those with any weight by importance.
+func (m *merged) rankFunctions() (functions []function, order []int) {
+	functions = m.functions()
 	for id := range functions {
 		if !functions[id].total.isZero() {
 			order = append(order, id)
@@ -43,6 +53,11 @@ func (m *merged) writeTop(w *bufio.Writer) error {
 		}
 		return cmp.Or(bySelf, byTotal, strings.Compare(m.names[a], m.names[b]))
 	})
+	return functions, order
+}
+
+func (m *merged) writeTop(w *bufio.Writer) error {
+	functions, order := m.rankFunctions()
 	table := [][]string{slices.Concat(m.headings("SELF"), m.headings("TOTAL"), []string{"FUNCTION"})}
 	for _, id := range limited(order, m.Limit) {
 		table = append(table, slices.Concat(m.cells(&functions[id].self), m.cells(&functions[id].total), []string{safetext.Printable(m.names[id])}))
@@ -51,27 +66,20 @@ func (m *merged) writeTop(w *bufio.Writer) error {
 	return nil
 }
 
-func (e *Engine) prepareGroups(ctx context.Context, q *Query) (*Answer, error) {
-	rows, m, s, err := e.groupRows(ctx, q)
-	if err != nil {
-		return nil, err
+func (m *merged) writeGroups(w *bufio.Writer, rows []groupRow) error {
+	table := [][]string{m.headings("TOTAL")}
+	for _, label := range m.GroupBy {
+		table[0] = append(table[0], safetext.Printable(strings.ToUpper(label)))
 	}
-	return s.answer(func(w *bufio.Writer) error {
-		slices.SortStableFunc(rows, func(a, b groupRow) int { return cmp.Compare(m.importance(&b.weight), m.importance(&a.weight)) })
-		table := [][]string{m.headings("TOTAL")}
-		for _, label := range q.GroupBy {
-			table[0] = append(table[0], safetext.Printable(strings.ToUpper(label)))
+	for _, row := range limited(rows, m.Limit) {
+		cells := m.cells(&row.weight)
+		for _, value := range row.values {
+			cells = append(cells, cmp.Or(safetext.Printable(value), "(none)"))
 		}
-		for _, row := range limited(rows, q.Limit) {
-			cells := m.cells(&row.weight)
-			for _, value := range row.values {
-				cells = append(cells, cmp.Or(safetext.Printable(value), "(none)"))
-			}
-			table = append(table, cells)
-		}
-		m.writeTable(w, table, len(q.GroupBy), len(rows))
-		return nil
-	}), nil
+		table = append(table, cells)
+	}
+	m.writeTable(w, table, len(m.GroupBy), len(rows))
+	return nil
 }
 
 // importance orders a table: by weight, or in a comparison by the size of the change.
@@ -83,6 +91,9 @@ func (m *merged) importance(w *weight) float64 {
 }
 
 func (m *merged) headings(name string) []string {
+	if m.Absolute {
+		return []string{name, "BASE", "CHANGE", "CHANGE%"}
+	}
 	if m.Base != nil {
 		return []string{name, name + "%", "BASE%", "CHANGE"}
 	}
@@ -90,6 +101,10 @@ func (m *merged) headings(name string) []string {
 }
 
 func (m *merged) cells(w *weight) []string {
+	if m.Absolute {
+		base, amount, part := m.absoluteCells(w)
+		return []string{quantity(w[0].Value, m.event.Unit), base, amount, part}
+	}
 	cells := []string{quantity(w[0].Value, m.event.Unit), percent(m.share(w, 0))}
 	if m.Base != nil {
 		cells = append(cells, percent(m.share(w, 1)), fmt.Sprintf("%+.2f", 100*m.change(w)))
@@ -115,6 +130,9 @@ func (m *merged) summary() (lines []string) {
 			amount += " on average"
 		}
 		lines = append(lines, safetext.Printable(fmt.Sprintf("%s: %s, of %s", []string{m.event.Name, "base"}[side], amount, selection)))
+	}
+	if m.Absolute {
+		lines = append(lines, m.absoluteSummary())
 	}
 	if m.focuses() {
 		lines = append(lines, fmt.Sprintf("in focus: %s, %s", quantity(m.total[0].Value, m.event.Unit), percent(m.share(&m.total, 0))))

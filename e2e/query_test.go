@@ -75,7 +75,7 @@ func TestTheShellCompletesValues(t *testing.T) {
 	for typed, want := range map[string]string{
 		"query --format ":                 "top folded pprof svg arrow json",
 		"sql --format ":                   "table csv json",
-		"afdo create --format ":           "gcov3 gcov2 llvm",
+		"afdo create --format ":           "gcov3 gcov2 llvm bolt",
 		"query --event ":                  "cpu alloc_space",
 		"query --select host=h1,service=": "host=h1,service=api host=h1,service=db",
 	} {

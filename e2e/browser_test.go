@@ -58,6 +58,10 @@ func openTab(chromium context.Context, t testing.TB, url string) *tab {
 			if err != nil {
 				return
 			}
+			// A job may replace a file of the page's snapshot at any time, and the page then takes a new one.
+			if strings.Contains(message.String(), "status of 410") {
+				continue
+			}
 			p.mutex.Lock()
 			p.console = append(p.console, message.String())
 			p.mutex.Unlock()

@@ -132,7 +132,7 @@ func pageShowsReports(p *tab, folder string) {
 		p.t.Error("the downloaded profile is not the store's")
 	}
 	p.click(card+"summary", "")
-	wantText(p.t, p.text(card), "sensor-1", "-fauto-profile=gateway.afdo", fmt.Sprintf("%x", sha256.Sum256(want)))
+	wantText(p.t, p.text(card), "sensor-1", "-fauto-profile=armv7-gateway.afdo", fmt.Sprintf("%x", sha256.Sum256(want)))
 }
 
 func pageFindsRegression(p *tab) {
@@ -283,6 +283,7 @@ func pageWelcomes(chromium context.Context, t *testing.T) {
 	serve.stop()
 	p.press("r")
 	wantText(t, p.text("[role=alert]"), "The server does not answer")
+	p.open("about:blank") // The page would go on asking.
 	for _, message := range p.complaints() {
 		wantText(t, message, "ERR_CONNECTION_REFUSED")
 	}

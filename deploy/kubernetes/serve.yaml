@@ -51,5 +51,7 @@ metadata:
   name: serve
 spec:
   selector: {app.kubernetes.io/name: serve}
+  # The page's snapshot of the samples is in one server's memory.
+  sessionAffinity: ClientIP
   ports:
     - {name: http, port: 4040}

@@ -32,6 +32,23 @@ const (
 	ChainOnly
 )
 
+// Files is what the symbol store has, by now, for the code in which a walk ended.
+type Files uint8
+
+// The states of the files.
+const (
+	// UnknownFiles is also for a binary that the store lacks.
+	UnknownFiles Files = iota
+	// NoBuildID means that no stored file can ever be found for the code.
+	NoBuildID
+	BinaryStored
+	// DebugFileStored includes the binary.
+	DebugFileStored
+)
+
+// DependsOnFiles reports whether [Stop.Files] bears on the advice for a reason.
+func DependsOnFiles(reason string) bool { return reason == "binary missing" || reason == "no rule" }
+
 // Stop is what is known of a walk's end. Any field but Reason may be zero.
 type Stop struct {
 	// Reason is the text of the unwind column, so that readers of the archive need not link the unwinder.
@@ -40,12 +57,14 @@ type Stop struct {
 	Code      Code
 	Arch      string
 	Recording Recording
+	Files     Files
 	// CopyBytes is the size of a copy that ran out, or [CopyEndedEarly].
 	CopyBytes int64
 }
 
 const (
 	recordCopies = "Record with -e cpu-clock --call-graph dwarf"
+	giveBuildID  = "Link with -Wl,--build-id, and sample with record, agent or perf record --buildid-mmap."
 	recordChains = "record, agent and perf record --call-graph fp follow them"
 )
 
@@ -105,11 +124,15 @@ func (s Stop) copyRanOut() string {
 }
 
 func (s Stop) binaryMissing() string {
-	switch s.Code {
-	case VDSO:
-		return "The vDSO is part of the host's kernel, and has no file there. Sample with record or agent, which read it from memory."
-	case JIT:
+	switch {
+	case s.Code == JIT:
 		return s.noRule()
+	case s.Files == BinaryStored || s.Files == DebugFileStored:
+		return "The store has this binary by now, and later samples use it. These stay cut, since stack words are not kept."
+	case s.Code == VDSO:
+		return "The vDSO is part of the host's kernel, and has no file there. Sample with record or agent, which read it from memory."
+	case s.Files == NoBuildID:
+		return "The capture gave no build ID, so no stored file can be matched to this code. " + giveBuildID
 	default:
 		return "Supply the binary itself; a stripped one will do."
 	}
@@ -130,10 +153,14 @@ func (s Stop) noRule() string {
 	case s.Code == Go:
 		return "Go has no rule here, as in some of its assembly. No build flag changes that."
 	}
-	build := "Build it with -fasynchronous-unwind-tables, or supply its debug file."
+	build := "Build it with -fasynchronous-unwind-tables"
 	if s.Code == Rust {
-		build = "Build it with -C force-unwind-tables=yes, or supply its debug file."
+		build = "Build it with -C force-unwind-tables=yes"
 	}
+	if s.Files != NoBuildID && s.Files != DebugFileStored {
+		build += ", or supply its debug file"
+	}
+	build += "."
 	if s.Recording == UnknownRecording {
 		return recordCopies + ", if this is from a chain of frame pointers. " + build
 	}

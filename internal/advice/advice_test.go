@@ -41,6 +41,11 @@ func TestAdviceFitsTheCodeAndTheCapture(t *testing.T) {
 		{Stop{Reason: "no rule", Code: JIT, Recording: ChainOnly}, "frame pointers", "dwarf"},
 		{Stop{Reason: "no rule", Arch: "x86", Recording: StackCopy}, "--call-graph fp", "dwarf"},
 		{Stop{Reason: "binary missing", Code: VDSO}, "vDSO", "Supply"},
+		{Stop{Reason: "binary missing", Files: BinaryStored}, "by now", "Supply"},
+		{Stop{Reason: "binary missing", Files: NoBuildID}, "--build-id", "Supply"},
+		{Stop{Reason: "no rule", Files: BinaryStored}, "supply its debug file", "build ID"},
+		{Stop{Reason: "no rule", Files: DebugFileStored}, "-fasynchronous-unwind-tables.", "supply"},
+		{Stop{Reason: "no rule", Files: NoBuildID}, "-fasynchronous-unwind-tables.", "supply"},
 		{Stop{Reason: "binary missing", Code: JIT}, "run time", "Supply"},
 	} {
 		if got := c.stop.Advice(); !strings.Contains(got, c.want) || strings.Contains(got, c.omit) {

@@ -44,7 +44,7 @@ func Recovering(ctx context.Context, bucket store.Bucket, work func() error) err
 			err := work()
 			damage, damaged := errors.AsType[*DamageError](err)
 			if !damaged {
-				return overtaken(err), err
+				return Overtaken(err), err
 			}
 			if moved, failure := setAsideWithNeighbours(ctx, bucket, damage.Key); failure != nil {
 				return false, fmt.Errorf("%w (setting it aside failed: %w)", err, failure)
@@ -59,7 +59,7 @@ func Recovering(ctx context.Context, bucket store.Bucket, work func() error) err
 func Restarting[T any](work func() (T, error)) (result T, err error) {
 	err = startAfresh(func() (again bool, err error) {
 		result, err = work()
-		return overtaken(err), err
+		return Overtaken(err), err
 	})
 	return result, err
 }
@@ -72,14 +72,14 @@ func startAfresh(try func() (again bool, _ error)) (err error) {
 			return err
 		}
 	}
-	if overtaken(err) {
+	if Overtaken(err) {
 		return fmt.Errorf("%w; files were replaced or deleted during each of %d tries, so try again later or choose a shorter time", err, maxFreshStarts)
 	}
 	return err
 }
 
-// overtaken reports whether an error may come of a job that replaced or deleted a file.
-func overtaken(err error) bool {
+// Overtaken reports whether an error may come of a job that replaced or deleted a file.
+func Overtaken(err error) bool {
 	return errors.Is(err, store.ErrChanged) || errors.Is(err, fs.ErrNotExist)
 }
 

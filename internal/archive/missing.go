@@ -10,6 +10,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/elfimage/buildid"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 	"github.com/fleetprof/fleetprof/internal/store"
@@ -140,9 +141,15 @@ func stored(ctx context.Context, bucket store.Bucket, buildID string) (string, e
 }
 
 func (m *Missing) nextStep() string {
-	switch {
+	switch code := advice.CodeOf(m.Binary, "", func() string { return "" }); {
+	case code == advice.VDSO && m.Stored == "nothing":
+		return "the vDSO is part of the host's kernel, and has no file to add; sample with record or agent, which read it from memory"
+	case code == advice.VDSO:
+		return "nothing; the kernel's vDSO names only the functions that it exports"
+	case code == advice.JIT && m.BuildID == "":
+		return "this code was made at run time, so archived rows cannot be named; have the runtime write a perf-PID.map"
 	case m.BuildID == "":
-		return "the capture gave no build ID, so archived rows cannot be named; link with --build-id and record with --buildid-mmap, or for a JIT write a perf-PID.map"
+		return "the capture gave no build ID, so archived rows cannot be named; link with --build-id and record with --buildid-mmap"
 	case m.BuildID == buildid.UnknownLayout(buildid.Shared(m.BuildID)):
 		return "the capture fitted no one known layout by BOLT, so archived rows cannot be named; add the very binary before its captures, or sample with fleetprof agent"
 	case m.Stored == "nothing":

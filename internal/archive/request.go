@@ -41,23 +41,38 @@ type Request struct {
 // Sources returns the files that together hold each requested row once, by date.
 // A job may replace or delete one before it is read; [Recovering] then starts again.
 func Sources(ctx context.Context, bucket store.Bucket, request Request) ([]Source, error) {
+	if snapshot := snapshotOf(ctx); snapshot != nil && request.Table == Samples {
+		return snapshot.sources(ctx, bucket, request)
+	}
 	uncommitted := request.takePending(ctx)
-	dates, err := request.dates(ctx, bucket)
+	dates, err := request.datesWith(ctx, bucket, uncommitted)
 	if err != nil {
 		return nil, err
 	}
-	dates = slices.DeleteFunc(uncommitted.withDates(dates), func(date time.Time) bool { return !request.touches(date) })
-	byDate := make([][]Source, len(dates))
-	listers, ctx := errgroup.WithContext(ctx)
-	listers.SetLimit(datesAtOnce)
+	return forEachDate(ctx, dates, func(ctx context.Context, date time.Time) ([]Source, error) {
+		return request.sourcesOf(ctx, bucket, date, uncommitted)
+	})
+}
+
+// forEachDate works on several dates at once, and joins the results in their order.
+func forEachDate[Date, Result any](ctx context.Context, dates []Date, work func(context.Context, Date) ([]Result, error)) ([]Result, error) {
+	byDate := make([][]Result, len(dates))
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(datesAtOnce)
 	for i, date := range dates {
-		listers.Go(func() (err error) {
-			byDate[i], err = request.sourcesOf(ctx, bucket, date, uncommitted)
+		workers.Go(func() (err error) {
+			byDate[i], err = work(ctx, date)
 			return err
 		})
 	}
-	err = listers.Wait()
+	err := workers.Wait()
 	return slices.Concat(byDate...), err
+}
+
+// datesWith returns the dates that the request touches, of the store and of the uncommitted rows.
+func (r *Request) datesWith(ctx context.Context, bucket store.Bucket, uncommitted pending) ([]time.Time, error) {
+	dates, err := r.dates(ctx, bucket)
+	return slices.DeleteFunc(uncommitted.withDates(dates), func(date time.Time) bool { return !r.touches(date) }), err
 }
 
 // dates returns at least the dates in which the request may find rows. Those of a short range need no listing.
@@ -79,13 +94,18 @@ func (r *Request) sourcesOf(ctx context.Context, bucket store.Bucket, date time.
 		}
 		return sources, err
 	}
-	listing, choice, err := uncommitted.choose(ctx, bucket, r.Table, date, r.want(date))
+	listed, choice, err := uncommitted.choose(ctx, bucket, r.Table, date, r.want(date))
 	if err != nil {
 		return nil, err
 	}
-	services := r.servicesIn(listing.Index)
-	sources = slices.DeleteFunc(choice.Sources, func(source Source) bool {
-		return source.Entry != nil && (source.Entry.Services.IntersectionCardinality(services) == 0 || !r.overlaps(date, source.Entry))
+	return r.sourcesIn(ctx, bucket, listed, choice)
+}
+
+// sourcesIn returns a day's chosen and uncommitted sources, less those in which the index shows nothing for the request.
+func (r *Request) sourcesIn(ctx context.Context, bucket store.Bucket, listed listedDay, choice Choice) (sources []Source, err error) {
+	services := r.servicesIn(listed.Index)
+	sources = slices.DeleteFunc(slices.Concat(choice.Sources, listed.uncommitted), func(source Source) bool {
+		return source.Entry != nil && (source.Entry.Services.IntersectionCardinality(services) == 0 || !r.overlaps(listed.Date, source.Entry))
 	})
 	for i := 0; i < len(sources) && err == nil; i++ {
 		if sources[i].object.Key == "" { // A local folder lists commit files by name alone.

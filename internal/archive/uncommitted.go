@@ -42,6 +42,9 @@ func WithTallies(ctx context.Context, tallies Tallies) context.Context {
 
 // TallyNotes returns what the reads under a context have missed of the uncommitted rows.
 func TallyNotes(ctx context.Context) []string {
+	if snapshot := snapshotOf(ctx); snapshot != nil {
+		return snapshot.tallyNotes()
+	}
 	if tallies, found := ctx.Value(talliesKey{}).(Tallies); found {
 		return tallies.Notes()
 	}
@@ -73,17 +76,23 @@ func (p pending) withDates(dates []time.Time) []time.Time {
 	return dates
 }
 
-// choose lists a date and chooses its sources. It adds each pending file whose commit they do not hold.
-func (p pending) choose(ctx context.Context, bucket store.Bucket, table Table, date time.Time, want Want) (*Listing, Choice, error) {
+// listedDay is a date's files, and the pending ones whose commits they do not hold.
+type listedDay struct {
+	*Listing
+	uncommitted []Source
+}
+
+// choose lists a date, and chooses among its committed sources.
+func (p pending) choose(ctx context.Context, bucket store.Bucket, table Table, date time.Time, want Want) (listedDay, Choice, error) {
 	files := slices.DeleteFunc(slices.Clone(p.files), func(file Uncommitted) bool { return !file.Date.Equal(date) })
 	for {
 		listing, err := List(ctx, bucket, table, date)
 		if err != nil {
-			return nil, Choice{}, err
+			return listedDay{}, Choice{}, err
 		}
 		choice, err := listing.Choose(ctx, bucket, want)
 		if err != nil {
-			return nil, Choice{}, err
+			return listedDay{}, Choice{}, err
 		}
 		files = slices.DeleteFunc(files, func(file Uncommitted) bool { return listing.Has(file.name()) })
 		before := len(files)
@@ -91,11 +100,12 @@ func (p pending) choose(ctx context.Context, bucket store.Bucket, table Table, d
 		if len(files) < before {
 			continue // The commit may have come during the listing, which would then have only some of its rows.
 		}
+		listed := listedDay{Listing: listing}
 		for _, file := range files {
 			key := Samples.Folder(date) + file.name()
-			choice.Sources = append(choice.Sources, Source{Key: key, Table: Samples, Date: date, object: store.Info{Key: key, Tag: file.Tag}, inMemory: file.Parquet})
+			listed.uncommitted = append(listed.uncommitted, Source{Key: key, Table: Samples, Date: date, object: store.Info{Key: key, Tag: file.Tag}, inMemory: file.Parquet})
 		}
-		return listing, choice, nil
+		return listed, choice, nil
 	}
 }
 

@@ -15,12 +15,6 @@ import (
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
 )
 
-// afdoListing is what the server's route answers with.
-type afdoListing struct {
-	Profiles []*nightly.Manifest `json:"profiles"`
-	Skipped  []nightly.Skipped   `json:"skipped,omitempty"`
-}
-
 func afdoListCommand() *cobra.Command {
 	var where symbolStoreFlags
 	var asJSON bool
@@ -30,16 +24,20 @@ func afdoListCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			listing, err := listAFDO(cmd.Context(), &where)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
+			}
+			for _, cause := range listing.Unreadable {
+				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", safetext.Printable(cause))
+			}
+			switch {
 			case asJSON:
 				return terminal.PrintJSON(cmd.OutOrStdout(), listing)
-			case len(listing.Profiles)+len(listing.Skipped) == 0:
+			case len(listing.Profiles)+len(listing.Skipped)+len(listing.Unreadable) == 0:
 				fmt.Fprintln(cmd.ErrOrStderr(), "No night has had any samples yet. 'fleetprof afdo create' makes a profile now.")
 				return nil
 			default:
-				return listing.print(cmd.OutOrStdout())
+				return printAFDO(cmd.OutOrStdout(), listing)
 			}
 		},
 	}
@@ -48,29 +46,23 @@ func afdoListCommand() *cobra.Command {
 	return cmd
 }
 
-func listAFDO(ctx context.Context, where *symbolStoreFlags) (*afdoListing, error) {
-	listing := &afdoListing{Profiles: []*nightly.Manifest{}}
+func listAFDO(ctx context.Context, where *symbolStoreFlags) (*nightly.Listing, error) {
 	if where.server.URL != "" {
 		server, err := where.server.Client()
 		if err != nil {
 			return nil, err
 		}
+		listing := new(nightly.Listing)
 		return listing, server.Call(ctx, http.MethodGet, "/api/v1/afdo", nil, listing)
 	}
 	bucket, err := query.OpenStore(ctx, where.store)
 	if err != nil {
 		return nil, err
 	}
-	profiles, err := nightly.List(ctx, bucket)
-	if err != nil {
-		return nil, err
-	}
-	listing.Profiles = append(listing.Profiles, profiles...)
-	listing.Skipped, err = nightly.ListSkipped(ctx, bucket)
-	return listing, err
+	return nightly.List(ctx, bucket)
 }
 
-func (l *afdoListing) print(w io.Writer) error {
+func printAFDO(w io.Writer, l *nightly.Listing) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "BINARY\tARCH\tNIGHT\tSAMPLES\tFIT\tPROFILE")
 	row := func(binary, arch, night string, samples int64, fit, outcome string) {

@@ -5,7 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -64,8 +68,21 @@ func (f *symbolStoreFlags) open(cmd *cobra.Command) (symbolStore, error) {
 		server, err := f.server.Client()
 		return serverSymbols{server}, err
 	}
+	f.warnIfAbsent(cmd)
 	bucket, err := symbolize.OpenStore(cmd.Context(), f.store)
 	return bucketSymbols{bucket}, err
+}
+
+func (f *symbolStoreFlags) isAbsentFolder() bool {
+	_, err := os.Stat(f.store)
+	return !strings.Contains(f.store, "://") && errors.Is(err, fs.ErrNotExist)
+}
+
+// warnIfAbsent is no error, since symbols may be added before the first samples.
+func (f *symbolStoreFlags) warnIfAbsent(cmd *cobra.Command) {
+	if folder, err := filepath.Abs(f.store); err == nil && f.isAbsentFolder() {
+		fmt.Fprintf(cmd.ErrOrStderr(), "warning: there is no store at %s, so this works on a new, empty one; for the store that has your samples, give --store or --server\n", safetext.Printable(folder))
+	}
 }
 
 func symbolsAddCommand() *cobra.Command {

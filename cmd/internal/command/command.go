@@ -104,6 +104,14 @@ func Group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return group
 }
 
+// fromEnvironment annotates a flag that was set by a variable.
+const fromEnvironment = "from-environment"
+
+// Typed reports whether a flag was given on the command line.
+func Typed(cmd *cobra.Command, name string) bool {
+	return cmd.Flags().Changed(name) && cmd.Flag(name).Annotations[fromEnvironment] == nil
+}
+
 // flagsFromEnvironment gives each flag that was not typed the value of FLEETPROF_<FLAG>.
 // A flag that repeats takes several values, separated by commas.
 func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
@@ -115,6 +123,7 @@ func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
 		}
 		// A value that comes from a file brings its line end. One that is nothing else is left for its flag to refuse.
 		text = cmp.Or(strings.TrimRight(text, "\r\n"), text)
+		_ = flags.SetAnnotation(flag.Name, fromEnvironment, []string{variable}) // It fails only for an unknown flag.
 		values := []string{text}
 		if _, repeats := flag.Value.(pflag.SliceValue); repeats {
 			values = strings.Split(text, ",")

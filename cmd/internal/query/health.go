@@ -13,7 +13,9 @@ import (
 
 // Health says how whole the stacks of a selection are, and what lacks names.
 type Health struct {
-	Samples int64 `json:"samples"`
+	// Event is NAME, or NAME@UNIT for one that comes in several units.
+	Event   string `json:"event"`
+	Samples int64  `json:"samples"`
 	// Stops has the most samples first.
 	Stops   []Stop                `json:"stops"`
 	Missing archive.MissingReport `json:"missing"`
@@ -30,14 +32,15 @@ type Stop struct {
 	Advice  string `json:"advice"`
 }
 
-// Health covers the query's event, or all events if it names none.
-func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
-	request := e.request(q.Selection, archive.WholeRows)
-	if q.Event != "" {
-		name, _, _ := strings.Cut(q.Event, "@")
-		request.Select = request.Select.And(underEveryName(selector.Selector{selector.Equal("event", name)})...)
+// Health covers one event, since a heap profile's whole stacks say nothing about those of the CPU.
+func (e *Engine) Health(ctx context.Context, q *Query) (*Health, error) {
+	ctx = archive.EnsureSnapshot(ctx) // It takes several scans.
+	event, matchers, err := e.healthEvent(ctx, q)
+	if err != nil {
+		return nil, err
 	}
-	health, stops, cut := &Health{Stops: []Stop{}}, map[stopKey]*Stop{}, cutStacks{}
+	request := e.request(Selection{q.Select.And(matchers...), q.From, q.To}, archive.WholeRows)
+	health, stops, cut := &Health{Event: event, Stops: []Stop{}}, map[stopKey]*Stop{}, cutStacks{}
 	failures := runtimeErrors{}
 	err = archive.ScanGroups(ctx, e.Store, request, func(group *archive.Group) error {
 		if err := cut.add(group); err != nil {
@@ -70,4 +73,25 @@ func (e *Engine) Health(ctx context.Context, q *Query) (_ *Health, err error) {
 	health.RuntimeErrors = failures.list()
 	health.Missing, err = archive.FindMissing(ctx, e.Store, request)
 	return health, err
+}
+
+// healthEvent returns the query's event, or else the one that a profile would show, with the conditions that select it.
+func (e *Engine) healthEvent(ctx context.Context, q *Query) (string, []selector.Matcher, error) {
+	catalog, err := e.Catalog(ctx, q.Selection)
+	if err != nil {
+		return "", nil, err
+	}
+	for _, event := range catalog.Events {
+		name, hasUnit := strings.CutSuffix(q.Event, "@"+event.Unit)
+		if name = cmp.Or(name, event.Name); !sameEvent(name, event.Name) {
+			continue
+		}
+		matchers := []selector.Matcher{selector.Equal("event", name)}
+		if hasUnit || q.Event == "" && catalog.hasSeveralUnits(name) {
+			return name + "@" + event.Unit, append(matchers, selector.Equal("unit", event.Unit)), nil
+		} else if q.Event == "" {
+			return name, matchers, nil
+		}
+	}
+	return q.Event, []selector.Matcher{selector.Equal("event", q.Event)}, nil
 }

@@ -2,12 +2,15 @@ package query
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/symbolize"
 )
 
 // stopKey is a service, the binary in which a walk ended, and the reason.
@@ -21,6 +24,8 @@ type cutStack struct {
 	advice.Stop
 	// These are of the frame at which the walk stopped.
 	buildID, source string
+	// builds has the build IDs of all such frames, where the advice depends on their files. One path may have had several.
+	builds map[string]bool
 }
 
 func (c cutStacks) add(group *archive.Group) error {
@@ -41,9 +46,12 @@ func (c cutStacks) add(group *archive.Group) error {
 			continue
 		}
 		cut := c[key]
-		if cut == nil {
-			cut = &cutStack{Stop: advice.Stop{Arch: strings.Clone(read[3].Text(row))}}
+		isNew := cut == nil
+		if isNew {
+			cut = &cutStack{Stop: advice.Stop{Arch: strings.Clone(read[3].Text(row))}, builds: map[string]bool{}}
 			c[stopKey{strings.Clone(key[0]), strings.Clone(key[1]), strings.Clone(key[2])}] = cut
+		}
+		if (isNew || advice.DependsOnFiles(key[2])) && !slices.Contains(examples[uint64(id)], cut) {
 			examples[uint64(id)], wanted[uint64(id)] = append(examples[uint64(id)], cut), true
 		}
 		for i, end := labels.Span(row); i < end; i++ {
@@ -65,6 +73,7 @@ func (c cutStacks) add(group *archive.Group) error {
 			for _, cut := range examples[uint64(id)] {
 				stop := leaf + advice.StopFrame(read[2].Text(row), end-leaf, func(depth int) string { return paths.Text(leaf + depth) })
 				cut.buildID, cut.source = strings.Clone(builds.Text(stop)), strings.Clone(files.Text(stop))
+				cut.builds[cut.buildID] = true
 			}
 		}
 	}
@@ -79,7 +88,32 @@ func (c cutStacks) advise(ctx context.Context, binaries *storedBinaries, key sto
 			binary, _ := binaries.open(ctx, cut.buildID) // Without the file, the advice is only less exact.
 			return binary.language()
 		})
+		if advice.DependsOnFiles(key[2]) {
+			stop.Files = leastSupplied(ctx, binaries.store, cut.builds)
+		}
 	}
 	stop.Reason = key[2]
 	return stop.Advice()
+}
+
+// leastSupplied says what the store has for the build that has the least.
+func leastSupplied(ctx context.Context, bucket store.Bucket, builds map[string]bool) advice.Files {
+	if len(builds) == 1 && builds[""] {
+		return advice.NoBuildID
+	}
+	least := advice.UnknownFiles
+	for buildID := range builds {
+		if buildID == "" {
+			continue
+		}
+		switch held, err := symbolize.Held(ctx, bucket, buildID); {
+		case err != nil || !held.Content().Has(symbolize.ContentCode):
+			return advice.UnknownFiles
+		case !held.Content().Has(symbolize.ContentDWARF):
+			least = advice.BinaryStored
+		case least == advice.UnknownFiles:
+			least = advice.DebugFileStored
+		}
+	}
+	return least
 }

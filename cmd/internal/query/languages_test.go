@@ -57,7 +57,7 @@ func TestHealthOfRuntimes(t *testing.T) {
 	health, err := e.Health(t.Context(), parse(t, ""))
 	must(t, err)
 	same(t, health.RuntimeErrors, []RuntimeError{{"db", denied, 40, advice.ForRuntime(denied)}, {"api", unknown, 30, advice.ForRuntime(unknown)}})
-	for i, want := range [][2]string{{"/lib/libz.so", "Supply the binary"}, {"[python]", "Python's frames go on"}, {"[java]", "The runtime's own data"}} {
+	for i, want := range [][2]string{{"/lib/libz.so", "The capture gave no build ID"}, {"[python]", "Python's frames go on"}, {"[java]", "The runtime's own data"}} {
 		if stop := health.Stops[2+i]; stop.Binary != want[0] || !strings.HasPrefix(stop.Advice, want[1]) {
 			t.Errorf("got %+v, want %q", stop, want)
 		}

@@ -2,8 +2,10 @@ package server
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"time"
 
@@ -32,6 +34,8 @@ type Backend struct {
 	publisher *ingest.Publisher
 	room      func() error
 	sizer     batchSizer
+	// repairing holds a token while names are being repaired.
+	repairing chan struct{}
 }
 
 // NewBackend joins the parts. room says why nothing more should be queued now, and may be nil.
@@ -40,7 +44,10 @@ func NewBackend(bucket store.Bucket, symbolizer *symbolize.Symbolizer, batchLedg
 	if room == nil {
 		room = func() error { return nil }
 	}
-	return &Backend{Store: bucket, Symbolizer: symbolizer, ledger: batchLedger, tallies: live.NewClient(batchLedger), publisher: publisher, room: room}, err
+	return &Backend{
+		Store: bucket, Symbolizer: symbolizer, ledger: batchLedger, tallies: live.NewClient(batchLedger),
+		publisher: publisher, room: room, repairing: make(chan struct{}, 1),
+	}, err
 }
 
 // Publish returns nil once NATS has the batch. An error matches [ErrUnavailable], or else is the batch's fault.
@@ -67,10 +74,33 @@ func (b *Backend) publishEncoded(ctx context.Context, producer, data []byte) err
 func (b *Backend) WithUncommitted(handle func(string, http.Handler)) func(string, http.Handler) {
 	return func(pattern string, route http.Handler) {
 		handle(pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if err := b.checkFolder(r.Context()); err != nil {
+				w.Header().Set("Content-Type", "application/json")
+				w.WriteHeader(http.StatusServiceUnavailable)
+				_ = json.NewEncoder(w).Encode(map[string]string{"error": err.Error()}) // It fails only if the client has gone.
+				return
+			}
 			route.ServeHTTP(w, r.WithContext(b.tallies.Watch(r.Context())))
 		}))
 	}
 }
 
+// checkFolder fails if a local store has gone, since it would read as an empty one. A mount point
+// stays behind, and a writer may make the folder again, so it goes by the store's claim.
+func (b *Backend) checkFolder(ctx context.Context) error {
+	if !b.Store.Local() {
+		return nil
+	}
+	if err := b.ledger.CheckStore(ctx); errors.Is(err, ledger.ErrUnused) && errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the store %s has gone: its folder was deleted, moved or unmounted; put it back, or restart the server to begin a new one", b.Store.Location(""))
+	}
+	return nil
+}
+
 // Status returns the backlog and the audit of batches.
-func (b *Backend) Status(ctx context.Context) (*ledger.Status, error) { return b.ledger.Status(ctx) }
+func (b *Backend) Status(ctx context.Context) (*ledger.Status, error) {
+	if err := b.checkFolder(ctx); err != nil {
+		return nil, err
+	}
+	return b.ledger.Status(ctx)
+}

@@ -38,6 +38,7 @@ func (s *Server) MountAPI(b *Backend) {
 	s.HandleWrite("POST "+httpapi.BatchesRoute, s.answer(b.takeBatch))
 	s.HandleWrite("POST "+httpapi.MissingRoute, s.answer(b.sayMissing))
 	s.HandleWrite("POST "+httpapi.SymbolsRoute, s.answer(b.takeSymbolFile))
+	s.HandleWrite("POST "+httpapi.RepairRoute, s.answer(b.repairNames))
 	s.HandleRead("GET "+httpapi.SymbolsRoute, s.answer(b.listSymbolFiles))
 	s.HandleRead("GET "+httpapi.UnnamedRoute, s.answer(b.rankUnnamed))
 	s.HandleRead("GET "+httpapi.StatusRoute, s.answer(b.sayStatus))

@@ -24,6 +24,9 @@ var ErrExposed = errors.New("is not a loopback address, so anyone on the network
 // ErrToken marks a token that cannot be used.
 var ErrToken = errors.New("token")
 
+// tokensHeader tells the page which kinds of token the commands that it shows will need.
+const tokensHeader = "Fleetprof-Tokens"
+
 // defaultMemoryBytes is that of a worker.
 const defaultMemoryBytes = 512 << 20
 
@@ -106,7 +109,14 @@ func (s *Server) URL() string {
 
 // HandleRead adds a route that needs the read token. pattern is as for [http.ServeMux].
 func (s *Server) HandleRead(pattern string, handler http.Handler) {
-	s.mux.Handle(pattern, s.read.guard(handler))
+	s.mux.Handle(pattern, s.read.guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for _, g := range []*gate{s.read, s.write} {
+			if g.digest != nil {
+				w.Header().Add(tokensHeader, g.kind)
+			}
+		}
+		handler.ServeHTTP(w, r)
+	})))
 }
 
 // HandleWrite adds a route that needs the write token. The handler must bound the size of

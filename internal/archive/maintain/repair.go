@@ -22,11 +22,11 @@ const repairMemoryBytes = 256 << 20
 // Repaired says what [Repair] changed.
 type Repaired struct {
 	// Files counts the files that were written again, roll-ups included.
-	Files int
+	Files int `json:"files"`
 	// Samples counts those that gained names.
-	Samples int64
+	Samples int64 `json:"samples"`
 	// StillCut counts those among them whose stacks were cut short. Their stack words are gone, so they stay cut.
-	StillCut int64
+	StillCut int64 `json:"still_cut"`
 }
 
 // Repair gives archived rows the names, lines and inlined frames that a symbolizer's files can supply, wherever those lie.

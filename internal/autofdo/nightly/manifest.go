@@ -55,19 +55,23 @@ type Skip struct {
 	Reason string `json:"reason"`
 }
 
-// List returns the manifests of the latest profiles, by architecture and name.
-func List(ctx context.Context, bucket store.Bucket) ([]*Manifest, error) {
-	return list(ctx, bucket, Latest, func(string) bool { return true })
-}
+// unreadableError says which manifests are damaged or of a later release, and what to do about each.
+type unreadableError []string
 
+func (e unreadableError) Error() string { return strings.Join(e, "; ") }
+
+// list returns manifests by architecture and name. With an [unreadableError] it returns all the others.
 func list(ctx context.Context, bucket store.Bucket, folder string, wanted func(stem string) bool) (manifests []*Manifest, _ error) {
+	var unreadable unreadableError
 	for info, err := range bucket.List(ctx, folder) {
 		if err != nil {
 			return nil, err
 		}
 		if stem, ok := strings.CutSuffix(info.Key, manifestExtension); ok && wanted(stem) {
 			manifest, err := readManifest(ctx, bucket, stem)
-			if err != nil {
+			if causes, ok := errors.AsType[unreadableError](err); ok {
+				unreadable = append(unreadable, causes...)
+			} else if err != nil {
 				return nil, err
 			}
 			if manifest != nil {
@@ -76,6 +80,9 @@ func list(ctx context.Context, bucket store.Bucket, folder string, wanted func(s
 		}
 	}
 	slices.SortFunc(manifests, func(a, b *Manifest) int { return strings.Compare(a.stem, b.stem) })
+	if unreadable != nil {
+		return manifests, unreadable
+	}
 	return manifests, nil
 }
 
@@ -92,9 +99,9 @@ func readManifest(ctx context.Context, bucket store.Bucket, stem string) (*Manif
 	err = json.Unmarshal(data, manifest)
 	switch {
 	case manifest.Version > manifestVersion:
-		return nil, fmt.Errorf("%s has version %d, and this release reads up to %d; upgrade fleetprof", bucket.Location(key), manifest.Version, manifestVersion)
+		return nil, unreadableError{fmt.Sprintf("%s has version %d, and this release reads up to %d; upgrade fleetprof", bucket.Location(key), manifest.Version, manifestVersion)}
 	case err != nil:
-		return nil, fmt.Errorf("%s is damaged (%w); delete it, and the next night writes it again", bucket.Location(key), err)
+		return nil, unreadableError{fmt.Sprintf("%s is damaged (%v); delete it, and the next night writes it again", bucket.Location(key), err)}
 	}
 	return manifest, nil
 }

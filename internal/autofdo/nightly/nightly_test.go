@@ -217,7 +217,7 @@ func TestNamesakesStayApartAndInPlace(t *testing.T) {
 	}
 	listed, err := List(t.Context(), f.bucket)
 	f.must(err)
-	f.want(len(listed), 3)
+	f.want(len(listed.Profiles), 3)
 }
 
 func TestAGoodProfileOutlivesBadNights(t *testing.T) {
@@ -265,8 +265,10 @@ func TestSelectorLeavesOutSystemLibraries(t *testing.T) {
 func TestALaterManifestIsRefused(t *testing.T) {
 	f := newFleet(t)
 	f.must(store.Put(t.Context(), f.bucket, Latest+"arm64/app.json", []byte(`{"version": 2}`)))
-	if _, err := List(t.Context(), f.bucket); err == nil || !strings.Contains(err.Error(), "upgrade") {
-		t.Errorf("got %v", err)
+	listed, err := List(t.Context(), f.bucket)
+	f.must(err)
+	if len(listed.Profiles) > 0 || !strings.Contains(strings.Join(listed.Unreadable, ""), "upgrade") {
+		t.Errorf("got %+v", listed)
 	}
 }
 

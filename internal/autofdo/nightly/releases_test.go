@@ -168,7 +168,7 @@ func TestSkippedProgramsAreListedWithTheReason(t *testing.T) {
 	app := f.build("-g", "parse")
 	f.add(1, samples{release: app, function: "parse", count: 7}, samples{release: f.build("-g0", "copy"), function: "copy", path: "/bin/cp", count: 5000})
 	f.publish(1)
-	skipped, err := ListSkipped(t.Context(), f.bucket)
+	skipped, err := listSkipped(t.Context(), f.bucket)
 	f.must(err)
 	f.want(skipped, []Skipped{
 		{"app", "x86-64", 7, Skip{"2030-01-01", "too thin: 7 samples, where any profile needs 200"}},
@@ -176,11 +176,11 @@ func TestSkippedProgramsAreListedWithTheReason(t *testing.T) {
 	})
 	published, err := List(t.Context(), f.bucket)
 	f.must(err)
-	f.want(len(published), 0)
+	f.want(len(published.Profiles), 0)
 
 	f.add(2, samples{release: app, function: "parse", count: 700})
 	f.want(f.publish(2), []string{latestApp})
-	skipped, err = ListSkipped(t.Context(), f.bucket)
+	skipped, err = listSkipped(t.Context(), f.bucket)
 	f.must(err)
 	f.want(len(skipped), 0)
 }

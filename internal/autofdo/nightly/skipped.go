@@ -16,8 +16,8 @@ type Skipped struct {
 	Skip
 }
 
-// ListSkipped returns the programs that the last night skipped, by architecture and name.
-func ListSkipped(ctx context.Context, bucket store.Bucket) (skipped []Skipped, _ error) {
+// listSkipped returns the programs that the last night skipped, by architecture and name.
+func listSkipped(ctx context.Context, bucket store.Bucket) (skipped []Skipped, _ error) {
 	nights, err := bucket.Folders(ctx, Folder)
 	nights = slices.DeleteFunc(nights, func(name string) bool { _, err := time.Parse(time.DateOnly, name); return err != nil })
 	if err != nil || len(nights) == 0 {

@@ -7,6 +7,7 @@ const (
 	BatchesRoute = "/api/v1/batches"
 	MissingRoute = "/api/v1/symbols/missing"
 	UnnamedRoute = "/api/v1/symbols/unnamed"
+	RepairRoute  = "/api/v1/symbols/repair"
 	SymbolsRoute = "/api/v1/symbols"
 	StatusRoute  = "/api/v1/status"
 )

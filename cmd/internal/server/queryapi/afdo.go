@@ -32,12 +32,12 @@ type listedFile struct {
 }
 
 func (r *routes) listAFDO(w http.ResponseWriter, request *http.Request) error {
-	manifests, err := nightly.List(request.Context(), r.engine.Store)
+	listing, err := nightly.List(request.Context(), r.engine.Store)
 	if err != nil {
 		return err
 	}
 	profiles := []listedProfile{}
-	for _, manifest := range manifests {
+	for _, manifest := range listing.Profiles {
 		profile := listedProfile{Manifest: manifest, Files: []listedFile{}}
 		for _, file := range manifest.Files {
 			address := url.URL{Path: path.Join(afdoRoute, strings.TrimPrefix(file.Key, nightly.Folder))}
@@ -46,14 +46,10 @@ func (r *routes) listAFDO(w http.ResponseWriter, request *http.Request) error {
 		}
 		profiles = append(profiles, profile)
 	}
-	skipped, err := nightly.ListSkipped(request.Context(), r.engine.Store)
-	if err != nil {
-		return err
-	}
 	writeJSON(w, http.StatusOK, struct {
-		Profiles []listedProfile   `json:"profiles"`
-		Skipped  []nightly.Skipped `json:"skipped,omitempty"`
-	}{profiles, skipped})
+		*nightly.Listing
+		Profiles []listedProfile `json:"profiles"`
+	}{listing, profiles})
 	return nil
 }
 

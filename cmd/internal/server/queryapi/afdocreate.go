@@ -49,7 +49,7 @@ type creator struct {
 // MountCreate adds the route that makes AutoFDO profiles on demand. It makes one at a time,
 // in a slot of its own, so that builds never keep queries waiting.
 func MountCreate(handle func(pattern string, handler http.Handler), engine *query.Engine, symbolizer *symbolize.Symbolizer) {
-	c := &creator{routes{engine, make(chan struct{}, 1)}, symbolizer}
+	c := &creator{routes{engine, make(chan struct{}, 1), newSnapshots(engine)}, symbolizer}
 	handle("GET "+CreateRoute, handler(c.createInTime))
 }
 

@@ -12,7 +12,6 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/klauspost/compress/gzhttp"
 
@@ -39,14 +38,17 @@ const (
 type routes struct {
 	engine *query.Engine
 	// slots is a semaphore, with room for concurrentQueries.
-	slots chan struct{}
+	slots     chan struct{}
+	snapshots *snapshots
 }
 
 // Mount adds the routes with handle, which is a server's HandleRead or a mux's Handle.
 func Mount(handle func(pattern string, handler http.Handler), engine *query.Engine) {
-	r := &routes{engine, make(chan struct{}, concurrentQueries)}
+	r := &routes{engine, make(chan struct{}, concurrentQueries), newSnapshots(engine)}
 	handle("GET "+QueryRoute, r.withSlot(gzhttp.GzipHandler(r.recovering(r.profile))))
 	handle("GET /api/v1/pprof", r.withSlot(r.recovering(r.pprof)))
+	handle("GET /ui/api/ping", handler(ping))
+	handle("GET /ui/api/snapshot", handler(r.openSnapshot))
 	handle("GET /ui/api/flame", r.withSlot(gzhttp.GzipHandler(r.recovering(r.flame))))
 	pyroscope.Mount(handle, func(route http.Handler) http.Handler { return r.withSlot(route) }, engine)
 	handle("GET "+afdoRoute, handler(r.listAFDO))
@@ -68,6 +70,12 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 	}
 }
 
+// ping tells the page that the server and its store are back.
+func ping(w http.ResponseWriter, _ *http.Request) error {
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
 // handler is a route that returns an error only before it has written anything.
 type handler func(http.ResponseWriter, *http.Request) error
 
@@ -80,9 +88,9 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // recovering runs a route again once a damaged file is set aside, or when a job has replaced a file under it.
 func (r *routes) recovering(route handler) handler {
-	return func(w http.ResponseWriter, request *http.Request) error {
+	return r.inSnapshot(func(w http.ResponseWriter, request *http.Request) error {
 		return archive.Recovering(request.Context(), r.engine.Store, func() error { return route(w, request) })
-	}
+	})
 }
 
 var errNotFound = errors.New("not found")
@@ -93,6 +101,8 @@ func statusOf(err error) int {
 		return http.StatusBadRequest
 	case errors.As(err, new(*query.EmptyError)), errors.Is(err, errNotFound):
 		return http.StatusNotFound
+	case errors.Is(err, errSnapshotGone):
+		return http.StatusGone
 	case errors.Is(err, archive.ErrTooManyStacks), errors.Is(err, ondemand.ErrTooManyAddresses):
 		return http.StatusUnprocessableEntity
 	case errors.Is(err, errTooSlow):
@@ -145,7 +155,7 @@ func (r *routes) writeProfile(w http.ResponseWriter, request *http.Request, valu
 			return &query.ParameterError{Name: fmt.Sprintf("%.40q", name), Err: errors.New("there is no such parameter; they are the flags of 'fleetprof query'")}
 		}
 	}
-	q, err := query.Parse(values, time.Now())
+	q, err := query.Parse(values, nowOf(request))
 	if err != nil {
 		return err
 	}
@@ -174,7 +184,7 @@ func pageQuery(request *http.Request) (*query.Query, url.Values, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	q, err := query.Parse(values, time.Now())
+	q, err := query.Parse(values, nowOf(request))
 	return q, values, err
 }
 

@@ -31,7 +31,7 @@
  * @typedef {{service: string, binary: string, reason: string, samples: number, advice: string}} Stop
  * @typedef {{build_id: string, binary: string, samples: number, leaf_samples: number, stored: string, next_step: string}} Missing
  * @typedef {{service: string, reason: string, samples: number, advice: string}} RuntimeError
- * @typedef {{samples: number, stops: Stop[], runtime_errors: RuntimeError[], missing: {samples: number, binaries: Missing[]}}} Health
+ * @typedef {{event: string, samples: number, stops: Stop[], runtime_errors: RuntimeError[], missing: {samples: number, binaries: Missing[]}}} Health
  *
  * @typedef {Record<"acknowledged" | "counted" | "queued" | "queued_bytes" | "capacity_bytes" | "parked" | "rejected" | "lost", number>} Audit
  * @typedef {Audit & {shard: number, producers: number, last_commit?: string, waiting_since?: string}} Shard
@@ -66,7 +66,7 @@
  *   "ui/api/breakdown": {groups: Group[]},
  *   "ui/api/health": Health,
  *   "api/v1/status": Status,
- *   "api/v1/afdo": {profiles: Manifest[], skipped?: SkippedProgram[]},
+ *   "api/v1/afdo": {profiles: Manifest[], skipped?: SkippedProgram[], unreadable?: string[]},
  * }} Routes
  */
 

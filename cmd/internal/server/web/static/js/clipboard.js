@@ -1,7 +1,6 @@
+import { toast } from "./banner.js";
 import { h } from "./dom.js";
 import { iconButton } from "./icons.js";
-
-let hiding = 0;
 
 /**
  * @param {string} text
@@ -14,10 +13,7 @@ export async function copy(text, what) {
     prompt("Copy this:", text); // A page served over plain HTTP has no clipboard.
     return;
   }
-  const toast = /** @type {HTMLElement} */ (document.getElementById("toast"));
-  toast.textContent = `${what} copied`;
-  clearTimeout(hiding);
-  hiding = setTimeout(() => toast.replaceChildren(), 2000);
+  toast(`${what} copied`);
 }
 
 /**

@@ -1,10 +1,18 @@
 import { fill, h } from "./dom.js";
 
-let generation = 0;
+/** @typedef {(signal: AbortSignal) => Promise<void>} Work */
+
+/** Answers of one generation belong together. */
+export let generation = 0;
+
+/** Has every loader ask again when it is next shown. */
+export function outdate() {
+  generation++;
+}
 
 /** Makes every loader ask again. */
 export function refresh() {
-  generation++;
+  outdate();
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
@@ -12,6 +20,8 @@ export function refresh() {
 export class Loader {
   #key = "";
   #controller = new AbortController();
+  /** @type {Work | undefined} */
+  #ended;
   #element;
   #fail;
 
@@ -26,7 +36,7 @@ export class Loader {
 
   /**
    * @param {unknown} question all that the work depends on
-   * @param {(signal: AbortSignal) => Promise<void>} work
+   * @param {Work} work
    * @returns {boolean} whether the answer is already there
    */
   load(question, work) {
@@ -34,17 +44,33 @@ export class Loader {
     if (key === this.#key) return !this.#element.ariaBusy;
     this.cancel();
     this.#key = key;
-    const { signal } = (this.#controller = new AbortController());
     this.#element.ariaBusy = "true";
-    work(signal)
-      .catch((error) => signal.aborted || this.#fail(failure(error)))
-      .finally(() => signal.aborted || (this.#element.ariaBusy = null));
+    this.#run(work);
     return false;
+  }
+
+  /** Does the last work again, once it has ended, without marking the element busy. */
+  repeat() {
+    if (this.#ended) this.#run(this.#ended);
+  }
+
+  /** @param {Work} work */
+  #run(work) {
+    const [{ signal }, started] = [(this.#controller = new AbortController()), generation];
+    this.#ended = undefined;
+    work(signal)
+      .catch((error) => signal.aborted || started !== generation || this.#fail(failure(error)))
+      .finally(() => {
+        if (signal.aborted) return;
+        this.#element.ariaBusy = null;
+        this.#ended = work;
+      });
   }
 
   cancel() {
     this.#controller.abort();
     this.#key = "";
+    this.#ended = undefined;
     this.#element.ariaBusy = null;
   }
 }

@@ -3,7 +3,8 @@
 import { copy } from "./clipboard.js";
 import { fill } from "./dom.js";
 import { iconButton } from "./icons.js";
-import { refresh } from "./loader.js";
+import { outdate, refresh } from "./loader.js";
+import { samplesOf } from "./scope.js";
 import { listenForShortcuts, showHelp } from "./shortcuts.js";
 import { link, urlWith, watch } from "./state.js";
 import { toggleTheme } from "./theme.js";
@@ -28,7 +29,11 @@ fill(tools,
   iconButton("keys", "Show the keys", showHelp));
 listenForShortcuts(tabs.map((tab) => tab.name));
 
+let shownSamples = "";
+
 watch((state) => {
+  if (samplesOf(state) !== shownSamples) outdate();
+  shownSamples = samplesOf(state);
   const shown = tabs.find((tab) => tab.name === state.view) ?? tabs[0];
   fill(nav, tabs.map((tab) => link({ view: tab.name }, { "data-key": tab.title, "aria-current": tab === shown && "page" }, tab.title)));
   document.title = [shown.view === profile && state.function, shown.title, "fleetprof"].filter(Boolean).join(" · ");

@@ -15,6 +15,12 @@ const farAhead = "2200-01-01T00:00:00Z";
 export const comparing = (state) => state.view === "compare";
 
 /**
+ * While this stays the same, the page looks at one snapshot of the samples. Another view, filter or range gets the latest.
+ * @param {State} state
+ */
+export const samplesOf = (state) => JSON.stringify([state.view, state.select, state.from, state.to, state["base-select"], state["base-from"], state["base-to"]]);
+
+/**
  * The baseline follows the main side's selector and range until it has its own.
  * @param {State} state
  * @param {Prefix} prefix

@@ -1,6 +1,6 @@
 // The controls that edit a selector: the service, a chip for each other condition, and the text itself.
 
-import { ask } from "../api.js";
+import { askLatest } from "../api.js";
 import { h } from "../dom.js";
 import { labelValue } from "../format.js";
 import { icon, iconButton } from "../icons.js";
@@ -38,7 +38,7 @@ export function filters(side, change) {
  * @param {Change} change
  */
 async function valueOptions({ select, from, to }, name, change) {
-  const catalog = await ask("ui/api/catalog", { select: withoutLabel(select, name), from, to });
+  const catalog = await askLatest("ui/api/catalog", { select: withoutLabel(select, name), from, to });
   const chosen = parse(select)?.find((matcher) => matcher.name === name && matcher.operator === "=")?.value;
   const values = labelsOf(catalog).find((label) => label.name === name)?.values ?? [];
   return values.map((value) => ({ label: labelValue(value), chosen: value === chosen, pick: () => change(withLabel(select, name, value)) }));
@@ -49,7 +49,7 @@ async function valueOptions({ select, from, to }, name, change) {
  * @param {Change} change
  */
 async function labelOptions({ select, from, to }, change) {
-  const labels = labelsOf(await ask("ui/api/catalog", { select, from, to }));
+  const labels = labelsOf(await askLatest("ui/api/catalog", { select, from, to }));
   return labels.filter(({ name }) => name !== "service").flatMap(({ name, values }) =>
     values.map((value) => ({ label: labelValue(value), hint: name, pick: () => change(withLabel(select, name, value)) })));
 }

@@ -1,6 +1,6 @@
 // One set of samples: its filters and range, above its timeline. A comparison has two.
 
-import { ask } from "../api.js";
+import { ask, askLatest } from "../api.js";
 import { fill, h } from "../dom.js";
 import { period, plural } from "../format.js";
 import { iconButton } from "../icons.js";
@@ -95,7 +95,7 @@ export class SidePanel {
  */
 export function eventPicker({ select, from, to }, chosen) {
   return picker({ "data-key": "event" }, face("Event", chosen || "…"), async () => {
-    const { events } = await ask("ui/api/catalog", { select, from, to });
+    const { events } = await askLatest("ui/api/catalog", { select, from, to });
     return distinctEvents(events).map(({ name, samples }) => ({ label: name, hint: plural(samples, "sample"), chosen: name === chosen, pick: () => go({ event: name }) }));
   });
 }

@@ -1,37 +1,54 @@
 // How far the profiles can be trusted: whole stacks, missing symbols, and the queue.
 
-import { ask } from "../api.js";
+import { askLatest } from "../api.js";
 import { commandBlock } from "../clipboard.js";
+import { serverFlags, tokenHint } from "../commands.js";
 import { filters } from "../controls/filters.js";
 import { rangePicker } from "../controls/range.js";
 import { eventPicker, partChip } from "../controls/side.js";
 import { bar, fill, h } from "../dom.js";
 import { baseName, count, labelValue, percent, plural, ratio, sentence } from "../format.js";
-import { Loader, notice } from "../loader.js";
+import { notice } from "../loader.js";
 import { sideOf, sideParameters } from "../scope.js";
 import { withLabel } from "../selector.js";
 import { current, go, link } from "../state.js";
+import { LiveReport } from "./livereport.js";
 import { queueReport } from "./queue.js";
 import { section, table, tile } from "./report.js";
 
 /** @import { Health, Missing, Stop } from "../answers.js" */
+/** @import { State } from "../state.js" */
+
+const queueSeconds = 3;
 
 export class HealthView {
   #controls = h("div", { class: "controls" });
-  #stacks = h("div", { class: "page" });
-  #queue = h("div", { class: "page" });
-  #stacksLoader = new Loader(this.#stacks);
-  #queueLoader = new Loader(this.#queue);
-  element = h("div", { class: "page narrow-page" }, h("h1", {}, "Stacks and symbols"), this.#controls, this.#stacks, h("h1", {}, "Pipeline"), this.#queue);
+  #stacks = new LiveReport();
+  #queue = new LiveReport(queueSeconds);
+  /** The event of the last answer, which the server picks if the URL names none. */
+  #event = "";
+  element = h("div", { class: "page narrow-page" }, h("h1", {}, "Stacks and symbols"), this.#controls, this.#stacks.element, h("h1", {}, "Pipeline"), this.#queue.element);
 
-  /** @param {import("../state.js").State} state */
+  /** @param {State} state */
   update(state) {
+    this.#showControls(state);
+    const question = { ...sideParameters(sideOf(state, "")), event: state.event };
+    this.#stacks.show(question, async (signal) => {
+      const health = await askLatest("ui/api/health", question, signal);
+      if (health.event !== this.#event) {
+        this.#event = health.event;
+        this.#showControls(current());
+      }
+      return stacksReport(health);
+    });
+    this.#queue.show("", async (signal) => queueReport(await askLatest("api/v1/status", {}, signal)));
+  }
+
+  /** @param {State} state */
+  #showControls(state) {
     const side = sideOf(state, "");
-    fill(this.#controls, state.event && eventPicker(side, state.event), filters(side, (select) => go({ select })), h("span", { class: "spacer" }),
+    fill(this.#controls, eventPicker(side, state.event || this.#event), filters(side, (select) => go({ select })), h("span", { class: "spacer" }),
       partChip(side, go), rangePicker(side, "All time", (range) => go({ ...range, part: "" })));
-    const question = { ...sideParameters(side), event: state.event };
-    this.#stacksLoader.load(question, async (signal) => fill(this.#stacks, stacksReport(await ask("ui/api/health", question, signal))));
-    this.#queueLoader.load(question, async (signal) => fill(this.#queue, queueReport(await ask("api/v1/status", {}, signal))));
   }
 }
 
@@ -75,12 +92,12 @@ function stacksReport({ samples, stops, missing, runtime_errors: runtimeErrors }
       { title: "Samples", kind: "number", cell: (error) => [count(error.samples), h("small", {}, percent(error.samples / samples))] },
       { title: "What to do", kind: "prose", cell: ({ advice }) => advice },
     ], runtimeErrors)),
-    missing.binaries.length > 0 && section("Missing symbols", "Run these where the store is, or with --store. They also name the samples that are already there.", table([
+    missing.binaries.length > 0 && section("Missing symbols", "A command works in any folder, and also names the samples that are already there.", table([
       { title: "Binary", kind: "text", cell: (binary) => [binaryName(binary.binary), h("small", {}, h("code", {}, binary.build_id || "no build ID"))] },
       { title: "Stored", kind: "word", cell: ({ stored }) => stored },
       { title: "Samples", kind: "number", cell: (binary) => [count(binary.samples), h("small", {}, percent(ratio(binary.samples, missing.samples)))] },
       { title: "What to do", kind: "prose", cell: remedy },
-    ], missing.binaries)),
+    ], missing.binaries), tokenHint("write")),
   ];
 }
 
@@ -96,7 +113,7 @@ const binaryName = (path) => h("span", { title: path }, baseName(path) || "(unkn
  */
 function remedy({ next_step: advice }) {
   const command = /fleetprof symbols \w+(?: [A-Z-]+)?/g;
-  const commands = advice.match(command);
+  const commands = advice.match(command)?.map((line) => `${line} ${serverFlags("write")}`);
   const words = advice.replace(command, "").replace(/^(, then |; )+/, "");
   return [commands && commandBlock(...commands), words && h("p", {}, sentence(words))];
 }

@@ -15,6 +15,8 @@ import (
 var armForms = parseTable(`
 	.... 0111 00u1 dddd 1111 mmmm 0001 nnnn = <u:s|u>div<c> <r d>, <r n>, <r m>
 	1111 0101 0111 1111 1111 0000 01oo iiii = <o:dsb|dmb|isb> <i:` + barriers + `>
+	.... 0001 U0Wo nnnn tttt 0000 1oo1 mmmm = <o:?|strh|ldrd|strd|?|ldrh|ldrsb|ldrsh><c> <r t>, [<r n>, <U:-|><r m>]<W:|!>
+	.... 0111 UbWo nnnn tttt iiii iyy0 mmmm = <o:str|ldr><b:|b><c> <r t>, [<r n>, <U:-|><r m><shift i>]<W:|!>
 `)
 
 func (l *lister) arm(address uint64, code []byte) string {

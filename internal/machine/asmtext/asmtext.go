@@ -32,7 +32,7 @@ func (label Labeller) target(address uint64) string {
 
 // List returns the instructions in some ranges of a program, by address.
 func List(program *disasm.Program, ranges []disasm.Range, label Labeller) ([]Instruction, error) {
-	l := lister{label: label, data: map[uint64]bool{}}
+	l := newLister(label)
 	err := elfimage.Guard(func() error {
 		var done uint64
 		for _, r := range slices.SortedFunc(slices.Values(ranges), func(a, b disasm.Range) int { return cmp.Compare(a.Start, b.Start) }) {
@@ -51,8 +51,14 @@ type lister struct {
 	instructions []Instruction
 	// data holds the halfwords that earlier instructions read. Stripped ARM code has no other sign of its literal pools.
 	data map[uint64]bool
+	// targets holds where earlier branches lead, which brings Thumb back into step after data that nothing marked.
+	targets map[uint64]bool
 	// itState is Thumb's ITSTATE: the condition of the next instruction, and the mask of those after it.
 	itState uint32
+}
+
+func newLister(label Labeller) *lister {
+	return &lister{label: label, data: map[uint64]bool{}, targets: map[uint64]bool{}}
 }
 
 func (l *lister) add(stretch disasm.Stretch) {
@@ -60,7 +66,7 @@ func (l *lister) add(stretch disasm.Stretch) {
 	for at := 0; at < len(stretch.Code); {
 		in, code := Instruction{Address: stretch.Address + uint64(at)}, stretch.Code[at:]
 		switch {
-		case stretch.Data || l.data[in.Address]:
+		case stretch.Data || l.data[in.Address] && !l.targets[in.Address]:
 			in.Size, in.Text = l.datum(in.Address, code, stretch.Data)
 		case stretch.Set == disasm.X86 || stretch.Set == disasm.X86Legacy:
 			in.Size = disasm.X86Size(stretch.Set, code)

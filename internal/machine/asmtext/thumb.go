@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"regexp"
+	"strconv"
 
 	"github.com/fleetprof/fleetprof/internal/machine/branch"
 )
@@ -11,10 +13,15 @@ import (
 func (l *lister) thumb(address uint64, code []byte) (size int, text string) {
 	first := uint32(binary.LittleEndian.Uint16(code))
 	e := encoded{lister: l, word: first, pc: address + 4, inBlock: l.itState&15 != 0}
-	if e.inBlock {
+	if e.inBlock = e.inBlock && !l.targets[address]; !e.inBlock { // No branch leads into a block, so this one was data.
+		l.itState = 0
+	} else {
 		e.condition, l.itState = conditions[l.itState>>4], l.itState&0xe0|l.itState<<1&0x1f
 	}
-	if first < 0xe800 || len(code) < 4 || l.data[address+2] {
+	if first&0xf800 == 0xa000 { // ADR
+		l.markAddressed(e.pc&^3+uint64(first&0xff*4), address, code)
+	}
+	if first < 0xe800 || len(code) < 4 || l.data[address+2] || l.targets[address+2] {
 		return 2, cmp.Or(e.narrowThumb(address), fmt.Sprintf(".inst.n 0x%04x", first))
 	}
 	e.word = first<<16 | uint32(binary.LittleEndian.Uint16(code[2:]))
@@ -54,10 +61,18 @@ func (e encoded) wideThumb(address uint64) string {
 	return wideForms.text(e)
 }
 
-// markTable notes the entries of a table of branches. It ends where the first of their targets begins.
+var indexCheck = regexp.MustCompile(`^cmp(?:\.w)? \w+, #(\d{1,5})$`)
+
+// markTable notes the entries of a table of branches. It ends where the check before it says, or where a branch leads.
 func (l *lister) markTable(start uint64, table []byte, entryBytes int) {
 	end, at := len(table), 0
-	for ; at+entryBytes <= end; at += entryBytes {
+	for _, in := range l.instructions[max(len(l.instructions)-3, 0):] {
+		if bound := indexCheck.FindStringSubmatch(in.Text); bound != nil {
+			last, _ := strconv.Atoi(bound[1])
+			end = min(len(table), ((last+1)*entryBytes+1)&^1)
+		}
+	}
+	for ; at+entryBytes <= end && !l.targets[start+uint64(at)]; at += entryBytes {
 		target := 2 * int(table[at])
 		if entryBytes == 2 {
 			target = 2 * int(binary.LittleEndian.Uint16(table[at:]))
@@ -65,7 +80,29 @@ func (l *lister) markTable(start uint64, table []byte, entryBytes int) {
 		if target <= at { // Padding.
 			break
 		}
-		end = min(end, target)
+		end, l.targets[start+uint64(target)] = min(end, target), true
 	}
 	l.markData(start, at)
+}
+
+// markAddressed notes the data at start, whose address the first instruction of code takes: a constant for LDRD, or a table of branches.
+func (l *lister) markAddressed(start, address uint64, code []byte) {
+	const reach = 1 << 18
+	if len(code) >= 4 && binary.LittleEndian.Uint16(code[2:])&0xfff0 == 0xe9d0 {
+		l.markData(start, 8)
+		return
+	}
+	for at, end := start, address+uint64(len(code)); at+4 <= end; at += 4 {
+		// An entry has the Thumb bit, and is the target's address or its distance from the table.
+		target := binary.LittleEndian.Uint32(code[at-address:]) - 1
+		if absolute := uint64(target)-address < uint64(len(code)); !absolute && target+reach < 2*reach {
+			target += uint32(start)
+		}
+		if target&1 != 0 || target-uint32(start)+reach >= 2*reach {
+			return
+		}
+		if l.markData(at, 4); uint64(target) > at {
+			end = min(end, uint64(target))
+		}
+	}
 }

@@ -20,10 +20,13 @@ var verbs = map[string]func(e encoded, value uint32) string{
 	"r":   func(_ encoded, n uint32) string { return armRegisters[n&15] },
 	"c":   func(e encoded, _ uint32) string { return e.condition },
 	// sc is for the narrow instructions that set the flags only outside an IT block.
-	"sc":     func(e encoded, _ uint32) string { return pick(e.inBlock, e.condition, "s") },
-	"cond":   func(_ encoded, n uint32) string { return conditions[n] },
-	"target": func(e encoded, _ uint32) string { return e.label.target(e.destination) },
-	"list":   registerList,
+	"sc":   func(e encoded, _ uint32) string { return pick(e.inBlock, e.condition, "s") },
+	"cond": func(_ encoded, n uint32) string { return conditions[n] },
+	"target": func(e encoded, _ uint32) string {
+		e.targets[e.destination] = true
+		return e.label.target(e.destination)
+	},
+	"list": registerList,
 	// back is the mark of a narrow LDM that writes its base back, which it does unless it loads it.
 	"back":   func(e encoded, n uint32) string { return pick(e.field("l")>>n&1 == 0, "!", "") },
 	"imm":    expandImmediate,
@@ -59,7 +62,10 @@ var verbs = map[string]func(e encoded, value uint32) string{
 	"gp": func(e encoded, n uint32) string {
 		return pick(e.field("x") == 1, "x", "w") + pick(n == 31, "zr", decimal(n))
 	},
-	"w":    func(_ encoded, n uint32) string { return "w" + pick(n == 31, "zr", decimal(n)) },
+	"w": func(_ encoded, n uint32) string { return "w" + pick(n == 31, "zr", decimal(n)) },
+	"lengths": func(_ encoded, n uint32) string {
+		return pick(n == 0, "", fmt.Sprintf(", #%d, mul vl", int32(n<<28)>>28))
+	},
 	"base": func(_ encoded, n uint32) string { return pick(n == 31, "sp", "x"+decimal(n)) },
 }
 

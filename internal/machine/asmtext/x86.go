@@ -3,6 +3,7 @@ package asmtext
 import (
 	"encoding/binary"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"golang.org/x/arch/x86/x86asm"
@@ -14,6 +15,18 @@ import (
 var x86Fixed = map[string]string{
 	"\xf3\x0f\x1e\xfa": "endbr64", "\xf3\x0f\x1e\xfb": "endbr32", "\x0f\x01\xee": "rdpkru", "\x0f\x01\xef": "wrpkru", "\x0f\x01\xe8": "serialize",
 }
+
+// x86Spellings brings x86asm's text nearer to that of today's objdump.
+var x86Spellings = strings.NewReplacer(
+	",%riz)", ")", ",%eiz)", ")", "data16 nop", "nop", "data32 nop", "nop",
+	"pushq $", "push $", "leaveq", "leave", "callq", "call", "jmpq", "jmp", "retq", "ret", "movsxd", "movslq", "cdqe", "cltq",
+)
+
+// emptyOperand is what x86asm makes of the address 0, as in %fs:0x0.
+var emptyOperand = regexp.MustCompile(`([ :]|[^(],)(,|$)`)
+
+// modRMAfter is where the ModRM byte lies, by the first byte of a VEX or EVEX prefix.
+var modRMAfter = map[byte]int{0xc5: 3, 0xc4: 4, 0x62: 5}
 
 // x86 names the one instruction in code.
 func (l *lister) x86(set disasm.Set, address uint64, code []byte) string {
@@ -31,11 +44,32 @@ func (l *lister) x86(set disasm.Set, address uint64, code []byte) string {
 	if err != nil || decoded.Len != len(code) || decoded.Op == 0 {
 		return ".byte " + strings.ReplaceAll(fmt.Sprintf("% #x", code), " ", ",")
 	}
-	text := x86asm.GNUSyntax(decoded, address, nil)
+	if at := modRMAfter[code[0]]; mode == 64 && at > 0 && at < len(code) {
+		return vectorText(decoded, code[at])
+	}
+	text := emptyOperand.ReplaceAllString(x86Spellings.Replace(x86asm.GNUSyntax(decoded, address, nil)), "${1}0x0$2")
 	if distance, direct := decoded.Args[0].(x86asm.Rel); direct {
 		text = text[:strings.LastIndexByte(text, ' ')+1] + l.label.target(address+uint64(len(code))+uint64(int64(distance)))
 	}
 	return text
+}
+
+var (
+	segmentOverride = regexp.MustCompile(`%[c-gs]s:`)
+	maskAsSource    = regexp.MustCompile(`^(vpmovm2.|vpbroadcastm.2.) (\S+) \{(%k.)\}`)
+)
+
+// vectorText mends faults of x86asm: it drops the base of an address relative to rip,
+// takes bytes of VEX for segment prefixes, and shows a mask register that is an operand as masking.
+func vectorText(decoded x86asm.Inst, modRM byte) string {
+	for i, argument := range decoded.Args {
+		if memory, ok := argument.(x86asm.Mem); ok && modRM&0xc7 == 5 {
+			memory.Base = x86asm.RIP
+			decoded.Args[i] = memory
+		}
+	}
+	text := x86Spellings.Replace(x86asm.GNUSyntax(decoded, 0, nil))
+	return maskAsSource.ReplaceAllString(segmentOverride.ReplaceAllString(text, ""), "$1 $3,$2")
 }
 
 // scalarKey is an opcode, with the prefix that its encoding stands for.

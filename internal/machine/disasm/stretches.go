@@ -1,7 +1,5 @@
 package disasm
 
-import "encoding/binary"
-
 // Stretch is a [Span], or else data among the code.
 type Stretch struct {
 	Span
@@ -23,13 +21,14 @@ func (p *Program) Stretches(r Range) (stretches []Stretch) {
 	return stretches
 }
 
-// looksLikeARM tells the set of stripped code: most ARM instructions have the condition "always", and few Thumb ones end in its bits.
+// looksLikeARM tells the set of stripped code. Most of ARM's arithmetic, loads and stores have a top byte of E0 to E5,
+// which in Thumb only unconditional branches have.
 func looksLikeARM(code []byte) bool {
-	words, always := min(len(code)/4, 64), 0
+	words, typical := min(len(code)/4, 64), 0
 	for i := range words {
-		if binary.LittleEndian.Uint32(code[4*i:])>>28 == 0xe {
-			always++
+		if top := code[4*i+3]; 0xe0 <= top && top <= 0xe5 {
+			typical++
 		}
 	}
-	return 5*always > 2*words
+	return 4*typical > words
 }

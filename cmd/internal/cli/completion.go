@@ -66,7 +66,7 @@ func choicesOf(cmd *cobra.Command, flag string) []string {
 		return []string{"gcov3", "gcov2", "llvm"}
 	case flag == "log-level":
 		return []string{"debug", "info", "warn", "error"}
-	case flag == "log-format":
+	case flag == "log-format", flag == "format" && cmd.Name() == "annotate":
 		return []string{"text", "json"}
 	case flag == "explain":
 		return []string{"all", "cut"}

@@ -5,9 +5,11 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path"
 	"strings"
@@ -37,7 +39,7 @@ func NewFinder(folders []string, symbols symbolize.Options) (_ *Finder, err erro
 		f.folders = append(f.folders, &folder{path: name})
 	}
 	if len(symbols.DebuginfodURLs) > 0 {
-		f.cache = cache.New(symbols.Cache, symbols.CacheBytes)
+		f.cache = cache.New(symbols.Cache, cmp.Or(symbols.CacheBytes, math.MaxInt64)) // Without a size, trimming is left to the symbolizer.
 		if f.servers, err = debuginfod.New(symbols.DebuginfodURLs, f.cache); err != nil {
 			return nil, errors.Join(err, f.Close())
 		}

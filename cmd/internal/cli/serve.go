@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fleetprof/fleetprof/cmd/internal/annotate"
 	"github.com/fleetprof/fleetprof/cmd/internal/annotate/source"
 	"github.com/fleetprof/fleetprof/cmd/internal/command"
 	"github.com/fleetprof/fleetprof/cmd/internal/local"
@@ -62,8 +61,7 @@ It listens on loopback. Another address needs a token, or --insecure.`,
 			return local.WithService(cmd.Context(), options, func(s *local.Service) error {
 				mountRoutes(options.Server, s.Backend, options.Log)
 				engine := &query.Engine{Store: s.Backend.Store, MaxBytes: int64(queryMemory), Cache: query.NewCache(int64(queryMemory))}
-				queryapi.Mount(s.Backend.WithUncommitted(options.Server.HandleRead), engine)
-				queryapi.MountAnnotate(s.Backend.WithUncommitted(options.Server.HandleRead), &annotate.Annotator{Engine: engine, Symbolizer: s.Backend.Symbolizer}, sources)
+				queryapi.Mount(s.Backend.WithUncommitted(options.Server.HandleRead), engine).MountAnnotate(s.Backend.Symbolizer, sources)
 				queryapi.MountCreate(options.Server.HandleRead, engine, s.Backend.Symbolizer)
 				return s.Run(cmd.Context(), s.Hosted())
 			})

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"time"
 
 	"github.com/klauspost/compress/gzhttp"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/annotate"
 	"github.com/fleetprof/fleetprof/cmd/internal/annotate/source"
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
+	"github.com/fleetprof/fleetprof/symbolize"
 )
 
 // AnnotateRoute lists a function by line and by instruction.
@@ -27,10 +27,11 @@ type annotationRoutes struct {
 }
 
 // MountAnnotate adds the route of the annotate command, and its like for the page.
-func MountAnnotate(handle func(pattern string, handler http.Handler), annotator *annotate.Annotator, sources *source.Finder) {
-	r := &annotationRoutes{routes{engine: annotator.Engine, slots: make(chan struct{}, concurrentAnnotations)}, annotator, sources}
-	handle("GET "+AnnotateRoute, r.withSlot(gzhttp.GzipHandler(r.recovering(r.serve))))
-	handle("GET /ui/api/annotate", r.withSlot(gzhttp.GzipHandler(r.recovering(pageRoute(r.forPage).serve))))
+func (m Mounted) MountAnnotate(symbolizer *symbolize.Symbolizer, sources *source.Finder) {
+	r := &annotationRoutes{*m.routes, &annotate.Annotator{Engine: m.routes.engine, Symbolizer: symbolizer}, sources}
+	r.slots = make(chan struct{}, concurrentAnnotations)
+	m.handle("GET "+AnnotateRoute, r.withSlot(gzhttp.GzipHandler(r.recovering(r.serve))))
+	m.handle("GET /ui/api/annotate", r.withSlot(gzhttp.GzipHandler(r.recovering(pageRoute(r.forPage).serve))))
 }
 
 func (r *annotationRoutes) annotate(ctx context.Context, request *annotate.Request) (*annotate.Annotation, error) {
@@ -46,7 +47,7 @@ func (r *annotationRoutes) serve(w http.ResponseWriter, request *http.Request) e
 	if err != nil {
 		return err
 	}
-	asked, err := annotate.Parse(values, time.Now())
+	asked, err := annotate.Parse(values, nowOf(request))
 	if err != nil {
 		return err
 	}

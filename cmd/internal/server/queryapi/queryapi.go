@@ -42,8 +42,14 @@ type routes struct {
 	snapshots *snapshots
 }
 
+// Mounted takes further routes that must see the same snapshots.
+type Mounted struct {
+	handle func(pattern string, handler http.Handler)
+	routes *routes
+}
+
 // Mount adds the routes with handle, which is a server's HandleRead or a mux's Handle.
-func Mount(handle func(pattern string, handler http.Handler), engine *query.Engine) {
+func Mount(handle func(pattern string, handler http.Handler), engine *query.Engine) Mounted {
 	r := &routes{engine, make(chan struct{}, concurrentQueries), newSnapshots(engine)}
 	handle("GET "+QueryRoute, r.withSlot(gzhttp.GzipHandler(r.recovering(r.profile))))
 	handle("GET /api/v1/pprof", r.withSlot(r.recovering(r.pprof)))
@@ -68,6 +74,7 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 	} {
 		handle("GET /ui/api/"+name, r.withSlot(gzhttp.GzipHandler(r.recovering(answer.serve))))
 	}
+	return Mounted{handle, r}
 }
 
 // ping tells the page that the server and its store are back.

@@ -63,6 +63,7 @@
  *   "ui/api/timeline": Timeline,
  *   "ui/api/flame": Flame,
  *   "ui/api/function": FunctionDetail,
+ *   "ui/api/annotate": import("./profile/annotation.js").Annotated,
  *   "ui/api/breakdown": {groups: Group[]},
  *   "ui/api/health": Health,
  *   "api/v1/status": Status,

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 
 const keys = /** @type {const} */ ([
   "view", "event", "select", "from", "to", "part", "base-select", "base-from", "base-to", "base-part",
-  "focus", "zoom", "search", "function", "by", "sort", "show",
+  "focus", "zoom", "search", "function", "by", "code", "sort", "show",
 ]);
 
 /** @typedef {Record<typeof keys[number], string>} State an absent key is empty */

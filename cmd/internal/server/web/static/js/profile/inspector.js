@@ -9,6 +9,7 @@ import { labelsOf } from "../labels.js";
 import { Loader } from "../loader.js";
 import { abridged } from "../names.js";
 import { go, link } from "../state.js";
+import { Annotation } from "./annotation.js";
 import { breakdown } from "./breakdown.js";
 import { ranking } from "./ranking.js";
 
@@ -21,13 +22,14 @@ const labelsAtFirst = 2;
 
 export class Inspector {
   #head = h("header");
+  #annotation = new Annotation();
   #breakdowns = h("div");
   #calls = h("div");
   #breakdownLoader = new Loader(this.#breakdowns);
   #callLoader = new Loader(this.#calls);
   /** @type {Source | undefined} */
   #source;
-  element = h("aside", { id: "inspector", class: "card", tabindex: -1, "aria-label": "Inspector" }, this.#head, this.#breakdowns, this.#calls);
+  element = h("aside", { id: "inspector", class: "card", tabindex: -1, "aria-label": "Inspector" }, this.#head, this.#annotation.element, this.#breakdowns, this.#calls);
 
   /**
    * @param {Source} source
@@ -38,6 +40,7 @@ export class Inspector {
     this.#source = source;
     const name = state.function;
     fill(this.#head, name ? functionHead(source.flame, state) : profileHead(source.flame, state));
+    this.#annotation.show(source, state);
     this.#breakdownLoader.load([name || state.focus, state.by], async (signal) => {
       const labels = labelsOf(source.catalog);
       const tables = await Promise.all(labelsToShow(labels, state.by).map((label) => breakdown(source, label, name || state.focus, signal)));

@@ -61,10 +61,17 @@ func (f fixture) same(got, want any) {
 	}
 }
 
+func methodFor(body string) string {
+	if body == "" {
+		return http.MethodGet
+	}
+	return http.MethodPost
+}
+
 // send posts a body of JSON, or with none gets.
 func (f fixture) send(path, body string) (status int, answer string) {
 	f.Helper()
-	request, err := http.NewRequest(map[bool]string{true: http.MethodGet, false: http.MethodPost}[body == ""], f.url+path, strings.NewReader(body))
+	request, err := http.NewRequest(methodFor(body), f.url+path, strings.NewReader(body))
 	f.must(err)
 	request.Header.Set("Content-Type", "application/json")
 	response, err := http.DefaultClient.Do(request)
@@ -338,4 +345,21 @@ func FuzzTypeIDs(f *testing.F) {
 			t.Errorf("%q reads back as %q, %v", want.id(), got, err)
 		}
 	})
+}
+
+func TestACallTakesASlotOnlyOnceItHasArrived(t *testing.T) {
+	var body *strings.Reader
+	mux := http.NewServeMux()
+	Mount(mux.Handle, func(http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprint(w, "in a slot, with unread bytes: ", body.Len())
+		})
+	}, nil)
+	for path, sent := range map[string]string{querierv1connect.QuerierServiceDiffProcedure: "{}", "/pyroscope/render": "", "/pyroscope/render-diff": ""} {
+		body = strings.NewReader(sent)
+		response := httptest.NewRecorder()
+		if mux.ServeHTTP(response, httptest.NewRequest(methodFor(sent), path, body)); response.Body.String() != "in a slot, with unread bytes: 0" {
+			t.Errorf("%s gave %q", path, response.Body)
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	querierv1 "github.com/grafana/pyroscope/api/gen/proto/go/querier/v1"
 	typesv1 "github.com/grafana/pyroscope/api/gen/proto/go/types/v1"
 
+	"github.com/fleetprof/fleetprof/cmd/internal/query"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
@@ -82,7 +83,7 @@ func (q *querier) Diff(ctx context.Context, request *connect.Request[querierv1.D
 	return connect.NewResponse(&querierv1.DiffResponse{Flamegraph: diff}), err
 }
 
-func (q *querier) tree(ctx context.Context, request stacksRequest, side int) (*node, error) {
+func (q *querier) flame(ctx context.Context, request stacksRequest) (*query.Flame, error) {
 	of, err := parseStacksRequest(request)
 	if err != nil {
 		return nil, err
@@ -90,19 +91,17 @@ func (q *querier) tree(ctx context.Context, request stacksRequest, side int) (*n
 	if request.GetStackTraceSelector().GetGoPgo() != nil {
 		return nil, unsupported("go_pgo needs the format PPROF")
 	}
-	flame, err := q.engine.Flame(ctx, of.profileQuery(), allNodes)
-	if err != nil {
-		return nil, err
-	}
-	return newTree(flame, side, callSiteOf(request)), nil
+	return q.engine.Flame(ctx, of.profileQuery(), allNodes)
 }
 
 func (q *querier) prunedTree(ctx context.Context, request stacksRequest) (*node, error) {
-	root, err := q.tree(ctx, request, left)
-	if err == nil {
-		root.prune(nodeLimit(request.GetMaxNodes(), defaultMaxNodes))
+	flame, err := q.flame(ctx, request)
+	if err != nil {
+		return nil, err
 	}
-	return root, err
+	root := newTree(flame, left, callSiteOf(request))
+	root.prune(nodeLimit(request.GetMaxNodes(), defaultMaxNodes))
+	return root, nil
 }
 
 func (q *querier) flameGraph(ctx context.Context, request stacksRequest) (*querierv1.FlameGraph, error) {
@@ -119,15 +118,17 @@ func (q *querier) diff(ctx context.Context, before, after stacksRequest) (*queri
 	if before.GetProfileTypeID() != after.GetProfileTypeID() {
 		return nil, invalid("left has the profile type %.200q and right %.200q; give both the same", before.GetProfileTypeID(), after.GetProfileTypeID())
 	}
-	root, err := q.tree(ctx, before, left)
+	// Both sides are read before either becomes a tree, which takes several times the memory of its columns.
+	first, err := q.flame(ctx, before)
 	if err != nil {
 		return nil, err
 	}
-	other, err := q.tree(ctx, after, right)
+	second, err := q.flame(ctx, after)
 	if err != nil {
 		return nil, err
 	}
-	root.absorb(other)
+	root := newTree(first, left, callSiteOf(before))
+	root.absorb(newTree(second, right, callSiteOf(after)))
 	root.prune(max(nodeLimit(before.GetMaxNodes(), nodeLimit(after.GetMaxNodes(), defaultMaxNodes)), nodeLimit(after.GetMaxNodes(), 0)))
 	g := root.graph(2)
 	return &querierv1.FlameGraphDiff{

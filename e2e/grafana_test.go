@@ -91,6 +91,7 @@ func TestPyroscopesClientGetsTheTotalsOfSQL(t *testing.T) {
 				ProfileTypeID: c.typeID, LabelSelector: c.selector, Start: start, End: end, MaxNodes: new(int64(100)),
 			}))
 			testfleet.Must(t, err)
+			//nolint:staticcheck // Profiles Drilldown still makes this call.
 			merged, err := client.SelectMergeProfile(t.Context(), connect.NewRequest(&querierv1.SelectMergeProfileRequest{
 				ProfileTypeID: c.typeID, LabelSelector: c.selector, Start: start, End: end, MaxNodes: new(int64(100)),
 			}))

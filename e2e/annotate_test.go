@@ -190,6 +190,9 @@ func TestPageShowsSourceAndAssembly(t *testing.T) {
 	page.click("#annotation td", "return ~crc;")
 	wantText(t, page.text(`#annotation [aria-label="Assembly"] .picked`), "mvns r0, r2")
 
+	page.click("#annotation button", "Whole function")
+	wantText(t, page.text(`#annotation [aria-pressed="true"]`), "armv7")
+
 	page.open(page.url())
 	wantText(t, page.text("#annotation[open]"), "x86-64", "movzbl")
 	page.click(`#annotation [aria-label="Close"]`, "")

@@ -161,3 +161,16 @@ func TestOutsideTextCannotMoveTheCursor(t *testing.T) {
 		t.Errorf("%q", text.String())
 	}
 }
+
+func TestLongNamesAreBrief(t *testing.T) {
+	arguments := strings.Repeat("std::vector<int>, ", 5)
+	for name, want := range map[string]string{
+		"std::max<int>": "std::max<int>",
+		"ns::Table<" + arguments + ">::find<long>": "ns::Table<…>::find<…>",
+		"a" + strings.Repeat("é", 200):             "a" + strings.Repeat("é", 79) + "…",
+	} {
+		if got := brief(name); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -1,7 +1,6 @@
 package annotate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,9 +125,9 @@ func (b *build) label(address uint64) string {
 	if frames := b.module.Frames(nil, start); len(frames) > 0 && frames[len(frames)-1].SystemName == symbol {
 		symbol = frames[len(frames)-1].Function
 	} else {
-		symbol = cmp.Or(symbolize.Demangle(symbol), symbol)
+		symbol = symbolize.Demangle(symbol)
 	}
-	if address == uint64(start) {
+	if symbol = brief(symbol); address == uint64(start) {
 		return symbol
 	}
 	return fmt.Sprintf("%s%+#x", symbol, int64(address-uint64(start)))

@@ -124,7 +124,7 @@ func (f *function) describe(c *Copy) {
 			in.File, in.Line = frames[depth].File, int(frames[depth].Line)
 		}
 		if depth > 0 {
-			in.Callee = frames[0].Function
+			in.Callee = brief(frames[0].Function)
 		}
 		if in.File == f.File {
 			f.EndLine = max(f.EndLine, in.Line)

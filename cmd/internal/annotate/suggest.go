@@ -21,7 +21,7 @@ func explainAbsence(name string, selection query.Selection, functions []string) 
 	if near := nearNames(name, functions); len(near) > 0 {
 		return &query.EmptyError{Reason: reason + "; did you mean " + quoteFirst(near) + "?"}
 	}
-	return &query.EmptyError{Reason: reason + "; 'fleetprof query' lists the functions that have samples"}
+	return &query.EmptyError{Reason: reason + "; 'fleetprof query' lists the functions that have samples, and 'fleetprof symbols missing' the binaries that lack names"}
 }
 
 // nearNames returns the functions that someone may have meant, the likeliest first.
@@ -54,18 +54,7 @@ func nearNames(name string, functions []string) (near []string) {
 
 // lastPart strips a name of its template arguments, and of its namespace, class or package.
 func lastPart(name string) string {
-	if strings.HasSuffix(name, ">") {
-		for i, depth := len(name)-1, 0; i > 0; i-- {
-			if name[i] == '>' {
-				depth++
-			} else if name[i] == '<' {
-				if depth--; depth == 0 {
-					name = name[:i]
-					break
-				}
-			}
-		}
-	}
+	name = withoutTemplates(name, "")
 	return name[strings.LastIndexAny(name, ":.")+1:]
 }
 

@@ -27,6 +27,8 @@ export class Annotation {
   #loader = new Loader(this.#body);
   #dialog = h("dialog", { id: "annotation", "aria-label": "Source and assembly", closedby: "any", onclose: () => this.#closed() }, this.#head, this.#body);
   #wanted = false;
+  /** The title of the listing on show, which stays when more or fewer rows are asked for. */
+  #chosen = "";
   /** @type {Source | undefined} */
   #source;
   element = h("div", { class: "annotate" }, this.#button, this.#dialog);
@@ -53,7 +55,7 @@ export class Annotation {
     this.#loader.load([name, focus, whole], async (signal) => {
       const answer = await ask("ui/api/annotate", { ...source.parameters, function: name, focus, context: whole ? "all" : "" }, signal);
       if (answer.empty) fill(this.#body, notice("No samples", answer.empty));
-      else this.#showListing(answer, answer.listings[0], source.comparing);
+      else this.#showListing(answer, answer.listings.find((listing) => title(listing) === this.#chosen) ?? answer.listings[0], source.comparing);
     });
   }
 
@@ -67,6 +69,7 @@ export class Annotation {
    * @param {boolean} comparing
    */
   #showListing(answer, listing, comparing) {
+    this.#chosen = title(listing);
     const choice = (/** @type {Listing} */ other, /** @type {number} */ index) =>
       h("button", { "data-key": `listing${index}`, "aria-pressed": String(other === listing), title: `${other.binary}\n${other.build_id}`, onclick: () => this.#showListing(answer, other, comparing) },
         title(other), h("small", {}, percent(ratio(other.total, answer.total))));

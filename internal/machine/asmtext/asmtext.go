@@ -65,6 +65,10 @@ func (l *lister) add(stretch disasm.Stretch) {
 	l.itState = 0
 	for at := 0; at < len(stretch.Code); {
 		in, code := Instruction{Address: stretch.Address + uint64(at)}, stretch.Code[at:]
+		if stretch.Mapped {
+			clear(l.data)
+			clear(l.targets)
+		}
 		switch {
 		case stretch.Data || l.data[in.Address] && !l.targets[in.Address]:
 			in.Size, in.Text = l.datum(in.Address, code, stretch.Data)

@@ -4,6 +4,8 @@ package disasm
 type Stretch struct {
 	Span
 	Data bool
+	// Mapped says that a mapping symbol tells what it holds, so nothing need be inferred.
+	Mapped bool
 }
 
 // Stretches divides a range by what it holds. Reading their bytes may fault, as all of a mapped file may.
@@ -16,7 +18,7 @@ func (p *Program) Stretches(r Range) (stretches []Stretch) {
 		if here.set == Thumb && len(p.marks) == 0 && start%4 == 0 && looksLikeARM(code) {
 			here.set = ARM
 		}
-		stretches, start = append(stretches, Stretch{Span{here.set, start, code}, here.data}), end
+		stretches, start = append(stretches, Stretch{Span{here.set, start, code}, here.data, here.mapping}), end
 	}
 	return stretches
 }

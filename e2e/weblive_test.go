@@ -27,7 +27,7 @@ func TestLivePage(t *testing.T) {
 	t.Parallel()
 	chromium, f, folder := startChromium(t), startProxiedFleet(t), t.TempDir()
 	fleetprof(t, "run", "--store", folder, testenv.Root("examples", "fleet"))
-	local, example := startServe(t, "--store", folder)
+	_, example := startServe(t, "--store", folder, "--afdo-at", "off")
 	for _, c := range []struct {
 		name string
 		test func(*testing.T, *tab, *proxiedFleet)
@@ -37,10 +37,10 @@ func TestLivePage(t *testing.T) {
 		{"symbol commands", healthCommandsGiveNames},
 		{"restart", pageOutlastsRestart},
 		{"proxy", pageExplainsProxy},
+		{"two servers in turn", pageWarnsOfLostSnapshots},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, openTab(chromium, t, "about:blank"), f) })
 	}
-	local.await(`made an AutoFDO profile .*x86-64`) // The last of the night's.
 	t.Run("AutoFDO", func(t *testing.T) { autoFDOStaysCurrent(t, openTab(chromium, t, example+"?view=autofdo"), folder) })
 	t.Run("the folder vanishes", func(t *testing.T) { pageMissesItsStore(t, openTab(chromium, t, example), folder) })
 }
@@ -182,7 +182,7 @@ func pageOutlastsRestart(t *testing.T, p *tab, f *proxiedFleet) {
 	p.click("#tabs a", "Explore")
 	f.serve.stop()
 	f.serve.start()
-	testfleet.Must(t, dialWhenUp(t, strings.TrimPrefix(f.direct, "http://")).Close())
+	testfleet.Must(t, dialWhenUp(t, hostOf(f.direct)).Close())
 	p.click("#top .name", "cold")
 	p.click(`[aria-label="Back to the whole profile"]`, "")
 	p.wantAgreement(f, "mail")
@@ -205,6 +205,14 @@ func pageExplainsProxy(t *testing.T, p *tab, f *proxiedFleet) {
 	p.untilText("#banner", "No answer for 10 seconds")
 	f.serve.signal(syscall.SIGCONT)
 	p.until(`!document.querySelector("#banner p, [role=alert]")`)
+}
+
+func pageWarnsOfLostSnapshots(t *testing.T, p *tab, f *proxiedFleet) {
+	f.upload("chat", firstUpload)
+	f.awaitMore(t, "chat", 0)
+	p.open(strings.Replace(f.page("select=service%3Dchat"), "/profiles/", "/balanced/", 1))
+	p.untilText("#banner", "keep each browser on one server")
+	p.untilText("#top", "40.0%")
 }
 
 func autoFDOStaysCurrent(t *testing.T, p *tab, folder string) {

@@ -21,6 +21,7 @@ import (
 const readSecret, writeSecret = "read/secret", "write/secret"
 
 // proxiedFleet is a server and a worker on NATS and S3, with tokens, below a path of nginx.
+// Below /balanced, nginx takes turns between that server and a second.
 type proxiedFleet struct {
 	serve *daemon
 	store string
@@ -36,6 +37,7 @@ events {}
 http {
 	access_log off;
 	client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+	upstream both { server %[3]s; server %[4]s; }
 	server {
 		listen %[1]s;
 		location /profiles/ {
@@ -43,8 +45,9 @@ http {
 			if (-f %[2]s/sign-in) { return 200 "<form>Sign in</form>"; }
 			if (-f %[2]s/redirect) { return 302 /sign-in; }
 			client_max_body_size 0;
-			proxy_pass %[3]s/;
+			proxy_pass http://%[3]s/;
 		}
+		location /balanced/ { proxy_pass http://both/; }
 	}
 }`
 
@@ -53,15 +56,19 @@ func startProxiedFleet(t *testing.T) *proxiedFleet {
 	f := &proxiedFleet{store: testfleet.S3Store(testfleet.S3(t), "live"), nginxFolder: t.TempDir()}
 	fleet := []string{"--store", f.store, "--nats", testfleet.NATS(t)}
 	startDaemon(t, program(t), nil, append([]string{"worker", "--flush", "1h", "--shards", "2"}, fleet...)...).await("took")
-	f.serve, f.direct = startServe(t, append(fleet, "--listen", fmt.Sprint("127.0.0.1:", testfleet.Port(t)), "--read-token", readSecret, "--write-token", writeSecret)...)
+	fleet = append(fleet, "--read-token", readSecret, "--write-token", writeSecret)
+	_, second := startServe(t, fleet...)
+	f.serve, f.direct = startServe(t, append(fleet, "--listen", fmt.Sprint("127.0.0.1:", testfleet.Port(t)))...)
 
 	address, config := fmt.Sprint("127.0.0.1:", testfleet.Port(t)), filepath.Join(f.nginxFolder, "nginx.conf")
-	testfleet.Must(t, os.WriteFile(config, fmt.Appendf(nil, nginxConfig, address, f.nginxFolder, f.direct), 0o600))
+	testfleet.Must(t, os.WriteFile(config, fmt.Appendf(nil, nginxConfig, address, f.nginxFolder, hostOf(f.direct), hostOf(second)), 0o600))
 	startDaemon(t, nginx, nil, "-e", "stderr", "-p", f.nginxFolder, "-c", config)
 	testfleet.Must(t, dialWhenUp(t, address).Close())
 	f.proxied = "http://" + address + "/profiles"
 	return f
 }
+
+func hostOf(url string) string { return strings.TrimPrefix(url, "http://") }
 
 func dialWhenUp(t *testing.T, address string) (conn net.Conn) {
 	testfleet.Eventually(t, address+" listens", func() bool {

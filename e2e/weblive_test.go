@@ -223,11 +223,7 @@ func autoFDOStaysCurrent(t *testing.T, p *tab, folder string) {
 	}
 	p.click(card+"summary", "")
 	wantText(t, p.text(card), "-fauto-profile=armv7-gateway.afdo -fprofile-partial-training")
-	manual, err := os.ReadFile(testenv.Root("docs", "autofdo.md"))
-	testfleet.Must(t, err)
-	for _, row := range regexp.MustCompile(`(?m)^\| (GCC 16 and later|GCC 12 to 15|clang) \| .-g.*`).FindAllString(string(manual), -1) {
-		wantText(t, p.text(card+".command"), regexp.MustCompile(`-f[a-z]+-[a-z-]+`).FindAllString(strings.ReplaceAll(row, "--format", ""), -1)...)
-	}
+	wantDocumentedFlags(t, p, folder)
 
 	stem := filepath.Join(folder, "afdo", "latest", "armv7", "gateway")
 	publish := func(content string) (checksum string) {
@@ -256,6 +252,24 @@ func autoFDOStaysCurrent(t *testing.T, p *tab, folder string) {
 	testfleet.Must(t, os.WriteFile(stem+".json", []byte(`{"version": 1, "bin`), 0o600))
 	p.click("#tabs a", "AutoFDO")
 	wantText(t, p.text("main"), "armv7/gateway.json is damaged", "gateway arm64", "gateway x86-64")
+}
+
+// wantDocumentedFlags holds the compilers' lines to the manual's table.
+func wantDocumentedFlags(t *testing.T, p *tab, folder string) {
+	// GCC built the example, so one of its files has to pass for clang's.
+	path := filepath.Join(folder, "afdo", "latest", "arm64", "gateway.json")
+	manifest, err := os.ReadFile(path)
+	testfleet.Must(t, err)
+	testfleet.Must(t, os.WriteFile(path, []byte(strings.Replace(string(manifest), `"gcov2"`, `"llvm"`, 1)), 0o600))
+	p.press("r")
+	commands := evaluate[string](p, `[...document.querySelectorAll(".command")].map((e) => e.textContent).join()`)
+	manual, err := os.ReadFile(testenv.Root("docs", "autofdo.md"))
+	testfleet.Must(t, err)
+	compilers := regexp.MustCompile(`(?m)^\| (GCC 16 and later|GCC 12 to 15|clang) \| .-g.*`).FindAllString(string(manual), -1)
+	if len(compilers) != 3 {
+		t.Fatalf("the manual's table has the rows %q", compilers)
+	}
+	wantText(t, commands, regexp.MustCompile(`-f[a-z]+-[a-z-]+`).FindAllString(strings.Join(compilers, "\n"), -1)...)
 }
 
 func pageMissesItsStore(t *testing.T, p *tab, folder string) {

@@ -253,3 +253,11 @@ func TestAnHourThatFailsHoldsUpNoOtherAndIsNamed(t *testing.T) {
 		t.Errorf("%+v", incidents)
 	}
 }
+
+func TestRegressionsAreSearchedWhenSamplesHaveCome(t *testing.T) {
+	f := newFleet(t, soleWorker)
+	f.send(liveBatch("today", 0, 10))
+	if !f.runJob(Jobs{}, "regressions") || f.runJob(Jobs{}, "regressions") || len(f.keys("regressions/")) != 1 {
+		t.Errorf("the job should work once, and left %q", f.keys("regressions/"))
+	}
+}

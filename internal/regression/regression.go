@@ -112,12 +112,12 @@ func (s *Search) Run(ctx context.Context) (*Report, error) {
 		report.Findings = append(report.Findings, findings...)
 		return err
 	})
-	Sort(report.Findings)
+	sortBySize(report.Findings)
 	return report, err
 }
 
-// Sort puts the largest change first.
-func Sort(findings []Finding) {
+// sortBySize puts the largest change first.
+func sortBySize(findings []Finding) {
 	slices.SortFunc(findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(b.Change, a.Change), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Function, b.Function), a.At.Compare(b.At))
 	})

@@ -24,7 +24,7 @@ const probeTimeout = 5 * time.Second
 
 // MountHealth adds the probes, which need no token, and the metrics and profiles of this process, which need the read token.
 func (s *Server) MountHealth(b *Backend, registry *prometheus.Registry) {
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), fleetCollector{b})
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), fleetCollector{b}, regressionCollector{b.Store})
 	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	s.mux.Handle("GET /readyz", &readiness{backend: b})
 	s.HandleRead("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))

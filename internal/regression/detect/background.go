@@ -110,8 +110,9 @@ type series struct {
 	// whitened holds the precision times the roots.
 	whitened [][]float64
 	squares  []float64
-	// deviance is that of the best background.
-	deviance float64
+	// background is the one that fits best, with this deviance.
+	background int
+	deviance   float64
 }
 
 func (t *timeline) newSeries(roots []float64) *series {
@@ -123,7 +124,9 @@ func (t *timeline) newSeries(roots []float64) *series {
 	for i := range t.backgrounds {
 		whitened := t.backgrounds[i].precision.times(centred)
 		s.whitened, s.squares = append(s.whitened, whitened), append(s.squares, dot(whitened, centred))
-		s.deviance = min(s.deviance, t.deviance(&t.backgrounds[i], s.squares[i]))
+		if deviance := t.deviance(&t.backgrounds[i], s.squares[i]); deviance < s.deviance {
+			s.background, s.deviance = i, deviance
+		}
 	}
 	return s
 }
@@ -158,8 +161,30 @@ func (t *timeline) bestFit(s *series, project func(background int) (product, nor
 }
 
 func (t *timeline) fit(s *series, of *shape) fit {
-	for i := len(of.norms); i < len(t.backgrounds); i++ {
-		of.norms = append(of.norms, dot(t.backgrounds[i].precision.times(of.levels), of.levels))
+	if of.norms == nil {
+		of.norms = t.normsOf(of.levels)
 	}
 	return t.bestFit(s, func(i int) (float64, float64) { return dot(s.whitened[i], of.levels), of.norms[i] })
+}
+
+// normsOf takes a shape as a sum of steps, of which most shapes have few.
+func (t *timeline) normsOf(levels []float64) []float64 {
+	var bins []int
+	var sizes []float64
+	last := 0.0
+	for bin, level := range levels {
+		if level != last {
+			bins, sizes, last = append(bins, bin), append(sizes, level-last), level
+		}
+	}
+	norms := make([]float64, len(t.backgrounds))
+	for b := range norms {
+		for i, bin := range bins {
+			row := t.backgrounds[b].tails[bin]
+			for j, other := range bins {
+				norms[b] += sizes[i] * sizes[j] * row[other]
+			}
+		}
+	}
+	return norms
 }

@@ -10,6 +10,12 @@ const (
 	maxChanges = 6
 	// A change is taken out of a series from this score on, so that it hides no other. An alarm needs more.
 	noticeable = 4.5
+	// secondEdge is the score at which a fall is believed, given the rise that it takes back.
+	secondEdge = 3.5
+	// slack is how many bins apart two changes may be, and count as at the same time.
+	slack = 3
+	// spikeBins is the longest change that may have any outline.
+	spikeBins = 8
 	// simplicity is the deviance by which a spike or a ramp must beat a plain step, since it has one more thing to choose.
 	simplicity = 4
 )
@@ -19,7 +25,9 @@ type shape struct {
 	levels []float64
 	// It begins in the bin first, and is complete in the bin full. One that passes is over in the bin end.
 	first, full, end int
-	passes           bool
+	passes, fades    bool
+	// outlined is set if the levels are those of one series' spike.
+	outlined bool
 	// norms remembers the shape's product with itself in each background.
 	norms []float64
 }
@@ -57,40 +65,54 @@ func tailSums(whitened []float64) []float64 {
 	return sums
 }
 
-// bestBox returns the best of the shapes that rise in one bin and fall in a later one. With lasting, they never fall.
-func (t *timeline) bestBox(s *series, lasting bool) change {
-	size := len(t.hours)
-	boxes := make([][2]int, len(t.backgrounds))
+// bestStep returns the best sudden step, over all bins and backgrounds.
+func (t *timeline) bestStep(s *series) change {
+	firsts := make([]int, len(t.backgrounds))
 	best := t.bestFit(s, func(i int) (product, norm float64) {
-		sums, tails, gain := tailSums(s.whitened[i]), t.backgrounds[i].tails, 0.0
-		for first := 1; first < size; first++ {
-			from, to := first+1, size
-			if lasting {
-				from, to = size, size+1
-			}
-			for end := from; end < to; end++ {
-				p, n := sums[first]-sums[end], tails[first][first]-2*tails[first][end]+tails[end][end]
-				if p*p > gain*n && n > 1e-4 {
-					gain, product, norm, boxes[i] = p*p/n, p, n, [2]int{first, end}
-				}
+		tail, gain := 0.0, 0.0
+		for first := len(t.hours) - 1; first > 0; first-- {
+			tail += s.whitened[i][first]
+			if n := t.backgrounds[i].tails[first][first]; tail*tail > gain*n && n > 1e-4 {
+				gain, product, norm, firsts[i] = tail*tail/n, tail, n, first
 			}
 		}
 		return product, norm
 	})
-	box := boxes[best.background]
-	return change{t.newShape(box[0], box[0], box[1]), best}
+	first := firsts[best.background]
+	return change{t.newShape(first, first, len(t.hours)), best}
+}
+
+// bestBox returns the best of the shapes that rise in one bin and fall in a later one, as one background sees them.
+func (t *timeline) bestBox(s *series, background int) change {
+	sums, tails, gain := tailSums(s.whitened[background]), t.backgrounds[background].tails, 0.0
+	from, to := 1, 2
+	for end := 2; end < len(t.hours); end++ {
+		for first := 1; first < end; first++ {
+			product, norm := sums[first]-sums[end], tails[first][first]-2*tails[end][first]+tails[end][end]
+			if product*product > gain*norm && norm > 1e-4 {
+				gain, from, to = product*product/norm, first, end
+			}
+		}
+	}
+	box := t.newShape(from, from, to)
+	return change{box, t.fit(s, box)}
 }
 
 // bestChange returns the step, ramp or spike that explains most of a series.
 func (t *timeline) bestChange(s *series) change {
-	step := t.bestBox(s, true)
+	step := t.bestStep(s)
 	best, bar := step, square(step.evidence)+simplicity
 	consider := func(c change) {
-		if square(c.evidence) > bar {
+		// With a daily wave, a long spike passes for a step. Its second edge must earn its place, as in undone.
+		doubtful := c.passes && step.evidence >= noticeable-1 && square(c.evidence) < square(step.evidence)+square(secondEdge)
+		if square(c.evidence) > bar && !doubtful {
 			best, bar = c, square(c.evidence)
 		}
 	}
-	consider(t.bestBox(s, false))
+	// Backgrounds mostly agree on where a box is. The plainest sees long ones best.
+	for _, background := range slices.Compact([]int{0, step.background, s.background}) {
+		consider(t.bestBox(s, background))
+	}
 	if step.evidence < noticeable/2 {
 		return best
 	}
@@ -100,7 +122,7 @@ func (t *timeline) bestChange(s *series) change {
 		}
 	}
 	// A spike may also fade, as after a restart, or build up and then end at once.
-	for halfLife := t.width; halfLife <= 2; halfLife *= 2 {
+	for halfLife := t.width; halfLife <= 2 && best.evidence >= noticeable-1; halfLife *= 2 {
 		for _, direction := range []int{1, -1} {
 			fading := t.newFading(step.first, direction, halfLife)
 			if fading.end < len(t.hours) {
@@ -113,10 +135,14 @@ func (t *timeline) bestChange(s *series) change {
 
 // newFading returns a spike that is greatest beside the start of a bin, and fades forwards or backwards from there.
 func (t *timeline) newFading(edge, direction int, halfLife float64) *shape {
-	s := &shape{levels: make([]float64, len(t.hours)), first: edge, full: edge, end: edge, passes: true}
+	s := &shape{levels: make([]float64, len(t.hours)), first: edge, full: edge, end: edge, passes: true, fades: true}
 	peak := edge + min(direction, 0)
 	for i := peak; i >= 0 && i < len(t.hours); i += direction {
-		if s.levels[i] = math.Exp2(-math.Abs(t.hours[i]-t.hours[peak]) / halfLife); s.levels[i] > 0.25 {
+		halvings := math.Abs(t.hours[i]-t.hours[peak]) / halfLife
+		if halvings > 5 {
+			break
+		}
+		if s.levels[i] = math.Exp2(-halvings); halvings < 2 {
 			s.first, s.end = min(s.first, i), max(s.end, i+1)
 		}
 	}
@@ -130,18 +156,49 @@ func (t *timeline) findChanges(roots []float64) (changes []change) {
 		if !found {
 			break
 		}
+		if next.passes && next.end-next.first <= spikeBins {
+			next.shape = t.outline(next, roots)
+		}
 		addScaled(roots, -next.size, next.levels)
 		changes = append(changes, next)
 		// Each was measured with the later ones still in the series.
 		for i := 0; i < len(changes) && len(changes) > 1; i++ {
 			c := &changes[i]
 			addScaled(roots, c.size, c.levels)
-			c.fit = t.fit(t.newSeries(roots), c.shape)
+			if c.fit = t.fit(t.newSeries(roots), c.shape); c.outlined && c.size != 0 {
+				c.shape = t.outline(*c, roots)
+			}
 			addScaled(roots, -c.size, c.levels)
 		}
 	}
 	return joinEdges(changes, roots)
 }
+
+// outline gives a spike its own level in each of its bins and those beside it. A box would leave edges that look like steps.
+func (t *timeline) outline(spike change, roots []float64) *shape {
+	from, to := max(spike.first-1, 0), min(spike.end+1, len(roots))
+	precision, block := t.backgrounds[spike.background].precision, newMatrix(to-from)
+	pulls, centred := make([]float64, to-from), slices.Clone(roots)
+	addScaled(centred, -median(roots), slices.Repeat([]float64{1}, len(roots)))
+	for i := range block {
+		copy(block[i], precision[from+i][from:to])
+		pulls[i] = dot(precision[from+i], centred)
+	}
+	block.invert()
+	s := &shape{levels: make([]float64, len(roots)), first: spike.first, full: spike.full, end: spike.end, passes: true, outlined: true}
+	addScaled(s.levels[from:to], 1/spike.size, block.times(pulls))
+	return s
+}
+
+// isLeftOver reports whether a change lies at the edge of a far larger one, whose shape may just have been a little off.
+func (c change) isLeftOver(changes []change) bool {
+	return slices.ContainsFunc(changes, func(large change) bool {
+		atEdge := c.isNear(large.first, large.full) || large.passes && c.isNear(large.end, large.end)
+		return !large.outlined && atEdge && math.Abs(large.size) > 3*math.Abs(c.size)
+	})
+}
+
+func (c change) isNear(from, to int) bool { return c.first <= to+slack && c.full >= from-slack }
 
 func (t *timeline) nextChange(roots []float64) (change, bool) {
 	next := t.bestChange(t.newSeries(roots))
@@ -198,7 +255,7 @@ func (t *timeline) undone(tr *trace, rise *shape) bool {
 		}
 		fall := -sums[bin] / norm
 		risen := up.size + fall*crossed[bin]/rise.norms[up.background]
-		if fall > risen*2/3 && fall*math.Sqrt(norm/t.scale(s.squares[up.background]-fall*fall*norm)) > 3.5 {
+		if fall > risen*2/3 && fall*math.Sqrt(norm/t.scale(s.squares[up.background]-fall*fall*norm)) > secondEdge {
 			return true
 		}
 	}
@@ -207,13 +264,12 @@ func (t *timeline) undone(tr *trace, rise *shape) bool {
 
 // isPartOf reports whether a change may be another view of a shape: it is at the same time, and is no short spike.
 func (c change) isPartOf(other *shape) bool {
-	const slack = 3
 	if c.passes {
-		long := 2*(c.end-c.first) >= other.end-other.first
-		return long && c.first <= other.full+slack && c.first >= other.first-slack || long && c.end <= other.full+slack && c.end >= other.first-slack
+		during := func(bin int) bool { return bin >= other.first-slack && bin <= other.full+slack }
+		long := !c.outlined && !c.fades || 2*(c.end-c.first) >= other.end-other.first
+		return long && (during(c.first) || during(c.end))
 	}
-	near := func(from, to int) bool { return c.first <= to+slack && c.full >= from-slack }
-	return near(other.first, other.full) || other.passes && near(other.end, other.end)
+	return c.isNear(other.first, other.full) || other.passes && c.isNear(other.end, other.end)
 }
 
 // rootsAround returns a trace's roots without the changes that have nothing to do with a shape.

@@ -105,9 +105,10 @@ func (c *contrast) test(function int32, chance float64, tries int) (candidate, b
 
 // rises returns the shapes with which a function went up for good.
 func (a *analysis) rises(function int32) (rises []*shape) {
-	t := a.timeline
-	for _, c := range a.trace(a.total[function], true).changes {
+	t, changes := a.timeline, a.trace(a.total[function], true).changes
+	for _, c := range changes {
 		switch {
+		case c.isLeftOver(changes):
 		case !c.passes && c.size > 0:
 			rises = append(rises, c.shape)
 		case c.passes && c.size < 0 && t.hours[c.end]-t.hours[c.first] >= 24: // A gain that was lost again.

@@ -126,7 +126,8 @@ func (c *contrast) netOfMoves(function int32, own estimate, taken stackSet, bar 
 	together := c.estimate(stacks.with(family).without(taken))
 	switch score := c.excess(together); {
 	case together.change > net.change/2:
-		return net, score >= plausible
+		// If the others fell, code did move, and the function's own rise proves nothing.
+		return net, score >= bar || score >= plausible && c.estimate(family.without(stacks)).z > -plausible
 	default:
 		together.before = own.after() - together.change
 		return together, score >= bar

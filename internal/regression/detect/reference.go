@@ -58,10 +58,17 @@ func (a *analysis) findReference() {
 
 // ofTotal turns an estimate from shares of the yardstick into shares of the service's total. What another function saved is not added.
 func (c *contrast) ofTotal(e estimate) (before, after float64) {
-	var stretches [2][]weighted
+	inBins := make([][2]weighted, len(c.binSamples))
 	for i, stretch := range c.stretch {
-		if c.samples[i] > 0 && c.isNearby(c.bins[i]) {
-			stretches[c.side(i)] = append(stretches[c.side(i)], weighted{stretch, c.samples[i]})
+		mean := &inBins[c.bins[i]][c.side(i)]
+		mean.value, mean.weight = mean.value+c.samples[i]*stretch, mean.weight+c.samples[i]
+	}
+	var stretches [2][]weighted
+	for bin, sides := range inBins {
+		for side, mean := range sides {
+			if mean.weight > 0 && c.isNearby(bin) {
+				stretches[side] = append(stretches[side], weighted{mean.value / mean.weight, mean.weight})
+			}
 		}
 	}
 	was, is := cmp.Or(weightedMedian(stretches[0]), 1), cmp.Or(weightedMedian(stretches[1]), 1)

@@ -84,6 +84,7 @@ func (r *Runner) NewLeader(execute Executor) *Leader {
 		{retentionJob, time.Minute, 6 * time.Hour, 20, l.resuming(retentionJob, l.retain), health{}},
 		{pprofJob, 5 * time.Second, 10 * time.Minute, 60, l.resuming(pprofJob, l.publishHours), health{}},
 		{afdoJob, 5 * time.Second, time.Hour, 20, l.resuming(afdoJob, l.publishNights), health{}},
+		{regressionsJob, time.Minute, 6 * time.Hour, 20, l.resuming(regressionsJob, l.searchRegressions), health{}},
 		{"sweep", time.Hour, 6 * time.Hour, 20, l.sweep, health{}},
 		{"incidents", time.Minute, time.Hour, 20, l.reviewIncidents, health{}},
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
+	"github.com/fleetprof/fleetprof/internal/regression"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
 )
@@ -57,7 +58,7 @@ func (r *Runner) retain(ctx context.Context, done *progress) (bool, error) {
 // sweep removes what killed writers and retention left in a local store.
 func (r *Runner) sweep(context.Context) error {
 	if local, ok := r.Bucket.(store.Folder); ok {
-		for _, folder := range append([]string{ledger.StagingFolder, ledger.SeenFolder, ledger.MarksFolder, "symbols/", incident.Folder, jobsFolder}, maintain.DatedFolders...) {
+		for _, folder := range append([]string{ledger.StagingFolder, ledger.SeenFolder, ledger.MarksFolder, "symbols/", incident.Folder, jobsFolder, regression.Folder}, maintain.DatedFolders...) {
 			local.Sweep(folder, time.Now().Add(-time.Hour))
 		}
 	}

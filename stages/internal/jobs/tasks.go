@@ -25,10 +25,11 @@ const (
 
 // Task is one piece of work that any worker can do. One of its pointers is set.
 type Task struct {
-	Version int            `json:"version"`
-	Upkeep  *maintain.Task `json:"upkeep,omitempty"`
-	Pprof   *pprofTask     `json:"pprof,omitempty"`
-	AutoFDO *afdoTask      `json:"afdo,omitempty"`
+	Version     int              `json:"version"`
+	Upkeep      *maintain.Task   `json:"upkeep,omitempty"`
+	Pprof       *pprofTask       `json:"pprof,omitempty"`
+	AutoFDO     *afdoTask        `json:"afdo,omitempty"`
+	Regressions *regressionsTask `json:"regressions,omitempty"`
 }
 
 func (t Task) queue() string {
@@ -59,6 +60,8 @@ func (r *Runner) Do(ctx context.Context, t Task) (err error) {
 		return r.doPprof(ctx, *t.Pprof)
 	case t.AutoFDO != nil:
 		return r.doAutoFDO(ctx, *t.AutoFDO)
+	case t.Regressions != nil:
+		return r.doRegressions(ctx, *t.Regressions)
 	default:
 		return errors.New("this worker does not know the kind of task; upgrade fleetprof")
 	}

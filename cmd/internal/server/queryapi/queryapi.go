@@ -57,6 +57,7 @@ func Mount(handle func(pattern string, handler http.Handler), engine *query.Engi
 	handle("GET /ui/api/snapshot", handler(r.openSnapshot))
 	handle("GET /ui/api/flame", r.withSlot(gzhttp.GzipHandler(r.recovering(r.flame))))
 	pyroscope.Mount(handle, func(route http.Handler) http.Handler { return r.withSlot(route) }, engine)
+	handle("GET /api/v1/regressions", handler(r.listRegressions))
 	handle("GET "+RegressionSearchRoute, r.withSlot(r.recovering(r.searchRegressions)))
 	handle("GET "+afdoRoute, handler(r.listAFDO))
 	handle("GET "+afdoRoute+"/{path...}", handler(r.downloadAFDO))

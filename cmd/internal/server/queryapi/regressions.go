@@ -5,10 +5,20 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
+	"github.com/fleetprof/fleetprof/internal/regression"
 )
 
 // RegressionSearchRoute searches the archive, as 'fleetprof regressions' does.
 const RegressionSearchRoute = "/api/v1/regressions/search"
+
+// listRegressions answers with what the periodic search has found.
+func (r *routes) listRegressions(w http.ResponseWriter, request *http.Request) error {
+	kept, err := regression.Load(request.Context(), r.engine.Store)
+	if err == nil {
+		writeJSON(w, http.StatusOK, kept)
+	}
+	return err
+}
 
 func (r *routes) searchRegressions(w http.ResponseWriter, request *http.Request) error {
 	values, err := parameters(request)

@@ -58,6 +58,22 @@
  * @property {ProfileFile[]} files
  * @property {{date: string, reason: string}} [skipped]
  *
+ * @typedef {object} Regression shares are percentages of the service
+ * @property {string} service
+ * @property {string} function
+ * @property {string} at
+ * @property {number} before
+ * @property {number} after
+ * @property {number} change
+ * @property {number} high
+ * @property {string} [release]
+ * @property {string} [label] if the step lies between its values base and value
+ * @property {string} [base]
+ * @property {string} [value]
+ * @property {string[]} hosts
+ * @property {number} host_count
+ * @property {number} service_hosts
+ *
  * @typedef {{
  *   "ui/api/catalog": Catalog,
  *   "ui/api/timeline": Timeline,
@@ -68,6 +84,7 @@
  *   "ui/api/health": Health,
  *   "api/v1/status": Status,
  *   "api/v1/afdo": {profiles: Manifest[], skipped?: SkippedProgram[], unreadable?: string[]},
+ *   "api/v1/regressions": {searched?: string, regressions: Regression[], notes?: string[]},
  * }} Routes
  */
 

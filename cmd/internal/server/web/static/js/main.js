@@ -11,6 +11,7 @@ import { toggleTheme } from "./theme.js";
 import { AutoFDOView } from "./views/autofdo.js";
 import { HealthView } from "./views/health.js";
 import { ProfileView } from "./views/profile.js";
+import { RegressionsView } from "./views/regressions.js";
 
 const profile = new ProfileView();
 const tabs = [
@@ -18,6 +19,7 @@ const tabs = [
   { name: "compare", title: "Compare", view: profile },
   { name: "health", title: "Health", view: new HealthView() },
   { name: "autofdo", title: "AutoFDO", view: new AutoFDOView() },
+  { name: "regressions", title: "Regressions", view: new RegressionsView() },
 ];
 
 const [nav, tools, main] = ["tabs", "tools", "view"].map((id) => /** @type {HTMLElement} */ (document.getElementById(id)));

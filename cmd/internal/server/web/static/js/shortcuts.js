@@ -7,7 +7,7 @@ import { go } from "./state.js";
 
 /** @type {Record<string, [keys: string[], meaning: string][]>} */
 const help = {
-  Anywhere: [[["1", "2", "3", "4"], "Switch the view"], [["/"], "Search functions"], [["g"], "Go to the flame graph"], [["i"], "Go to the panel"], [["r"], "Refresh"], [["?"], "Show this list"]],
+  Anywhere: [[["1", "2", "3", "4", "5"], "Switch the view"], [["/"], "Search functions"], [["g"], "Go to the flame graph"], [["i"], "Go to the panel"], [["r"], "Refresh"], [["?"], "Show this list"]],
   "Flame graph": [[["←", "→", "↑", "↓"], "Move among the frames"], [["Enter"], "Zoom in and inspect"], [["Space"], "Inspect only"], [["Backspace"], "Zoom out one level"], [["Esc"], "Zoom out fully"]],
   Table: [[["↑", "↓"], "Move among the functions"], [["Enter"], "Inspect"]],
   Search: [[["Enter"], "Zoom to the next match"], [["Shift", "Enter"], "Zoom to the previous match"]],

@@ -191,12 +191,16 @@ func (t *timeline) outline(spike change, roots []float64) *shape {
 }
 
 // isLeftOver reports whether a change lies at the edge of a far larger one, whose shape may just have been a little off.
+// A ramp counts wherever it lies, since a large step also changes the size of the daily wave.
 func (c change) isLeftOver(changes []change) bool {
 	return slices.ContainsFunc(changes, func(large change) bool {
 		atEdge := c.isNear(large.first, large.full) || large.passes && c.isNear(large.end, large.end)
-		return !large.outlined && atEdge && math.Abs(large.size) > 3*math.Abs(c.size)
+		return !large.outlined && (atEdge || c.isRamp() && !large.passes) && math.Abs(large.size) > 3*math.Abs(c.size)
 	})
 }
+
+// isRamp tells a slow rise from a step inside a bin.
+func (s *shape) isRamp() bool { return s.full > s.first+1 }
 
 func (c change) isNear(from, to int) bool { return c.first <= to+slack && c.full >= from-slack }
 

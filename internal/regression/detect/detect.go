@@ -100,7 +100,11 @@ func Between(ctx context.Context, counts *Counts, falseAlarm float64, base int) 
 
 func (c *contrast) test(function int32, chance float64, tries int) (candidate, bool) {
 	e, bar := c.estimate(c.total[function]), criticalZ(chance)
-	return candidate{function, c, e, bar}, e.change >= leastChange && e.z >= criticalZ(chance/float64(tries)) && e.evidence >= bar
+	score := e.z
+	if c.value < 0 && c.shape.isRamp() {
+		score = min(score, e.evidence) // A ramp is much like the flank of a cycle, so no background may explain it.
+	}
+	return candidate{function, c, e, bar}, e.change >= leastChange && score >= criticalZ(chance/float64(tries)) && e.evidence >= bar
 }
 
 // rises returns the shapes with which a function went up for good.

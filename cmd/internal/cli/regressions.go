@@ -18,8 +18,8 @@ import (
 	"github.com/fleetprof/fleetprof/cmd/internal/target"
 	"github.com/fleetprof/fleetprof/cmd/internal/terminal"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/regression"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
-	"github.com/fleetprof/fleetprof/internal/regression"
 )
 
 type regressionFlags struct {

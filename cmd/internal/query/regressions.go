@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/regression"
+	"github.com/fleetprof/fleetprof/internal/archive/regression"
 )
 
 // RegressionQuery asks for the functions whose cost stepped up. Make it with [ParseRegressions].

@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/fleetprof/fleetprof/internal/regression"
+	"github.com/fleetprof/fleetprof/internal/archive/regression"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 

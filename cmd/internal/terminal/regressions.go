@@ -7,8 +7,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/fleetprof/fleetprof/internal/archive/regression"
 	"github.com/fleetprof/fleetprof/internal/format/safetext"
-	"github.com/fleetprof/fleetprof/internal/regression"
 )
 
 // WriteRegressions prints a table. The function comes last, since its name may be long.

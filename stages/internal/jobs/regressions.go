@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/regression"
+	"github.com/fleetprof/fleetprof/internal/archive/regression"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/archive/maintain"
+	"github.com/fleetprof/fleetprof/internal/archive/regression"
 	"github.com/fleetprof/fleetprof/internal/queue/ledger"
-	"github.com/fleetprof/fleetprof/internal/regression"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/store/incident"
 )

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/cmd/internal/query"
-	"github.com/fleetprof/fleetprof/internal/regression"
+	"github.com/fleetprof/fleetprof/internal/archive/regression"
 )
 
 // RegressionSearchRoute searches the archive, as 'fleetprof regressions' does.

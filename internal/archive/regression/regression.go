@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/regression/detect"
+	"github.com/fleetprof/fleetprof/internal/archive/regression/detect"
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 

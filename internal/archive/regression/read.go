@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/regression/detect"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
 	"github.com/fleetprof/fleetprof/internal/format/folded"
-	"github.com/fleetprof/fleetprof/internal/regression/detect"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 

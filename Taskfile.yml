@@ -161,7 +161,7 @@ tasks:
     desc: Run the linters
     cmds:
       - golangci-lint run ./...
-      - git grep -lIE '^#!.*(bash|/sh)$|^# shellcheck shell=' | xargs shellcheck
+      - git grep -lIE '^#!.*(bash|/sh)$|^# shellcheck shell=' -- ':!*.md' | xargs shellcheck
       - task: lint:web
 
   test:first-release:

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// Label, with the value [LabelValue], asks for a series' kernel code to be counted.
+	// Label asks for a series' kernel code to be counted, if it has the value [LabelValue].
 	Label = "afdo"
 	// LabelValue is the one value that does.
 	LabelValue = "kernel"

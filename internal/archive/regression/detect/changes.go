@@ -191,12 +191,22 @@ func (t *timeline) outline(spike change, roots []float64) *shape {
 }
 
 // isLeftOver reports whether a change lies at the edge of a far larger one, whose shape may just have been a little off.
-// A ramp counts wherever it lies, since a large step also changes the size of the daily wave.
+// A faint one counts wherever it lies, since a large step also changes the size of the daily wave.
 func (c change) isLeftOver(changes []change) bool {
 	return slices.ContainsFunc(changes, func(large change) bool {
 		atEdge := c.isNear(large.first, large.full) || large.passes && c.isNear(large.end, large.end)
-		return !large.outlined && (atEdge || c.isRamp() && !large.passes) && math.Abs(large.size) > 3*math.Abs(c.size)
+		return !large.outlined && (atEdge || c.evidence < 2*noticeable && !large.passes) && math.Abs(large.size) > 3*math.Abs(c.size)
 	})
+}
+
+// afterDip dates a rise that soon dips back by the dip's end. What came first was a spike.
+func (t *timeline) afterDip(rise change, changes []change) *shape {
+	for _, dip := range changes {
+		if dip.passes && -dip.size > rise.size/3 && dip.first >= rise.first && dip.first <= rise.full+spikeBins && dip.end < len(t.hours) {
+			return t.newShape(dip.end, dip.end, len(t.hours))
+		}
+	}
+	return rise.shape
 }
 
 // isRamp tells a slow rise from a step inside a bin.

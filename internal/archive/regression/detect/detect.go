@@ -100,11 +100,8 @@ func Between(ctx context.Context, counts *Counts, falseAlarm float64, base int) 
 
 func (c *contrast) test(function int32, chance float64, tries int) (candidate, bool) {
 	e, bar := c.estimate(c.total[function]), criticalZ(chance)
-	score := e.z
-	if c.value < 0 && c.shape.isRamp() {
-		score = min(score, e.evidence) // A ramp is much like the flank of a cycle, so no background may explain it.
-	}
-	return candidate{function, c, e, bar}, e.change >= leastChange && score >= criticalZ(chance/float64(tries)) && e.evidence >= bar
+	// Judged within its own background, a stretch of wandering or the flank of a cycle would pass too often.
+	return candidate{function, c, e, bar}, e.change >= leastChange && !e.isGone() && min(e.z, e.evidence) >= criticalZ(chance/float64(tries))
 }
 
 // rises returns the shapes with which a function went up for good.
@@ -114,7 +111,7 @@ func (a *analysis) rises(function int32) (rises []*shape) {
 		switch {
 		case c.isLeftOver(changes):
 		case !c.passes && c.size > 0:
-			rises = append(rises, c.shape)
+			rises = append(rises, t.afterDip(c, changes))
 		case c.passes && c.size < 0 && t.hours[c.end]-t.hours[c.first] >= 24: // A gain that was lost again.
 			rises = append(rises, t.newShape(c.end, c.end, len(t.hours)))
 		}
@@ -138,7 +135,7 @@ func (a *analysis) blame(ctx context.Context, candidates []candidate) (steps []S
 			return nil, err
 		}
 		c, taken := next.contrast, next.takenBy(blamed)
-		if next.estimate = c.estimate(a.total[next.function].without(taken)); c.excess(next.estimate) < next.bar {
+		if next.estimate = c.estimate(a.total[next.function].without(taken)); c.excess(next.estimate) < next.bar || !c.showsInTotal(next.function, next.estimate) {
 			continue
 		}
 		net, rose := c.netOfMoves(next.function, next.estimate, taken, next.bar)

@@ -168,9 +168,18 @@ func (c *contrast) amongCells(counts []float64) (e estimate) {
 	if c.information < 1 {
 		return e
 	}
+	// The share before is that of the cells that carry the comparison, at their time of day.
+	var level, after float64
+	for i, x := range c.within {
+		weight := c.samples[i] * x * x / c.information
+		level, after = level+weight*shares[i], after+weight*c.sides[i]
+	}
 	c.residuals(shares)
 	for i, x := range c.within {
 		e.change += c.samples[i] * x * shares[i] / c.information
+	}
+	if c.timeline != nil {
+		e.before = level - after*e.change
 	}
 	addScaled(shares, -e.change, c.within)
 	dispersion, freedom := c.dispersion(shares, cells, binomial)

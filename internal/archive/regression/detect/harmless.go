@@ -37,7 +37,32 @@ func (c *contrast) commonFactor() dilution {
 	case len(peers) > 1 && c.totalFell(): // No two agree, so shares cannot tell which function moved.
 		c.dilution.factor = factors[len(factors)-1].value
 	}
+	if plain := c.plainFactor(); plain > max(c.dilution.factor, clearFactor) {
+		c.dilution.factor = plain
+	}
 	return *c.dilution
+}
+
+// clearFactor is more than cycles move the median function from one bin to the next.
+const clearFactor = 1.03
+
+// plainFactor is how the median function moved across a step, with no fit in between that could take the move for something else.
+func (c *contrast) plainFactor() float64 {
+	if c.shape == nil || c.shape.first == 0 || c.value >= 0 && c.shape.isRamp() {
+		return 1
+	}
+	var factors []weighted
+	for _, function := range c.leaves {
+		shares := c.shares(c.self[function], false)
+		was, is := median(shares[max(c.shape.first-2, 0):c.shape.first]), median(shares[c.shape.full:min(c.shape.full+2, len(shares))])
+		if samples := was * c.binSamples[c.shape.first-1]; samples >= 100 {
+			factors = append(factors, weighted{is / was, 1})
+		}
+	}
+	if len(factors) < leastPeers {
+		return 1
+	}
+	return weightedMedian(factors)
 }
 
 // totalFell reports whether a host did less after than before: in a bin, or in all if the runs were short.

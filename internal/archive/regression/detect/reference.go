@@ -9,6 +9,8 @@ import (
 const (
 	// maxMovers is how many of the largest functions are looked at. A smaller one moves the others' shares too little.
 	maxMovers = 64
+	// leastMove is relative to the function. A smaller change may be the median's own.
+	leastMove = 0.1
 	// leastQuiet is the smallest part of a service that can stand for it.
 	leastQuiet = 0.2
 )
@@ -35,20 +37,26 @@ func (a *analysis) findReference() {
 		}
 		common[bin] = weightedMedian(factors)
 	}
-	quiet, movers := slices.Clone(a.samples), 0
+	var movers []int32
+	moved := map[int32]float64{}
 	for i, leaf := range leaves {
 		for bin, share := range shares[i] {
 			shares[i][bin] = toRoot(share / common[bin])
 		}
-		if _, moved := a.timeline.nextChange(shares[i]); moved {
-			addScaled(quiet, -1, a.count(a.self[leaf]))
-			movers++
+		if c, found := a.timeline.nextChange(shares[i]); found {
+			if size := toShare(toRoot(usual[i])+math.Abs(c.size)) - usual[i]; size > leastMove*usual[i] {
+				movers, moved[leaf] = append(movers, leaf), size
+			}
 		}
 	}
-	part := sum(quiet) / sum(a.samples)
-	if movers == 0 || part < leastQuiet || len(a.leaves)-movers < 2 {
-		return
+	slices.SortStableFunc(movers, func(x, y int32) int { return cmp.Compare(moved[y], moved[x]) })
+	quiet, all := slices.Clone(a.samples), sum(a.samples)
+	for _, leaf := range movers[:min(len(movers), len(a.leaves)-2)] {
+		if sum(quiet)-counts[leaf] >= leastQuiet*all {
+			addScaled(quiet, -1, a.count(a.self[leaf]))
+		}
 	}
+	part := sum(quiet) / all
 	for i, samples := range a.samples {
 		// A cell with few samples says little of its own yardstick.
 		const priorSamples = 10
@@ -75,4 +83,19 @@ func (c *contrast) ofTotal(e estimate) (before, after float64) {
 	// Only the function's own growth enlarges the total here.
 	growth := min(max(is/was, 1), 1+e.change/was)
 	return max(e.before/was, 0), min(e.after()/was/growth, 1)
+}
+
+// showsInTotal checks a function that is most of its service by its plain share. It holds much of the yardstick, and rises whenever that shrinks.
+func (c *contrast) showsInTotal(function int32, e estimate) bool {
+	if c.timeline == nil || e.before < 0.5 {
+		return true
+	}
+	var sides [2]weighted
+	for i, count := range c.count(c.total[function]) {
+		if side := &sides[c.side(i)]; c.isNearby(c.bins[i]) {
+			side.value, side.weight = side.value+count/c.stretch[i], side.weight+c.samples[i]
+		}
+	}
+	was, is := ratio(sides[0].value, sides[0].weight), ratio(sides[1].value, sides[1].weight)
+	return is-was >= max(leastChange, e.change*(1-is)/2)
 }

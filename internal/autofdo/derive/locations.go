@@ -31,11 +31,16 @@ func (b *binary) count(f *function, family family, source source) (*counted, err
 
 	c := &counted{symbol: f.symbol, family: family, physical: f, isPart: b.isPart(f.entry), size: len(code.Instructions)}
 	places := b.locate(&c.Instance, code, family)
-	// Only GCC 16 takes a count of 0 as doubt. To earlier versions and to clang, such code never ran.
-	if source.branchStacks || family.format() != afdo.Gcov3 {
+	switch {
+	case source.branchStacks:
 		countByLargest(places, counts)
-	} else {
+	case family.format() == afdo.Gcov3:
 		countByFragments(code, places, counts)
+	default: // Only GCC 16 takes a count of 0 as doubt. To earlier versions and to clang, such code never ran.
+		countByLargest(places, counts)
+		for position, calls := range sharedResults(code, places) {
+			position.Count = calls
+		}
 	}
 	b.addTargets(places, code, f.calls, counts, source)
 	c.Timestamp = uint64(max(f.firstSeen, 0)) * 1000

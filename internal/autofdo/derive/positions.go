@@ -65,7 +65,9 @@ func countByFragments(code *disasm.Function, places []place, counts []float64) {
 	for _, p := range slices.DeleteFunc(inJoins, func(p place) bool { return !isMergedTail(p, anchors[p.instance]) }) {
 		p.position.Count = 0
 	}
-	clearSharedResults(code, places)
+	for position := range sharedResults(code, places) {
+		position.Count = 0
+	}
 }
 
 // predecessors returns the blocks that lead to each block. Padding that never runs leads nowhere.

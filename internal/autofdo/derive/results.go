@@ -5,9 +5,10 @@ import (
 	"github.com/fleetprof/fleetprof/sinks/afdo"
 )
 
-// clearSharedResults finds the store of "x = rare()" that the compiler has merged with that of another
+// sharedResults finds the store of "x = rare()" that the compiler has merged with that of another
 // branch, under this one's line. A line with no branch of its own cannot run far more often than its calls.
-func clearSharedResults(code *disasm.Function, places []place) {
+// Each position comes with the count of those calls.
+func sharedResults(code *disasm.Function, places []place) map[*afdo.Position]uint64 {
 	const margin = 4
 	type line struct {
 		instance *afdo.Instance
@@ -23,11 +24,13 @@ func clearSharedResults(code *disasm.Function, places []place) {
 			branches[at] = true
 		}
 	}
+	shared := map[*afdo.Position]uint64{}
 	for _, p := range places {
 		if at := (line{p.instance, p.location.Line}); calls[at] > 0 && !branches[at] && p.position.Count/margin > calls[at] && !inlinesAt(p.instance, at.offset) {
-			p.position.Count = 0
+			shared[p.position] = calls[at]
 		}
 	}
+	return shared
 }
 
 // inlinesAt reports whether a line has an inlined call, which may hold its branch.

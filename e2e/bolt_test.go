@@ -46,6 +46,7 @@ func buildLayout(t *testing.T, compiler string, flags ...string) string {
 }
 
 // evenSamples writes a pprof with a sample at every fourth byte of the program's hot functions, for binaries that cannot be run here.
+// It leaves out main, where a sample on the call of never_run would make that hot.
 func evenSamples(t *testing.T, binary string) string {
 	t.Helper()
 	image, err := elfimage.Open(binary)
@@ -58,7 +59,7 @@ func evenSamples(t *testing.T, binary string) string {
 		PeriodType: &profile.ValueType{Type: "cpu", Unit: "nanoseconds"}, Period: 1000, Mapping: []*profile.Mapping{mapping},
 	}
 	symbols := symbolsOf(t, binary)
-	for _, name := range []string{"hot_first", "hot_second", "main"} {
+	for _, name := range []string{"hot_first", "hot_second"} {
 		for offset := uint64(0); offset < symbols[name].Size; offset += 4 {
 			location := &profile.Location{ID: uint64(len(p.Location) + 1), Mapping: mapping, Address: base + symbols[name].Value&^1 + offset}
 			p.Location = append(p.Location, location)

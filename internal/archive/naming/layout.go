@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
+	"github.com/fleetprof/fleetprof/internal/machine"
 	"github.com/fleetprof/fleetprof/internal/machine/disasm"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -25,11 +26,15 @@ const (
 type Evidence struct {
 	// executed are where instructions begin. returns follow a call, unless they are a function's address.
 	executed, returns map[uint64]bool
+	// leaves are sampled instructions, each with what would be its return address in a function with no frame.
+	leaves map[leaf]bool
 }
+
+type leaf struct{ pc, caller uint64 }
 
 // EvidenceOf collects what a batch shows of one of its binaries.
 func EvidenceOf(b *batch.Batch, binary uint32) Evidence {
-	e := Evidence{map[uint64]bool{}, map[uint64]bool{}}
+	e := Evidence{map[uint64]bool{}, map[uint64]bool{}, map[leaf]bool{}}
 	if len(b.Samples.Spaces) == 0 {
 		return e
 	}
@@ -55,6 +60,7 @@ func EvidenceOf(b *batch.Batch, binary uint32) Evidence {
 			continue
 		}
 		note(e.executed, state.Values[arch.PC()])
+		e.noteLeaf(mappings, arch, &state)
 		for offset := 0; offset < state.StackBytes(); offset += arch.WordBytes() {
 			if word, status := state.Word(state.Values[arch.SP()] + uint64(offset)); status == batch.WordKnown {
 				note(e.returns, word)
@@ -62,6 +68,74 @@ func EvidenceOf(b *batch.Batch, binary uint32) Evidence {
 		}
 	}
 	return e
+}
+
+func (e Evidence) noteLeaf(mappings []*batch.Mapping, arch batch.Arch, state *batch.State) {
+	pc, caller := state.Values[arch.PC()], state.Values[machine.ARM64.LR]
+	if arch != batch.Arch_ARCH_ARM64 {
+		caller, _ = state.Word(state.Values[arch.SP()])
+	}
+	for _, m := range mappings {
+		if min(pc, caller) >= m.Start && max(pc, caller) < m.Limit && len(e.leaves) < maxEvidence {
+			e.leaves[leaf{pc - m.Start + m.Offset, caller - m.Start + m.Offset}] = true
+		}
+	}
+}
+
+// strayed reports whether a leaf's caller calls a function that cannot have led to it. That tells layouts
+// apart where a tight loop draws its samples at so few places that instructions begin there in both.
+func (l leaf) strayed(module *symbolize.Module, image *elfimage.Image, starts []uint64) bool {
+	pc, _ := module.Address(symbolize.FileOffset(l.pc))
+	back, _ := module.Address(symbolize.FileOffset(l.caller))
+	caller := functionAt(image, starts, uint64(back)-1)
+	if caller == nil {
+		return false
+	}
+	i, found := caller.Find(uint64(back) - 1)
+	if !found || caller.Instructions[i].Kind != disasm.Call || caller.Instructions[i].End() != uint64(back) {
+		return false
+	}
+	callee := functionAt(image, starts, caller.Instructions[i].Target)
+	if !isClosed(callee) || !isClosed(functionAt(image, starts, uint64(pc))) {
+		return false
+	}
+	_, inCallee := callee.Find(uint64(pc))
+	return !inCallee
+}
+
+// isClosed reports whether a function is left only by returning.
+func isClosed(f *disasm.Function) bool {
+	return f != nil && !slices.ContainsFunc(f.Instructions, func(in disasm.Instruction) bool {
+		_, staysInside := f.Find(in.Target)
+		return in.Kind == disasm.Call || in.Kind == disasm.IndirectCall || in.Kind == disasm.IndirectJump || in.Kind == disasm.Jump && !staysInside
+	})
+}
+
+// functionAt decodes from the start before an address up to the next one, or to the end of the code. It may return nil.
+func functionAt(image *elfimage.Image, starts []uint64, address uint64) *disasm.Function {
+	next, _ := slices.BinarySearch(starts, address+1)
+	end, inCode := image.Code().End(address)
+	if next == 0 || !inCode {
+		return nil
+	}
+	if next < len(starts) {
+		end = min(end, starts[next])
+	}
+	if start := starts[next-1]; end-start <= maxDecodedBytes {
+		return decode(image, start, end-start)
+	}
+	return nil
+}
+
+// decode returns nil for an instruction set that BOLT does not rewrite.
+func decode(image *elfimage.Image, start, size uint64) *disasm.Function {
+	set, known := map[elf.Machine]disasm.Set{elf.EM_X86_64: disasm.X86, elf.EM_AARCH64: disasm.ARM64}[image.Machine]
+	if !known {
+		return nil
+	}
+	code := image.Loaded(elfimage.Address(start))
+	span := disasm.Span{Set: set, Address: start, Code: code[:min(size, uint64(len(code)))]}
+	return disasm.Decode([]disasm.Span{span}, start, func(uint64) []byte { return nil })
 }
 
 // Misfits counts the addresses that contradict a module's code, and reports whether they are few enough for it to be the right one.
@@ -81,6 +155,11 @@ func (e Evidence) Misfits(module *symbolize.Module) (misfits int, plausible bool
 		return n
 	}
 	executed := count(e.executed, func(p position) bool { return p != outsideCode && p != insideInstruction })
+	for l := range e.leaves {
+		if l.strayed(module, image, starts) {
+			executed++
+		}
+	}
 	returns := count(e.returns, func(p position) bool { return p != insideInstruction && p != afterOther })
 	return executed + returns, executed*executedPerMisfit <= len(e.executed) && returns*returnsPerMisfit <= len(e.returns)
 }
@@ -113,14 +192,15 @@ func positionOf(module *symbolize.Module, image *elfimage.Image, starts []uint64
 	}
 	const longestInstruction = 15
 	distance, code := uint64(address)-start, image.Loaded(elfimage.Address(start))
-	set, known := map[elf.Machine]disasm.Set{elf.EM_X86_64: disasm.X86, elf.EM_AARCH64: disasm.ARM64}[image.Machine]
 	if distance == 0 {
 		return functionStart
-	} else if !known || start == 0 || distance > min(maxDecodedBytes, uint64(len(code))) {
+	} else if start == 0 || distance > min(maxDecodedBytes, uint64(len(code))) {
 		return undecided
 	}
-	span := disasm.Span{Set: set, Address: start, Code: code[:min(distance+longestInstruction, uint64(len(code)))]}
-	function := disasm.Decode([]disasm.Span{span}, start, func(uint64) []byte { return nil })
+	function := decode(image, start, distance+longestInstruction)
+	if function == nil {
+		return undecided
+	}
 	i, found := function.Find(uint64(address) - 1)
 	if !found || function.Instructions[i].End() != uint64(address) {
 		return insideInstruction

@@ -22,7 +22,7 @@ func TestRegressionsGateTwoRecordedBuilds(t *testing.T) {
 	for _, slower := range []string{"0", "30"} {
 		path := filepath.Join(t.TempDir(), "slowdown")
 		testenv.Run(t, "", testenv.Program(t, "gcc"), "-O2", "-g", "-Wl,--build-id", "-DSLOWER="+slower, "-o", path, testenv.Root("e2e", "testdata", "slowdown.c"))
-		fleetprof(t, "record", "--store", folder, "--frequency", "4999", "--", path, "20000")
+		fleetprof(t, "record", "--store", folder, "--frequency", "4999", "--", path, "100000") // A fifth of these samples shows the step only most of the time.
 	}
 	var found []regression.Finding
 	testfleet.Must(t, json.Unmarshal([]byte(fleetprof(t, "regressions", "--store", folder, "--format", "json").stdout), &found))

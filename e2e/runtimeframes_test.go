@@ -78,7 +78,7 @@ func TestRuntimeFramesStayWholeInTheArchive(t *testing.T) {
 
 func TestTheFirstReleaseCopesWithRuntimeFrames(t *testing.T) {
 	if *firstRelease == "" {
-		t.Skip("needs -first-release")
+		t.Skip("only with -first-release")
 	}
 	t.Parallel()
 	ours, theirs := storeMixedBatch(t, program(t)), storeMixedBatch(t, *firstRelease)

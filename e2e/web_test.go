@@ -200,7 +200,7 @@ func pageWorksByKeyboard(p *tab) {
 	p.press(kb.ArrowUp + kb.Enter)
 	p.wantState("function", "Regex::Token")
 	p.press("?")
-	wantText(p.t, p.text("dialog"), "Zoom out fully")
+	wantText(p.t, p.text("dialog[open]"), "Zoom out fully")
 	p.press(kb.Escape)
 	p.press("3")
 	p.wantState("view", "health")

@@ -10,6 +10,8 @@ const (
 	priorFreedom = 4
 	// leastPeers is how many functions it takes to tell their common noise from the changes of a few.
 	leastPeers = 8
+	// leastPeerShare keeps interrupts and the like from those peers. They scatter so widely that they would hide any step.
+	leastPeerShare = 0.02
 	// stretches divides the range, to see the noise that outlasts a bin.
 	stretches = 8
 )
@@ -63,13 +65,16 @@ func (c *contrast) usualHostVariance() float64 {
 		// Smaller ones show only sampling noise.
 		if e := c.measure(c.self[function]); !e.isNew() && !e.isGone() && e.variance > 0 && e.variance < square(e.level()/4) {
 			variances = append(variances, e.hostVariance)
-			changes, noises = append(changes, e.change/e.level()), append(noises, e.variance/square(e.level()))
+			if e.level() >= leastPeerShare {
+				changes, noises = append(changes, e.change/e.level()), append(noises, e.variance/square(e.level()))
+			}
 		}
 	}
 	usual := median(variances)
 	if c.units <= 2 && len(changes) >= leastPeers {
 		const medianOfChiSquare = 0.455
 		centre := median(changes)
+		variances = variances[:len(changes)]
 		for i, change := range changes {
 			variances[i] = (square(change-centre)/medianOfChiSquare - noises[i]) / c.hostLoading
 		}

@@ -128,7 +128,7 @@ tasks:
       - bench/agent/overhead.sh {{.CLI_ARGS}}
 
   bench:agent-runtimes:
-    desc: Measure the agent while Python, Java and Node keep the host busy (needs root)
+    desc: Measure the agent while Python, Java and Node keep the host busy (needs root and duckdb)
     cmds:
       - bench/agent/overhead.sh {{.CLI_ARGS | default 60}} runtimes
 

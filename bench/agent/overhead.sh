@@ -103,7 +103,7 @@ if [ "$mode" = runtimes ]; then
   # A low cost means nothing unless the frames were read.
   kill "$server"
   wait "$server"
-  "$bin/fleetprof" sql --store store "
+  duckdb -c "
     SELECT coalesce(list_filter(binaries, lambda b: b IN ('[python]', '[java]', '[javascript]'))[1], 'only native') AS frames, sum(samples) AS samples
-    FROM samples GROUP BY ALL ORDER BY frames"
+    FROM 'store/samples/**/*.parquet' GROUP BY ALL ORDER BY frames"
 fi

@@ -6,24 +6,30 @@
 #define SLOWER 0
 #endif
 
+// Requests differ in size, or the loop could keep step with the sampler.
+static int size;
+
 #define STAGE(name, factor, steps)                                       \
   __attribute__((noinline)) static unsigned long name(unsigned long x) { \
-    for (int i = 0; i < (steps); i++) x = (x ^ x >> 29) * (factor);      \
+    for (int i = 0; i < size * (steps); i++) x = (x ^ x >> 29) * (factor); \
     return x;                                                            \
   }
 
-STAGE(tokenize, 0x9e3779b97f4a7c15, 10000)
-STAGE(parse, 0xbf58476d1ce4e5b9, 10000)
-STAGE(look_up, 0x94d049bb133111eb, 10000)
-STAGE(compress, 0xff51afd7ed558ccd, 10000)
-STAGE(checksum, 0xc4ceb9fe1a85ec53, 100 * (100 + SLOWER))
-STAGE(encode, 0x2545f4914f6cdd1d, 10000)
+STAGE(tokenize, 0x9e3779b97f4a7c15, 100)
+STAGE(parse, 0xbf58476d1ce4e5b9, 100)
+STAGE(look_up, 0x94d049bb133111eb, 100)
+STAGE(compress, 0xff51afd7ed558ccd, 100)
+STAGE(checksum, 0xc4ceb9fe1a85ec53, 100 + SLOWER)
+STAGE(encode, 0x2545f4914f6cdd1d, 100)
 
 __attribute__((noinline)) static unsigned long receive(unsigned long x) { return look_up(parse(tokenize(x))) + 1; }
 __attribute__((noinline)) static unsigned long reply(unsigned long x) { return encode(checksum(compress(x))) + 1; }
 
 int main(int argc, char **argv) {
   unsigned long x = 1;
-  for (long requests = argc > 1 ? atol(argv[1]) : 1; requests > 0; requests--) x = reply(receive(x));
+  for (long requests = argc > 1 ? atol(argv[1]) : 1; requests > 0; requests--) {
+    size = 50 + rand() % 101;
+    x = reply(receive(x));
+  }
   printf("%lx\n", x);
 }

@@ -208,8 +208,13 @@ func (c *contrast) dispersion(residuals []float64, cells, binomial float64) (dis
 		timeTerms = float64(len(c.binSamples) - 1)
 	}
 	dispersion, freedom = 1, 1
+	// Two recordings that run into another minute leave a degree of freedom or two, which could hide any step by chance.
+	leastLeft := 3.0
+	if c.timeline != nil {
+		leastLeft = 1
+	}
 	consider := func(squares, left float64) {
-		if left >= 1 && squares/binomial/left > dispersion {
+		if left >= leastLeft && squares/binomial/left > dispersion {
 			dispersion, freedom = squares/binomial/left, left
 		}
 	}

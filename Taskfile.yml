@@ -159,6 +159,8 @@ tasks:
 
   lint:
     desc: Run the linters
+    # The cache holds findings with their files' paths. Shared with another checkout, it would report those that nolint silences.
+    env: {GOLANGCI_LINT_CACHE: "{{.ROOT_DIR}}/.cache/golangci-lint"}
     cmds:
       - golangci-lint run ./...
       - git grep -lIE '^#!.*(bash|/sh)$|^# shellcheck shell=' -- ':!*.md' | xargs shellcheck

@@ -50,6 +50,7 @@ func (pending *pendingBatch) reset() {
 		StateSizes: like(old.StateSizes), States: like(old.States), EarlierSizes: like(old.EarlierSizes), EarlierWords: like(old.EarlierWords),
 		LocationDepths: like(old.LocationDepths), Locations: like(old.Locations),
 		BranchCounts: like(old.BranchCounts), Branches: like(old.Branches), LeafOnly: like(old.LeafOnly),
+		RuntimeSites: like(old.RuntimeSites), RuntimeAnchors: like(old.RuntimeAnchors),
 	}
 	pending.batch = &batch.Batch{Version: batch.Version, Samples: pending.columns}
 	pending.bytes, pending.time = 0, 0

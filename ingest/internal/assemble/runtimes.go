@@ -3,6 +3,7 @@ package assemble
 import (
 	"encoding/binary"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/internal/format/language"
@@ -40,7 +41,10 @@ type pendingSite struct {
 }
 
 func (pending *pendingBatch) resetRuntimes() {
-	pending.runtimeTables = runtimeTables{sites: map[*runtimes.Site]pendingSite{}, sourceLocations: map[string]uint32{}, languages: map[language.Language]uint32{}}
+	pending.runtimeTables = runtimeTables{
+		sites: make(map[*runtimes.Site]pendingSite, len(pending.sites)), sourceLocations: make(map[string]uint32, len(pending.sourceLocations)),
+		languages: map[language.Language]uint32{},
+	}
 }
 
 // hasRoomFor reports whether the frames of a sample may join the batch. An empty one takes as many as fit.
@@ -153,7 +157,10 @@ func (pending *pendingBatch) sourceLocation(l language.Language, lines []runtime
 
 // boundedText returns valid UTF-8 that is no longer than s, or than the limit.
 func boundedText(s string) string {
-	return strings.ToValidUTF8(s[:min(len(s), runtimes.MaxTextBytes)], "?")
+	if s = s[:min(len(s), runtimes.MaxTextBytes)]; utf8.ValidString(s) { // This test is much the faster.
+		return s
+	}
+	return strings.ToValidUTF8(s, "?")
 }
 
 func (pending *pendingBatch) languageBinary(l language.Language) uint32 {

@@ -46,6 +46,12 @@ type Runtime interface {
 	Attach(*Process) (Reader, error)
 }
 
+// Lasting is a [Runtime] whose frames are all in the sample, and whose names outlive it. So its samples may wait, to be read together.
+type Lasting interface {
+	// YoungFor is how long a new process is read at once all the same. Its exit would cost the frames of the samples that wait.
+	YoungFor() time.Duration
+}
+
 // Reader reads the frames of one process. It is called on one goroutine at a time.
 type Reader interface {
 	// Read appends the frames of a sample to dst, leaf first. Those that come with an error still count.
@@ -89,7 +95,7 @@ type Sample struct {
 	// Stack is the copy, which starts at the stack pointer.
 	Stack []byte
 	// Age is how long the thread may have run since the copy was made. It is tens of microseconds as a rule, but up to
-	// a second for the first samples of a process, or on a crowded host. What changes quickly must not be trusted then.
+	// a second for a [Lasting] runtime, for the first samples of a process, or on a crowded host. What changes quickly must not be trusted then.
 	Age time.Duration
 }
 

@@ -145,7 +145,8 @@ func (js *jits) hold(pid uint32, born time.Time, roots []string) *jit {
 
 // open gives the index the map, if there is one. Anyone may write to /tmp, so the map must be a plain file of the process's user, or of root.
 func (j *jit) open() bool {
-	if j.tmp == nil {
+	// Most runtimes write no map, and this is the cheapest way to see that.
+	if j.tmp == nil || unix.Fstatat(int(j.tmp.Fd()), j.name, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
 		return false
 	}
 	handle, err := os.OpenFile(procfs.Path(j.tmp)+"/"+j.name, unix.O_PATH|unix.O_NOFOLLOW, 0)

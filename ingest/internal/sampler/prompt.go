@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// promptFor is how long each sample wakes us after the last one of a runtime.
+	// promptFor is how long each sample wakes us after the last one that was urgent.
 	promptFor = time.Minute
 	// promptAtStart is for a command, which may turn out to be a runtime and end soon.
 	promptAtStart = time.Second
@@ -41,7 +41,7 @@ func (p *prompt) extend(d time.Duration) { p.until.Store(monotonicNanos() + uint
 
 func (p *prompt) isWanted() bool { return monotonicNanos() < p.until.Load() }
 
-// begin starts the readings for the entries of a backlog from some index on. It reports whether
+// begin starts the urgent readings for the entries of a backlog from some index on. It reports whether
 // they tell of new code or processes, which may be a runtime that is not being watched yet.
 func (p *prompt) begin(b *backlog, first int, from *probe.Probe) (news bool) {
 	if p.watcher == nil {
@@ -53,19 +53,44 @@ func (p *prompt) begin(b *backlog, first int, from *probe.Probe) (news bool) {
 			news = news || r.Type() == perfevent.RecordMmap2 || r.Type() == perfevent.RecordFork
 			continue
 		}
-		if !event.Decode(r, &p.sample) || p.sample.ABI == perfevent.ABINone {
-			continue
-		}
-		if process := p.watcher.Process(p.sample.PID); process != nil {
-			at, _ := event.Time(r)
-			since := at
-			if event.Name == probe.SwitchEvent {
-				since = b.resumed(p.sample.TID, at)
-			}
-			b.begun = append(b.begun, begunReading{sampleKey{p.sample.TID, at}, startReading(process, from.Arch, event, &p.sample, since, &p.scratch)})
+		switch process := p.decode(event, r); {
+		case process == nil:
+		case process.Urgent():
+			p.start(b, process, event, r, from)
+		default:
+			b.postponed = append(b.postponed, i)
 		}
 	}
 	return news
+}
+
+// beginPostponed starts the other readings, one after another, so that only the first finds the processor's caches cold.
+func (p *prompt) beginPostponed(b *backlog, from *probe.Probe) {
+	for _, i := range b.postponed {
+		event, r := b.entry(i)
+		if process := p.decode(event, r); process != nil {
+			p.start(b, process, event, r, from)
+		}
+	}
+	b.postponed = b.postponed[:0]
+}
+
+// decode fills p.sample, and returns its process if that runs a runtime.
+func (p *prompt) decode(event *perfevent.Event, r perfevent.Record) *watch.Process {
+	if !event.Decode(r, &p.sample) || p.sample.ABI == perfevent.ABINone {
+		return nil
+	}
+	return p.watcher.Process(p.sample.PID)
+}
+
+// start begins the reading of the sample that was last decoded.
+func (p *prompt) start(b *backlog, process *watch.Process, event *perfevent.Event, r perfevent.Record, from *probe.Probe) {
+	at, _ := event.Time(r)
+	since := at
+	if event.Name == probe.SwitchEvent {
+		since = b.resumed(p.sample.TID, at)
+	}
+	b.begun = append(b.begun, begunReading{sampleKey{p.sample.TID, at}, startReading(process, from.Arch, event, &p.sample, since, &p.scratch)})
 }
 
 // resumed returns when a thread that left its CPU at some time first ran again, or else the time up to which it has not.

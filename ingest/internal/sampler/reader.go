@@ -35,6 +35,8 @@ type backlog struct {
 	// lastSwitches is the index of the first switch of the latest reading.
 	lastSwitches int
 	begun        []begunReading
+	// postponed has the indexes of the samples whose reading is to begin when the backlog is handed on.
+	postponed []int
 	// nextCrowded is closed once the backlog after this one has a quarter of its limit.
 	nextCrowded <-chan struct{}
 }
@@ -114,9 +116,8 @@ func (r *reader) run(ctx context.Context) {
 		if urgent := r.read(false); !urgent && !ticked {
 			continue
 		}
-		if r.prompt.isWanted() {
-			runtime.Gosched() // The readings that have just begun go first.
-		}
+		r.beginPostponed()
+		runtime.Gosched() // The readings that have just begun go first.
 		if time.Since(refreshed) > refreshEvery {
 			refreshed = time.Now()
 			r.read(true)
@@ -131,6 +132,12 @@ func (r *reader) run(ctx context.Context) {
 	r.probe.Stop()
 	r.limit, r.stopped = math.MaxInt, true
 	r.read(false)
+}
+
+func (r *reader) beginPostponed() {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.prompt.beginPostponed(&r.pending, r.probe)
 }
 
 func (r *reader) nextTick() time.Duration {
@@ -181,7 +188,7 @@ func (r *reader) swap(b *backlog) {
 	}
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	*b, r.pending = r.pending, backlog{data: b.data[:0], entries: b.entries[:0], switches: b.switches[:0]}
+	*b, r.pending = r.pending, backlog{data: b.data[:0], entries: b.entries[:0], switches: b.switches[:0], begun: b.begun[:0], postponed: b.postponed[:0]}
 	r.crowded = make(chan struct{})
 	b.nextCrowded = r.crowded
 }

@@ -67,7 +67,7 @@ func (rf *runtimeFrames) expect(b *backlog) {
 	for _, begun := range b.begun {
 		rf.begun[begun.key] = begun.reading
 	}
-	b.begun = nil
+	clear(b.begun)
 }
 
 // follow sees each record about processes.
@@ -108,7 +108,9 @@ func (rf *runtimeFrames) of(event *perfevent.Event, s *perfevent.Sample, since u
 	if process == nil {
 		return offers
 	}
-	rf.sampler.prompt.wanted()
+	if process.Urgent() {
+		rf.sampler.prompt.wanted()
+	}
 	switch {
 	case reading != nil && reading.Process == process && !reading.Refused():
 		offers = reading.Wait(rf.hurry)

@@ -165,6 +165,24 @@ func TestAProcessMayHoldTwoRuntimes(t *testing.T) {
 	record(t, config, exec.Command(program, "both")).want(t, "cpu [python]both [java]both")
 }
 
+// lastingToy may be read late from its first sample on.
+type lastingToy struct{ toy }
+
+func (lastingToy) YoungFor() time.Duration { return 0 }
+
+func TestALastingRuntimeIsReadWithoutAWakeUpForEachSample(t *testing.T) {
+	t.Parallel()
+	program, _ := buildToy(t)
+	command, config := exec.Command(program, "read", "late", "late"), Config{Runtimes: []runtimes.Runtime{lastingToy{toy{language: language.Java}}}}
+	input := startWaiting(t, command)
+	config.PID = command.Process.Pid
+	s, c := openFor(t, config)
+	input.Close()
+	if c.until(t, s, command).want(t, "cpu [java]late"); s.prompt.isWanted() {
+		t.Error("each sample is to wake the reader")
+	}
+}
+
 func TestAFailingReaderCostsOnlyItsProcess(t *testing.T) {
 	t.Parallel()
 	program, _ := buildToy(t)

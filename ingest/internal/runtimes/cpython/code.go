@@ -33,6 +33,9 @@ type code struct {
 	roles    []role
 	shim     bool
 	sites    map[uint32]*runtimes.Site
+	// lastSite is that of lastUnit. A caller is mostly found at the same call again.
+	lastSite *runtimes.Site
+	lastUnit int
 
 	// A freed object's address is soon used again, and so are those of its parts. These show whether it is still the same.
 	identity identity
@@ -220,6 +223,9 @@ func (c *codeCache) isType(address uint64, name string, known *uint64) bool {
 
 // site returns the one site of a line in a code object.
 func (c *codeCache) site(of *code, unit int) *runtimes.Site {
+	if of.lastSite != nil && of.lastUnit == unit {
+		return of.lastSite
+	}
 	var line uint32
 	if of.lines != nil {
 		line = lineAt(c.Minor, of.lines, of.firstLine, unit)
@@ -233,5 +239,6 @@ func (c *codeCache) site(of *code, unit int) *runtimes.Site {
 		of.sites[line] = site
 		c.bytes += siteBytes
 	}
+	of.lastSite, of.lastUnit = site, unit
 	return site
 }

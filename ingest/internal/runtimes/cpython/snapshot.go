@@ -29,6 +29,9 @@ type snapshot struct {
 	data   []byte
 	blocks map[uint64]block
 	spans  []runtimes.Span
+	// last is the block that was last looked at, which as a rule holds the next field too.
+	last        []byte
+	lastAddress uint64
 	// late says that a block was read after the others, and failed that one could not be read.
 	late, failed bool
 	err          error
@@ -45,7 +48,7 @@ func (s *snapshot) take(addresses []uint64) {
 		s.blocks = map[uint64]block{}
 	}
 	clear(s.blocks)
-	s.late, s.failed, s.spans = false, false, s.spans[:0]
+	s.late, s.failed, s.last, s.spans = false, false, nil, s.spans[:0]
 	size := int(s.blockBytes)
 	addresses = addresses[:min(len(addresses), maxSpans)]
 	s.data = slices.Grow(s.data[:0], len(addresses)*size)[:len(addresses)*size]
@@ -67,22 +70,30 @@ func (s *snapshot) take(addresses []uint64) {
 
 // uint returns an aligned number, or 0 if it cannot be read.
 func (s *snapshot) uint(address, size uint64) (value uint64) {
-	within := address % s.blockBytes
-	b, ok := s.blocks[address-within]
-	if !ok {
-		b, ok = s.fetch(address - within)
-	}
-	if !ok || address%size != 0 {
+	within := address & (s.blockBytes - 1)
+	if address&(size-1) != 0 || (s.last == nil || s.lastAddress != address-within) && !s.turnTo(address-within) {
 		s.failed = true
 		return 0
 	}
-	if !b.used {
-		s.blocks[address-within] = block{b.offset, true}
-	}
-	for _, part := range slices.Backward(s.data[b.offset+int(within):][:size]) {
+	for _, part := range slices.Backward(s.last[within:][:size]) {
 		value = value<<8 | uint64(part)
 	}
 	return value
+}
+
+// turnTo makes a block the last one, and reports whether it could.
+func (s *snapshot) turnTo(address uint64) bool {
+	b, ok := s.blocks[address]
+	if !ok {
+		if b, ok = s.fetch(address); !ok {
+			return false
+		}
+	}
+	if !b.used {
+		s.blocks[address] = block{b.offset, true}
+	}
+	s.last, s.lastAddress = s.data[b.offset:], address
+	return true
 }
 
 func (s *snapshot) fetch(address uint64) (block, bool) {

@@ -38,7 +38,7 @@ func (s *stackCopy) highest(values addresses, limit uint64) (uint64, bool) {
 
 // lowest returns the address of the first word that has one of some values. Registers count as the first word.
 func (s *stackCopy) lowest(values addresses, limit uint64) (uint64, bool) {
-	for n, value := range s.Registers.Values {
+	for n, value := range &s.Registers.Values {
 		if values.contain(value) && s.Registers.Has(n) {
 			return s.sp, true
 		}

@@ -25,9 +25,9 @@ type evidence struct {
 	// inMetaspace marks a method or a class, whose names have been copied into sites.
 	inMetaspace bool
 	stale       bool
-	// first and last are the audits that it was first and last listed for, and checked is the time of the last.
+	// first and last are the audits that it was first and last listed for, and checked is when it was last read.
 	first, last uint64
-	checked     time.Duration
+	checked     time.Time
 }
 
 func (e *evidence) note(address uint64, seen []byte) {
@@ -48,30 +48,29 @@ func (e *evidence) follow(memory *runtimes.Memory, address uint64) uint64 {
 // audit finds out whether the code cache or the metaspace has reused an address that a sample's frames rely on.
 type audit struct {
 	round uint64
-	// now counts from the first round.
-	started time.Time
-	now     time.Duration
+	// now is when the round began, and sampled when its sample was taken.
+	now, sampled time.Time
 
 	listed []*evidence
 	spans  []runtimes.Span
 	buffer []byte
 }
 
-func (a *audit) begin() {
-	if a.round++; a.round == 1 {
-		a.started = time.Now()
-	}
-	a.now = time.Since(a.started)
+func (a *audit) begin(age time.Duration) {
+	a.round++
+	a.now = time.Now()
+	a.sampled = a.now.Add(-age)
 	clear(a.listed)
 	a.listed = a.listed[:0]
 }
 
-// rely lists some evidence, unless it is still trusted.
+// rely lists some evidence, unless it has been checked since the sample, or is still trusted.
 func (a *audit) rely(e *evidence) {
-	if a.round-e.last <= (e.last-e.first)/trustedShare && a.now-e.checked < maxTrust {
+	trusted := a.round-e.last <= (e.last-e.first)/trustedShare && a.now.Sub(e.checked) < maxTrust
+	if trusted || e.last == a.round || e.checked.After(a.sampled) {
 		return
 	}
-	e.first, e.last, e.checked = cmp.Or(e.first, a.round), a.round, a.now
+	e.first, e.last = cmp.Or(e.first, a.round), a.round
 	a.listed = append(a.listed, e)
 }
 
@@ -100,6 +99,7 @@ func (a *audit) run(memory *runtimes.Memory) (anyStale, metaspaceStale bool) {
 			e.stale = e.stale || !bytes.Equal(seen.Into, now[0].Into)
 			now = now[1:]
 		}
+		e.checked = a.now
 		anyStale, metaspaceStale = anyStale || e.stale, metaspaceStale || e.stale && e.inMetaspace
 	}
 	return anyStale, metaspaceStale

@@ -3,6 +3,8 @@ package hotspot
 // maxFrameBytes is far above any frame that a compiler makes.
 const maxFrameBytes = 1 << 20
 
+const nmethodName = "nmethod"
+
 // blob is a piece of generated code: a compiled method, or stubs.
 type blob struct {
 	evidence
@@ -48,12 +50,12 @@ func (r *reader) blobAt(address uint64) *blob {
 
 func (r *reader) readBlob(block uint64) *blob {
 	l := r.layout
-	whole := make([]byte, l.block.bytes+l.nmethod.bytes)
-	if !r.memory.Read(block, whole) || l.block.used.of(whole) == 0 {
+	whole, ok := r.peek(block, l.block.bytes+l.nmethod.bytes)
+	if !ok || l.block.used.of(whole) == 0 {
 		return nil
 	}
 	start, header := block+l.block.bytes, whole[l.block.bytes:]
-	b := &blob{name: r.memory.CString(l.blob.name.of(header))}
+	b := &blob{name: r.blobName(l.blob.name.of(header))}
 	if l.blob.codeBegin.exists() {
 		b.code = extent{l.blob.codeBegin.of(header), l.blob.codeEnd.of(header)}
 	} else {
@@ -68,7 +70,7 @@ func (r *reader) readBlob(block uint64) *blob {
 	b.frameComplete = b.code.start + uint64(max(l.blob.frameComplete.signed(header), 0))
 
 	b.noteField(block, whole, l.block.used)
-	if b.name != "nmethod" && b.name != "native nmethod" {
+	if b.name != nmethodName && b.name != "native nmethod" {
 		b.noteField(start, header, l.blob.name)
 		b.noteField(start, header, l.blob.size)
 		return b
@@ -76,6 +78,18 @@ func (r *reader) readBlob(block uint64) *blob {
 	b.noteField(start, header, l.nmethod.compileID) // No two compilations share one.
 	b.nmethod = l.newNmethod(start, header, b.code.start)
 	return b
+}
+
+// blobName reads a name, unless it is the one constant that nearly all blobs point to.
+func (r *reader) blobName(address uint64) string {
+	if address == r.nmethodNameAt && address != 0 {
+		return nmethodName
+	}
+	name := r.memory.CString(address)
+	if name == nmethodName {
+		r.nmethodNameAt = address
+	}
+	return name
 }
 
 func (l *layout) newNmethod(start uint64, header []byte, codeStart uint64) *nmethod {

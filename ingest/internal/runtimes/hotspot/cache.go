@@ -3,7 +3,7 @@ package hotspot
 import "github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 
 // maxCacheBytes bounds what is kept for one process. Past it, the cache starts afresh.
-const maxCacheBytes = 2 << 20
+const maxCacheBytes = 4 << 20
 
 // About what each thing takes in the cache, without its texts.
 const (
@@ -52,5 +52,5 @@ func newCache() cache {
 
 // Bytes estimates what the reader keeps.
 func (r *reader) Bytes() int {
-	return r.cache.bytes + cap(r.audit.buffer) + cap(r.audit.spans)*spanBytes
+	return r.cache.bytes + cap(r.scratch) + cap(r.audit.buffer) + cap(r.audit.spans)*spanBytes
 }

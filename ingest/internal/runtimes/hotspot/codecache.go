@@ -37,6 +37,8 @@ type codeCache struct {
 	interpreter extent
 	// callStubReturn is where Java code returns to the stub through which native code calls it.
 	callStubReturn uint64
+	// steps receives a part of a segment map.
+	steps [segmentsPerRead]byte
 }
 
 func findCodeCache(l *layout, memory *runtimes.Memory) (*codeCache, error) {
@@ -93,10 +95,9 @@ func (c *codeCache) blockOf(memory *runtimes.Memory, address uint64) (uint64, bo
 		return 0, false
 	}
 	segment := (address - heap.start) >> heap.log2SegmentSize
-	buffer := make([]byte, segmentsPerRead)
 	for range maxSegmentReads {
 		first := segment - min(segment, segmentsPerRead-1)
-		steps := buffer[:segment-first+1]
+		steps := c.steps[:segment-first+1]
 		if !memory.Read(heap.segmentMap+first, steps) {
 			break
 		}

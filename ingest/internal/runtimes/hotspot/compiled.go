@@ -113,11 +113,11 @@ func (r *reader) linesOf(b *blob, end uint64, inBody bool) []runtimes.Line {
 	return nil
 }
 
+// instructionsAt returns bytes that are valid until the next [reader.peek].
 func (r *reader) instructionsAt(b *blob, address uint64) instructions {
 	const before, after = 256, 32
 	start := address - min(before, address-b.code.start)
-	code := make([]byte, address-start+min(after, b.code.limit-address))
-	r.memory.Read(start, code)
+	code, _ := r.peek(start, address-start+min(after, b.code.limit-address))
 	return instructions{code[:address-start], code[address-start:]}
 }
 

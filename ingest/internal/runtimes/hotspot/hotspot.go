@@ -6,6 +6,7 @@ package hotspot
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 	"github.com/fleetprof/fleetprof/internal/format/language"
@@ -18,6 +19,9 @@ type Runtime struct{}
 
 // Language returns Java, also for the other languages that compile to its bytecode.
 func (Runtime) Language() language.Language { return language.Java }
+
+// YoungFor implements [runtimes.Lasting]. A quarter of a second waits on average, which is then about 1% of a process's samples.
+func (Runtime) YoungFor() time.Duration { return 20 * time.Second }
 
 // Recognizes reports whether a binary is libjvm.
 func (Runtime) Recognizes(binary runtimes.Binary) bool {

@@ -79,8 +79,8 @@ func (r *reader) readMethod(address uint64) *method {
 	m.bytecodes = extent{constMethod + l.bytes, constMethod + l.bytes + l.codeSize.of(header)}
 
 	if end := constMethod + l.words.of(header)*wordBytes; l.flags.of(header)&l.hasLineTable != 0 && end > m.bytecodes.limit {
-		tables := make([]byte, min(end-m.bytecodes.limit, maxLineTableBytes))
-		if !r.memory.Read(m.bytecodes.limit, tables) {
+		tables, ok := r.peek(m.bytecodes.limit, min(end-m.bytecodes.limit, maxLineTableBytes))
+		if !ok {
 			return nil
 		}
 		m.lineTable = r.layout.stream(bytes.Clone(tables[:lineTableBytes(r.layout.stream(tables))]))

@@ -3,6 +3,7 @@ package hotspot
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
@@ -19,6 +20,10 @@ type reader struct {
 	anyInterpreted *runtimes.Site
 	callStub       *runtimes.Site
 	offered        map[*runtimes.Site]bool
+	// nmethodNameAt is where libjvm has the name that compiled methods share.
+	nmethodNameAt uint64
+	// scratch receives what is looked at once and not kept.
+	scratch []byte
 }
 
 func newReader(cpu *processor, l *layout, code *codeCache, memory *runtimes.Memory) *reader {
@@ -46,7 +51,7 @@ func (r *reader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes
 	t := thread{sample, r.cpu}
 	const attempts = 3
 	for range attempts {
-		r.audit.begin()
+		r.audit.begin(sample.Age)
 		frames, err := r.offer(dst, t)
 		if err != nil {
 			// Nothing more can be checked. What was read is kept, so the next sample gets further.
@@ -64,6 +69,12 @@ func (r *reader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes
 		}
 	}
 	return dst, nil
+}
+
+// peek reads some bytes, which are valid until the next call.
+func (r *reader) peek(address, size uint64) ([]byte, bool) {
+	r.scratch = slices.Grow(r.scratch[:0], int(size))[:size]
+	return r.scratch, r.memory.Read(address, r.scratch)
 }
 
 // takeErr ignores unmapped addresses, which any leftover word on the stack may lead to.

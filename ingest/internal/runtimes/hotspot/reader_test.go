@@ -103,6 +103,16 @@ func TestWhatHasLastedIsCheckedLessOftenButSoonEnough(t *testing.T) {
 	})
 }
 
+func TestSamplesThatHaveWaitedShareOneCheck(t *testing.T) {
+	m := newImage()
+	r, sample := mustAttach(t, m, batch.Arch_ARCH_X86_64), sampleIn(&amd64, codeAt+0x10)
+	offers(t, r, &amd64)
+	m.reads, sample.Age = 0, time.Hour
+	if frames, err := r.Read(nil, sample); err != nil || len(frames) != 4 || m.reads != 0 {
+		t.Errorf("a sample from before the last check has %d frames after %d reads, and error %v", len(frames), m.reads, err)
+	}
+}
+
 func TestNothingHalfReadIsKept(t *testing.T) {
 	m := newImage()
 	want := offers(t, mustAttach(t, m, batch.Arch_ARCH_X86_64), &amd64)

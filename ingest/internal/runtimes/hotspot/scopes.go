@@ -2,7 +2,6 @@ package hotspot
 
 import (
 	"slices"
-	"sort"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
@@ -16,14 +15,15 @@ const (
 //
 // The compilers record them for each call and safepoint, so other code gets those of the next such place.
 // It returns nil if there is no record, or a method in it cannot be read.
-func (r *reader) scopeLines(b *blob, end uint64) (lines []runtimes.Line) {
-	n := b.nmethod
-	var record [3 * maxNumberBytes]byte
+func (r *reader) scopeLines(b *blob, end uint64) []runtimes.Line {
+	const usualDepth = 16
+	n, lines := b.nmethod, make([]runtimes.Line, 0, usualDepth)
 	for scope := r.scopeAt(n.pcDescs, int64(end-b.code.start)); scope != 0; {
-		if len(lines) == maxInlineDepth || !r.memory.Read(n.scopes+scope, record[:]) {
+		record, ok := r.peek(n.scopes+scope, 3*maxNumberBytes)
+		if !ok || len(lines) == maxInlineDepth {
 			return nil
 		}
-		s := r.layout.stream(record[:])
+		s := r.layout.stream(record)
 		caller, index, bci := uint64(s.unsigned()), uint64(s.unsigned()), int32(s.unsigned())-1
 		if s.broken || index == 0 || caller >= scope {
 			return nil
@@ -34,11 +34,11 @@ func (r *reader) scopeLines(b *blob, end uint64) (lines []runtimes.Line) {
 		}
 		lines, scope = append(lines, m.line(bci)), caller
 	}
-	return slices.Clone(lines)
+	return append([]runtimes.Line(nil), lines...)
 }
 
 // scopeAt returns the scope of the first PcDesc at or after an offset into the code, or else of the last before it, or 0.
-func (r *reader) scopeAt(pcDescs extent, offset int64) uint64 {
+func (r *reader) scopeAt(pcDescs extent, offset int64) (scope uint64) {
 	l := &r.layout.pcDesc
 	if pcDescs.limit <= pcDescs.start {
 		return 0
@@ -56,15 +56,14 @@ func (r *reader) scopeAt(pcDescs extent, offset int64) uint64 {
 	// A few entries have no scope, such as the marks at both ends, so the neighbours are read too.
 	const neighbours = 8
 	low, high = low-min(low, neighbours), min(high+neighbours, count)
-	window := make([]byte, (high-low)*l.bytes)
-	if !r.memory.Read(pcDescs.start+low*l.bytes, window) {
-		return 0
+	window, _ := r.peek(pcDescs.start+low*l.bytes, (high-low)*l.bytes)
+	for entry := range slices.Chunk(window, int(l.bytes)) {
+		if l.scope.signed(entry) <= 0 {
+			continue
+		}
+		if scope = l.scope.of(entry); l.pcOffset.signed(entry) >= offset {
+			break
+		}
 	}
-	entries := slices.DeleteFunc(slices.Collect(slices.Chunk(window, int(l.bytes))),
-		func(entry []byte) bool { return l.scope.signed(entry) <= 0 })
-	if len(entries) == 0 {
-		return 0
-	}
-	next := sort.Search(len(entries)-1, func(i int) bool { return l.pcOffset.signed(entries[i]) >= offset })
-	return l.scope.of(entries[next])
+	return scope
 }

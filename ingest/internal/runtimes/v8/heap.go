@@ -3,6 +3,7 @@ package v8
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
 )
@@ -51,14 +52,22 @@ type heap struct {
 	// err is what ended this sample's reading. A stale pointer does not.
 	err error
 
-	heads map[tagged][headBytes]byte
+	// heads has the start of each object that this sample has read, and headOf its index there.
+	heads  [][headBytes]byte
+	headOf map[tagged]int
+	spans  []runtimes.Span
 	// types has the instance type of each map, which is V8's word for an object's shape.
 	types map[tagged]uint16
 }
 
 func (h *heap) beginSample() {
 	h.err = nil
-	clear(h.heads)
+	// Clearing a map takes as long as it has ever been large.
+	const usualHeads = 56
+	if clear(h.headOf); len(h.heads) > usualHeads {
+		h.headOf = map[tagged]int{}
+	}
+	h.heads = h.heads[:0]
 	if len(h.types) > maxMaps {
 		clear(h.types)
 	}
@@ -75,37 +84,40 @@ func (h *heap) readSpans(spans []runtimes.Span) bool {
 }
 
 func (h *heap) read(address uint64, into []byte) bool {
-	return h.readSpans([]runtimes.Span{{Address: address, Into: into}})
+	h.spans = append(h.spans[:0], runtimes.Span{Address: address, Into: into})
+	return h.readSpans(h.spans)
 }
 
-// prefetch reads many objects in one system call. If one is unmapped, each is read when it is needed.
+// prefetch reads many objects in one system call. If one is unmapped, each is read when it is needed. It reorders the pointers.
 func (h *heap) prefetch(pointers []tagged) {
-	var spans []runtimes.Span
-	heads := make([][headBytes]byte, len(pointers))
-	for i, pointer := range pointers {
-		if _, done := h.heads[pointer]; pointer.isObject() && !done {
-			spans = append(spans, runtimes.Span{Address: pointer.address(), Into: heads[i][:]})
+	slices.Sort(pointers) // Neighbours are then read as one.
+	first := len(h.heads)
+	h.heads, h.spans = slices.Grow(h.heads, len(pointers)), h.spans[:0]
+	for _, pointer := range slices.Compact(pointers) {
+		if _, done := h.headOf[pointer]; pointer.isObject() && !done {
+			h.heads = h.heads[:len(h.heads)+1]
+			h.spans = append(h.spans, runtimes.Span{Address: pointer.address(), Into: h.heads[len(h.heads)-1][:]})
 		}
 	}
-	if len(spans) > 0 && h.readSpans(spans) {
-		for _, span := range spans {
-			h.heads[tagged(span.Address+1)] = [headBytes]byte(span.Into)
+	if len(h.spans) > 0 && h.readSpans(h.spans) {
+		for i, span := range h.spans {
+			h.headOf[tagged(span.Address+1)] = first + i
 		}
 	}
 }
 
 func (h *heap) head(pointer tagged) [headBytes]byte {
-	if head, done := h.heads[pointer]; done {
-		return head
+	if i, done := h.headOf[pointer]; done {
+		return h.heads[i]
 	}
-	var head [headBytes]byte
+	h.headOf[pointer], h.heads = len(h.heads), append(h.heads, [headBytes]byte{})
+	head := &h.heads[len(h.heads)-1]
 	// A small object may be the last of its mapping.
 	inPage := pageBytes - pointer.address()%pageBytes
 	if !h.read(pointer.address(), head[:]) && inPage < headBytes {
 		h.read(pointer.address(), head[:inPage])
 	}
-	h.heads[pointer] = head
-	return head
+	return *head
 }
 
 func (h *heap) object(pointer tagged) object {

@@ -43,10 +43,12 @@ type reader struct {
 	frames     []runtimes.Frame
 	inUse      []*builtins
 	blocksLeft int
+	// wanted is the objects to read ahead, and closures the functions among them.
+	wanted, closures []tagged
 }
 
 func newReader(memory *runtimes.Memory, arch *architecture, layout *layout, embedded *builtins) *reader {
-	r := &reader{heap: heap{layout: layout, memory: memory, heads: map[tagged][headBytes]byte{}}, arch: arch, embedded: embedded}
+	r := &reader{heap: heap{layout: layout, memory: memory, headOf: map[tagged]int{}}, arch: arch, embedded: embedded}
 	r.forget()
 	return r
 }
@@ -62,7 +64,7 @@ func (r *reader) forget() {
 
 // Bytes implements [runtimes.Sizer].
 func (r *reader) Bytes() int {
-	return r.cachedBytes + cap(r.extended) + (len(r.types)+len(r.records))*4*wordBytes + len(r.heads)*2*headBytes
+	return r.cachedBytes + cap(r.extended) + (len(r.types)+len(r.records))*4*wordBytes + cap(r.heads)*2*headBytes
 }
 
 // Read implements [runtimes.Reader].
@@ -105,26 +107,41 @@ func (r *reader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes
 	return dst, r.err
 }
 
-// prefetchFrames reads, in two system calls, all that shows cached frames to be still right.
+// prefetchFrames reads what shows cached frames to be still right, as a rule in one system call.
+// Compiled code says whose it is, so the function of such a frame is left unread.
 func (r *reader) prefetchFrames(leaf record, outer []record) {
-	var closures, streams []tagged
-	for _, record := range append(append(r.records, leaf), outer...) {
-		if c := r.cachedCode(record.pc); c != nil {
-			streams = append(streams, c.stream)
-		}
-		if closure := r.stack.closure(record.fp); closure != 0 {
-			closures = append(closures, closure)
-		}
+	r.wanted, r.closures = r.wanted[:0], r.closures[:0]
+	for _, frame := range r.records {
+		r.want(frame, false)
 	}
-	r.prefetch(append(streams, closures...))
-	for i, closure := range closures {
+	for _, frame := range outer {
+		r.want(frame, false)
+	}
+	r.want(leaf, true)
+	r.prefetch(r.wanted)
+	for i, closure := range r.closures {
 		o := r.typed(closure, functionClass)
-		closures[i] = o.field(r.functionShared)
+		r.closures[i] = o.field(r.functionShared)
 	}
-	if o := r.typed(r.stack.closure(leaf.fp), functionClass); r.functionCode != 0 {
-		closures = append(closures, o.field(r.functionCode))
+	r.prefetch(r.closures)
+}
+
+// want lists the objects that a frame will need.
+func (r *reader) want(frame record, isLeaf bool) {
+	c := r.cachedCode(frame.pc)
+	if c != nil {
+		r.wanted = append(r.wanted, c.stream)
 	}
-	r.prefetch(closures)
+	closure := r.stack.closure(frame.fp)
+	if closure == 0 || c != nil && c.owner != nil && !isLeaf {
+		return
+	}
+	r.wanted, r.closures = append(r.wanted, closure), append(r.closures, closure)
+	if c != nil && c.owner != nil {
+		r.wanted = append(r.wanted, c.owner.key.shared)
+	} else if shared := r.sharedByBytecode[r.stack.slot(frame.fp, frameBytecode)]; shared != 0 {
+		r.wanted = append(r.wanted, shared)
+	}
 }
 
 func (r *reader) offer(site *runtimes.Site, fp uint64) {

@@ -2,11 +2,13 @@ package watch
 
 import (
 	"cmp"
-	"os"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/procfs"
 	"github.com/fleetprof/fleetprof/ingest/internal/runtimes"
@@ -30,6 +32,11 @@ const (
 type Process struct {
 	watcher *Watcher
 	pid     uint32
+	found   time.Time
+	// urgentFor is the nanoseconds from then on in which one of its runtimes wants to be read at once.
+	urgentFor atomic.Int64
+	// progress signals that a reading is done.
+	progress chan struct{}
 
 	// These are guarded by the watcher's mutex.
 	runtimes           []*attachment
@@ -45,6 +52,8 @@ type Process struct {
 	frames []runtimes.Frame
 	// started tells it from a later process with its ID, once it is known.
 	started time.Duration
+	// confirmed is when it was last seen to have its ID.
+	confirmed time.Time
 
 	// These belong to the caller of [Reading.Wait].
 	patience time.Duration
@@ -52,8 +61,11 @@ type Process struct {
 }
 
 func newProcess(w *Watcher, pid uint32) *Process {
-	return &Process{watcher: w, pid: pid, source: remote.Process{PID: pid}, patience: maxPatience}
+	return &Process{watcher: w, pid: pid, found: time.Now(), progress: make(chan struct{}, 1), source: remote.Process{PID: pid}, patience: maxPatience}
 }
+
+// Urgent reports whether its samples should be read at once. Reading many together costs much less.
+func (p *Process) Urgent() bool { return time.Since(p.found) < time.Duration(p.urgentFor.Load()) }
 
 // Reading is the frames of one sample, which may be still to come.
 type Reading struct {
@@ -64,7 +76,7 @@ type Reading struct {
 	sample *runtimes.Sample
 	asked  time.Time
 	offers runtimes.Offers
-	done   chan struct{}
+	done   atomic.Bool
 }
 
 var samples = sync.Pool{New: func() any { return new(runtimes.Sample) }}
@@ -82,7 +94,7 @@ func (p *Process) Read(arch batch.Arch, sample *runtimes.Sample) *Reading {
 	if w.queuedBytes > maxQueuedBytes || p.queuedBytes > maxProcessQueuedBytes || !p.busy && w.busy >= maxBusy {
 		return r
 	}
-	r.sample, r.done = samples.Get().(*runtimes.Sample), make(chan struct{})
+	r.sample = samples.Get().(*runtimes.Sample)
 	stack := append(r.sample.Stack[:0], sample.Stack...)
 	*r.sample = *sample
 	r.sample.Stack, p.queue = stack, append(p.queue, r)
@@ -99,29 +111,36 @@ func (p *Process) Read(arch batch.Arch, sample *runtimes.Sample) *Reading {
 }
 
 // Refused reports whether too many samples were waiting for this one to be taken.
-func (r *Reading) Refused() bool { return r.done == nil }
+func (r *Reading) Refused() bool { return r.sample == nil }
 
 // Wait returns the frames, unless hurry is closed or the process has kept us waiting for too long of late. Call it on one goroutine only.
 func (r *Reading) Wait(hurry <-chan struct{}) runtimes.Offers {
-	select {
-	case <-r.done:
+	if r.done.Load() || !r.Refused() && r.Process.await(r, hurry) {
 		return r.offers
-	default:
 	}
-	p, began := r.Process, time.Now()
+	return r.Process.Overdue()
+}
+
+// await reports whether a reading is done in time.
+func (p *Process) await(r *Reading, hurry <-chan struct{}) bool {
+	began := time.Now()
 	p.patience, p.waited = min(p.patience+began.Sub(p.waited)/patienceRefill, maxPatience), began
-	if !r.Refused() && p.patience > 0 {
-		defer func() { p.patience -= time.Since(began) }()
-		timer := time.NewTimer(p.patience)
-		defer timer.Stop()
+	if p.patience <= 0 {
+		return false
+	}
+	defer func() { p.patience -= time.Since(began) }()
+	timer := time.NewTimer(p.patience)
+	defer timer.Stop()
+	for !r.done.Load() {
 		select {
-		case <-r.done:
-			return r.offers
+		case <-p.progress:
 		case <-timer.C:
+			return r.done.Load()
 		case <-hurry:
+			return r.done.Load()
 		}
 	}
-	return p.Overdue()
+	return true
 }
 
 // Overdue returns what stands for the frames of a sample that there is no time to read.
@@ -155,7 +174,11 @@ func (p *Process) work() {
 		w.mutex.Lock()
 		w.queuedBytes, p.queuedBytes = w.queuedBytes-sampleBytes(r.sample), p.queuedBytes-sampleBytes(r.sample)
 		samples.Put(r.sample)
-		close(r.done)
+		r.done.Store(true)
+		select {
+		case p.progress <- struct{}{}:
+		default:
+		}
 	}
 	w.settle(p, bytes)
 }
@@ -164,7 +187,6 @@ func (p *Process) work() {
 func (p *Process) read(r *Reading, attachments []*attachment) (bytes int) {
 	age := r.sample.Age
 	p.spent = max(p.spent-readsPerSample, 0)
-	p.source.TID = r.sample.TID
 	same := p.isSame(r.sample.TID, age+time.Since(r.asked))
 	for _, a := range attachments {
 		if same {
@@ -183,13 +205,21 @@ func (p *Process) read(r *Reading, attachments []*attachment) (bytes int) {
 	return bytes
 }
 
-// isSame reports whether the IDs of a sample still name the process that it was taken of.
+// isSame reports whether the ID of a sample still names the process that it was taken of, and chooses a thread to read through.
 func (p *Process) isSame(tid uint32, age time.Duration) bool {
 	if p.started != 0 && age < reuseAfter {
+		p.source.TID = tid
 		return true
 	}
-	if _, err := os.Stat(procfs.Folder(p.pid) + "task/" + strconv.Itoa(int(tid))); err != nil {
+	if p.source.TID != 0 && time.Since(p.confirmed) < reuseAfter {
+		return true
+	}
+	p.source.TID = tid
+	if unix.Access(procfs.Folder(p.pid)+"task/"+strconv.Itoa(int(tid)), unix.F_OK) != nil {
 		p.source.TID = 0
+	} else if p.started != 0 && tid != p.pid { // A later process would hardly have got both IDs.
+		p.confirmed = time.Now()
+		return true
 	}
 	life, _ := procfs.LifeOf(int(p.pid)) // If it is gone or hidden, reading its memory tells which.
 	p.started = cmp.Or(p.started, life.Started)

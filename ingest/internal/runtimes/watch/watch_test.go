@@ -169,6 +169,24 @@ func TestAnOldSampleIsNotReadFromALaterProcessWithItsID(t *testing.T) {
 	})
 }
 
+type lastingScript struct{ *script }
+
+func (lastingScript) Language() language.Language { return language.Python }
+func (lastingScript) YoungFor() time.Duration     { return time.Minute }
+
+func TestOnlyAnOldProcessWhoseRuntimesAllLastCanWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, s := watcher(t), new(script)
+		w.Add(noProcess, lastingScript{s}, s)
+		young := w.Process(noProcess).Urgent()
+		time.Sleep(time.Minute)
+		old := w.Process(noProcess).Urgent()
+		if mixed := s.in(w, noProcess).Urgent(); !young || old || !mixed {
+			t.Errorf("urgent when young: %v, when old: %v, and with a second runtime: %v", young, old, mixed)
+		}
+	})
+}
+
 func TestACallerInAHurryDoesNotWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := (&script{read: func(*runtimes.Memory) { <-t.Context().Done() }}).in(watcher(t), noProcess)

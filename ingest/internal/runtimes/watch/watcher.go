@@ -6,6 +6,7 @@ package watch
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -75,6 +76,11 @@ func (w *Watcher) Add(pid uint32, runtime runtimes.Runtime, binary Binary) {
 	}
 	if !p.runs(runtime.Language()) {
 		p.runtimes = append(slices.Clip(p.runtimes), &attachment{runtime: runtime, binary: binary})
+		urgentFor := time.Duration(math.MaxInt64)
+		if lasting, ok := runtime.(runtimes.Lasting); ok {
+			urgentFor = lasting.YoungFor()
+		}
+		p.urgentFor.Store(max(p.urgentFor.Load(), int64(urgentFor)))
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 
@@ -63,15 +62,8 @@ func (e *Engine) Function(ctx context.Context, q Query, name string) (*Function,
 	result.Callers = m.neighbours(func(caller, callee int32) (int32, bool) { return caller, callee == id })
 	result.Callees = m.neighbours(func(caller, callee int32) (int32, bool) { return callee, caller == id })
 
-	finder := placeFinder{name: name, wanted: map[int64]int64{}, places: map[sourceLine]*function{}}
-	holds := q.holding(c.tree)
-	_, stacks := c.stacks.snapshot()
-	for i := range c.sums {
-		if sum := &c.sums[i]; holds[sum.node] {
-			finder.wanted[stacks[sum.stack].id] = sum.weight[0].Value
-		}
-	}
-	if err := archive.ScanGroups(ctx, e.Store, e.request(s.narrow(q.Selection), archive.WholeRows), finder.add); err != nil && !errors.Is(err, errAllFound) {
+	finder := placeFinder{name: name, places: map[sourceLine]*function{}}
+	if err := e.eachStackInFocus(ctx, &q, c, s, []string{"stack", "binaries", "files", "lines", "start_lines"}, finder.add); err != nil {
 		return nil, err
 	}
 	result.Places = finder.sorted()
@@ -110,41 +102,14 @@ func (m *merged) neighbours(pick func(caller, callee int32) (int32, bool)) []Nei
 	return neighbours
 }
 
-var errAllFound = errors.New("every stack has been found")
-
-// placeFinder reads the lists of each stack that holds a function, once.
+// placeFinder adds up the lines of a function.
 type placeFinder struct {
-	name string
-	// wanted holds the value of each stack that is still to be found, by stack_id.
-	wanted map[int64]int64
+	name   string
 	places map[sourceLine]*function
 }
 
-func (f *placeFinder) add(group *archive.Group) error {
-	ids, err := group.Columns("stack_id")
-	if err != nil {
-		return err
-	}
-	var lists []columns.Column
-	for row, id := range ids[0].Leaves[0].Int64s {
-		value, found := f.wanted[id]
-		if !found {
-			continue
-		}
-		if lists == nil {
-			if lists, err = group.Columns("stack", "binaries", "files", "lines", "start_lines"); err != nil {
-				return err
-			}
-		}
-		f.addStack(lists, row, &weight{{Value: value}})
-		if delete(f.wanted, id); len(f.wanted) == 0 {
-			return errAllFound
-		}
-	}
-	return nil
-}
-
-func (f *placeFinder) addStack(lists []columns.Column, row int, w *weight) {
+func (f *placeFinder) add(lists []columns.Column, row int, counts aggregate.Counts) error {
+	w := &weight{counts}
 	var counted []*function
 	leaf, end := lists[0].Span(row)
 	for i := leaf; i < end; i++ {
@@ -165,6 +130,7 @@ func (f *placeFinder) addStack(lists []columns.Column, row int, w *weight) {
 			place.total.add(w)
 		}
 	}
+	return nil
 }
 
 func (f *placeFinder) sorted() []Place {

@@ -1,13 +1,12 @@
 package query
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"regexp"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/aggregate"
-	"github.com/fleetprof/fleetprof/internal/archive"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 
@@ -53,7 +52,7 @@ var splitFunction = regexp.MustCompile(`^(\[.*)\+0x[0-9a-f]+\]$`)
 
 // StacksOf returns the stacks in focus that hold the named function, which may be none.
 func (e *Engine) StacksOf(ctx context.Context, q Query, name string) (*FunctionStacks, error) {
-	finder := siteFinder{name: name, storedName: name, wanted: map[int64]aggregate.Counts{}, numbers: map[Site]int32{}}
+	finder := siteFinder{name: name, storedName: name, numbers: map[Site]int32{}}
 	q.Base, q.GroupBy, q.SplitNameless = nil, nil, splitFunction.MatchString(q.focus)
 	if parts := splitFunction.FindStringSubmatch(name); parts != nil {
 		q.SplitNameless, finder.storedName, finder.splitter = true, parts[1]+"]", e.newSplitter()
@@ -64,75 +63,34 @@ func (e *Engine) StacksOf(ctx context.Context, q Query, name string) (*FunctionS
 		return nil, err
 	}
 	c.buildTree()
-	holds := c.tree.holding(func(function string) bool { return function == name })
-	inFocus := holds
-	if q.focuses() {
-		inFocus = c.tree.holding(q.inFocus)
-	}
 	var all aggregate.Counts
-	_, stacks := c.stacks.snapshot()
 	for i := range c.sums {
-		sum := &c.sums[i]
-		if all.Add(sum.weight[0]); holds[sum.node] && inFocus[sum.node] {
-			finder.wanted[stacks[sum.stack].id] = sum.weight[0]
-		}
+		all.Add(c.sums[i].weight[0])
 	}
 	finder.Event, finder.Total, finder.Notes, finder.Functions = s.Event, all.Value, s.notes(), c.tree.names
 	finder.Event.Samples = all.Samples
-	if len(finder.wanted) > 0 {
-		err = archive.ScanGroups(ctx, e.Store, e.request(s.narrow(q.Selection), archive.WholeRows), func(group *archive.Group) error {
-			if err := finder.add(ctx, group); err != nil {
-				return err
-			}
-			return e.allow(c.bytes() + finder.bytes)
-		})
-	}
-	if err != nil && !errors.Is(err, errAllFound) {
+	q.inspect(name)
+	names := []string{"stack", "inlined", "binaries", "build_ids", "system_names", "files", "lines", "start_lines", "addresses", "file_offsets"}
+	err = e.eachStackInFocus(ctx, &q, c, s, names, func(lists []columns.Column, row int, counts aggregate.Counts) error {
+		return cmp.Or(finder.add(ctx, lists, row, counts), e.allow(c.bytes()+finder.bytes))
+	})
+	if err != nil {
 		return nil, err
 	}
 	return &finder.FunctionStacks, nil
 }
 
-// siteFinder reads the lists of each stack that holds a function, once.
+// siteFinder reduces stacks to their frames of a function.
 type siteFinder struct {
 	FunctionStacks
 	// storedName differs from name for a function of nameless code, which takes the splitter to find.
 	name, storedName string
 	splitter         *splitter
-	// wanted holds the stacks that are still to be found, by stack_id.
-	wanted  map[int64]aggregate.Counts
-	numbers map[Site]int32
-	bytes   int64
+	numbers          map[Site]int32
+	bytes            int64
 }
 
-func (f *siteFinder) add(ctx context.Context, group *archive.Group) error {
-	ids, err := group.Columns("stack_id")
-	if err != nil {
-		return err
-	}
-	var lists []columns.Column
-	for row, id := range ids[0].Leaves[0].Int64s {
-		counts, found := f.wanted[id]
-		if !found {
-			continue
-		}
-		if lists == nil {
-			lists, err = group.Columns("stack", "inlined", "binaries", "build_ids", "system_names", "files", "lines", "start_lines", "addresses", "file_offsets")
-			if err != nil {
-				return err
-			}
-		}
-		if err := f.addStack(ctx, lists, row, counts); err != nil {
-			return err
-		}
-		if delete(f.wanted, id); len(f.wanted) == 0 {
-			return errAllFound
-		}
-	}
-	return nil
-}
-
-func (f *siteFinder) addStack(ctx context.Context, lists []columns.Column, row int, counts aggregate.Counts) error {
+func (f *siteFinder) add(ctx context.Context, lists []columns.Column, row int, counts aggregate.Counts) error {
 	const bytesPerStack, bytesPerPassage = 96, 16
 	stack := FunctionStack{Counts: counts}
 	leaf, end := lists[0].Span(row)

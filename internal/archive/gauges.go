@@ -2,7 +2,6 @@ package archive
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"iter"
 	"maps"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive/selector"
-	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/summary"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -32,12 +30,10 @@ type gauges struct {
 	decoder     aggregate.Decoder
 	sources     map[*aggregate.Series]*gaugeSeries
 	// lives holds those of the sources, and of their services.
-	lives map[sourcePeriod]life
-	// byMinute, if not nil, has them more exactly than rows of whole hours do.
-	byMinute map[sourcePeriod]life
-	rows     map[levelKey]*aggregate.Row
-	first    int64
-	rollUps  []time.Time
+	lives   map[sourcePeriod]life
+	rows    map[levelKey]*aggregate.Row
+	first   int64
+	rollUps []time.Time
 }
 
 // gaugeSeries spells out a series, and the part of it that says who took the snapshots.
@@ -68,7 +64,7 @@ func newGauges(start time.Time, step time.Duration) *gauges {
 
 func (g *gauges) bytes() int64 {
 	const bytesPerRow, bytesPerPeriod = 512, 96
-	return 2*g.decoder.Bytes() + bytesPerRow*int64(len(g.rows)) + bytesPerPeriod*int64(len(g.lives)+len(g.byMinute))
+	return 2*g.decoder.Bytes() + bytesPerRow*int64(len(g.rows)) + bytesPerPeriod*int64(len(g.lives))
 }
 
 // takeGauges moves the gauges' rows from a group into another, which is nil if there are none.
@@ -108,10 +104,8 @@ func (g *gauges) divert(group *Group) error {
 		g.rollUps = append(g.rollUps, taken.file.rollUpOf)
 	}
 	for row := range g.decoder.Samples(record) {
-		source := g.sourceOf(row)
-		g.count(row)
 		g.first = min(g.first, row.Time)
-		key := levelKey{source.period, row.Series, row.Stack.ID, row.Unwind}
+		key := levelKey{g.count(row), row.Series, row.Stack.ID, row.Unwind}
 		if sum := g.rows[key]; sum != nil {
 			sum.Add(row.Counts)
 			sum.Time = min(sum.Time, row.Time)
@@ -141,29 +135,27 @@ func newGaugeSeries(s *aggregate.Series) *gaugeSeries {
 	return &gaugeSeries{service, source, fmt.Sprintf("%s%q%v%d%q", source, s.Labels, s.NumericLabels, s.Period, s.Comments), unmarked}
 }
 
-func (g *gauges) sourceOf(row *aggregate.Row) sourcePeriod {
+// sourceAndService returns the keys of a row's two lives.
+func (g *gauges) sourceAndService(row *aggregate.Row) (source, service sourcePeriod) {
 	known := g.sources[row.Series]
 	if known == nil {
 		known = newGaugeSeries(row.Series)
 		g.sources[row.Series] = known
 	}
-	if g.step == 0 {
-		return sourcePeriod{source: known.source}
+	period := int64(0)
+	if g.step != 0 {
+		period = (row.Time - g.start) / g.step
 	}
-	return sourcePeriod{known.source, (row.Time - g.start) / g.step}
+	return sourcePeriod{known.source, period}, sourcePeriod{known.service, period}
 }
 
-// sourceAndService returns the keys of a row's two lives.
-func (g *gauges) sourceAndService(row *aggregate.Row) (source, service sourcePeriod) {
-	source = g.sourceOf(row)
-	return source, sourcePeriod{g.sources[row.Series].service, source.period}
-}
-
-func (g *gauges) count(row *aggregate.Row) {
+// count adds a row's snapshots to its two lives, and returns its period.
+func (g *gauges) count(row *aggregate.Row) (period int64) {
+	source, service := g.sourceAndService(row)
 	if row.Snapshots > 0 {
-		source, service := g.sourceAndService(row)
 		g.lives[source], g.lives[service] = g.lives[source].with(row.Time, row.Snapshots), g.lives[service].with(row.Time, row.Snapshots)
 	}
+	return source.period
 }
 
 // ForSnapshots returns the request on whose rows the snapshots of gauges are counted. It does not choose
@@ -176,37 +168,27 @@ func (r *Request) ForSnapshots() Request {
 	return counted
 }
 
-// recounter forgets the snapshots, and returns a visitor that counts them again.
-func (g *gauges) recounter() func(*Group) error {
-	clear(g.lives)
-	return func(group *Group) error {
-		taken, err := takeGauges(group)
-		if taken == nil {
-			return err
-		}
-		snapshots, err := taken.whole("snapshots")
-		if err != nil {
-			return err
-		}
-		if taken.keep(func(row int) bool { return snapshots.Int64(row) != 0 }); taken.Len() == 0 {
-			return nil
-		}
-		record, err := taken.Record(summary.Columns()...)
-		if err != nil {
-			return err
-		}
-		for row := range g.decoder.Samples(record) {
-			g.count(row)
-		}
+// countSnapshots counts those of a group, and keeps none of its rows.
+func (g *gauges) countSnapshots(group *Group) error {
+	taken, err := takeGauges(group)
+	if taken == nil {
+		return err
+	}
+	snapshots, err := taken.whole("snapshots")
+	if err != nil {
+		return err
+	}
+	if taken.keep(func(row int) bool { return snapshots.Int64(row) != 0 }); taken.Len() == 0 {
 		return nil
 	}
-}
-
-// timeByMinute reads the lives again from the minutes that are left, since a rollout mostly lies within an hour.
-func (g *gauges) timeByMinute(ctx context.Context, bucket store.Bucket, request Request) error {
-	finer := newGauges(time.UnixMicro(g.start), time.Duration(g.step)*time.Microsecond)
-	request.ByMinute, g.byMinute = true, finer.lives
-	return ScanGroups(ctx, bucket, request, finer.recounter())
+	record, err := taken.Record(summary.Columns()...)
+	if err != nil {
+		return err
+	}
+	for row := range g.decoder.Samples(record) {
+		g.count(row)
+	}
+	return nil
 }
 
 // averaged yields the diverted rows, each divided by its source's snapshots and weighted by its presence.
@@ -219,10 +201,6 @@ func (g *gauges) averaged() iter.Seq[Rows] {
 			cmp.Compare(g.sources[a.series].whole, g.sources[b.series].whole), cmp.Compare(a.unwind, b.unwind))
 	})
 	tally := aggregate.NewTally()
-	lives := g.lives
-	if g.byMinute != nil {
-		lives = g.byMinute
-	}
 	var samples, values rounder
 	for i, key := range keys {
 		if i > 0 && (key.period != keys[i-1].period || key.series.Event != keys[i-1].series.Event) {
@@ -230,7 +208,7 @@ func (g *gauges) averaged() iter.Seq[Rows] {
 		}
 		row := *g.rows[key]
 		source, service := g.sourceAndService(&row)
-		snapshots, presence := max(g.lives[source].snapshots, 1), lives[source].presence(lives[service])
+		snapshots, presence := max(g.lives[source].snapshots, 1), g.lives[source].presence(g.lives[service])
 		row.Counts = aggregate.Counts{Samples: samples.divide(row.Samples, snapshots, presence), Value: values.divide(row.Value, snapshots, presence)}
 		if row.Series = g.sources[row.Series].unmarked; g.step == 0 {
 			row.Time = g.first

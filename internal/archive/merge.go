@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,40 +60,54 @@ func (m Merge) Run(ctx context.Context, bucket store.Bucket, visit func(Rows) er
 	return m.RunOn(ctx, bucket, sources, visit)
 }
 
-// Sources returns those that hold the merge's rows, and the rows that count its gauges' snapshots.
-func (m Merge) Sources(ctx context.Context, bucket store.Bucket) ([]Source, error) {
+// MergeSources is what a merge reads.
+type MergeSources struct {
+	// Rows holds the merge's rows, and those that count its gauges' snapshots.
+	Rows []Source
+	// listing is what they were chosen from, if the minutes of daily/ may be needed too.
+	listing *Snapshot
+}
+
+// Sources chooses what the merge reads.
+func (m Merge) Sources(ctx context.Context, bucket store.Bucket) (sources MergeSources, err error) {
 	request := m.ForSnapshots()
 	request.Table, request.Detail = Samples, m.Needs()
-	return Sources(ctx, bucket, request)
+	// An hour's row lies in the same step as its minutes only if the steps are whole hours.
+	if !m.ByMinute && m.Step%time.Hour == 0 && m.Start.Truncate(time.Hour).Equal(m.Start) {
+		ctx = EnsureSnapshot(ctx)
+		sources.listing = snapshotOf(ctx)
+	}
+	sources.Rows, err = Sources(ctx, bucket, request)
+	return sources, err
 }
 
 // RunOn is [Merge.Run] with what [Merge.Sources] gave.
-func (m Merge) RunOn(ctx context.Context, bucket store.Bucket, sources []Source, visit func(Rows) error) error {
+func (m Merge) RunOn(ctx context.Context, bucket store.Bucket, sources MergeSources, visit func(Rows) error) error {
 	m.Table = Samples
 	levels := newGauges(m.Start, m.Step)
 	levels.stackless = m.Detail != WholeRows
+	checkRoom := func() error {
+		if held := levels.bytes(); held > m.MaxBytes || m.Held != nil && held+m.Held() > m.MaxBytes {
+			return TooManyStacks(m.MaxBytes)
+		}
+		return ctx.Err()
+	}
 	visitWithin := func(rows Rows) error {
 		if rows.Len() > 0 {
 			if err := visit(rows); err != nil {
 				return err
 			}
 		}
-		if held := levels.bytes(); held > m.MaxBytes || m.Held != nil && held+m.Held() > m.MaxBytes {
-			return TooManyStacks(m.MaxBytes)
-		}
-		return ctx.Err()
+		return checkRoom()
 	}
-	err := ScanSources(ctx, bucket, sources, &m.Request, func(group *Group) error {
+	err := ScanSources(ctx, bucket, sources.Rows, &m.Request, func(group *Group) error {
 		if err := levels.divert(group); err != nil {
 			return err
 		}
 		return visitWithin(group)
 	})
-	if counted := m.ForSnapshots(); err == nil && len(levels.rows) > 0 && len(counted.Select) < len(m.Select) {
-		err = ScanSources(ctx, bucket, sources, &counted, levels.recounter())
-	}
-	if err == nil && len(levels.rollUps) > 0 {
-		err = levels.timeByMinute(ctx, bucket, m.ForSnapshots())
+	if err == nil {
+		err = m.recount(ctx, bucket, sources, levels, checkRoom)
 	}
 	if err != nil {
 		return err
@@ -103,4 +118,21 @@ func (m Merge) RunOn(ctx context.Context, bucket store.Bucket, sources []Source,
 		}
 	}
 	return nil
+}
+
+// recount reads the gauges' snapshots again if the selector left some out, or if they came by the hour: a rollout mostly lies within one.
+func (m Merge) recount(ctx context.Context, bucket store.Bucket, sources MergeSources, levels *gauges, checkRoom func() error) (err error) {
+	request, from := m.ForSnapshots(), sources.Rows
+	if len(levels.rollUps) > 0 && sources.listing != nil {
+		request.ByMinute = true
+		if from, err = sources.listing.sources(ctx, bucket, request); err != nil {
+			return err
+		}
+	} else if len(levels.rows) == 0 || len(request.Select) == len(m.Select) {
+		return nil
+	}
+	clear(levels.lives)
+	return ScanSources(ctx, bucket, from, &request, func(group *Group) error {
+		return cmp.Or(levels.countSnapshots(group), checkRoom())
+	})
 }

@@ -155,7 +155,7 @@ func (x extent) cuts(request archive.Request) (from, to time.Time) {
 // pinnedMerge is a merge whose sources have been chosen, for results that cannot be put together from those of each source.
 type pinnedMerge struct {
 	archive.Merge
-	sources []archive.Source
+	sources archive.MergeSources
 	// key names all the rows that it will read, or is empty.
 	key string
 }
@@ -168,7 +168,7 @@ func (e *Engine) pin(ctx context.Context, request archive.Request) (m *pinnedMer
 	// A gauge's snapshots are counted on rows that the selector leaves out.
 	counted := request.ForSnapshots()
 	keys := []string{"select" + request.Select.String()}
-	for _, source := range m.sources {
+	for _, source := range m.sources.Rows {
 		key, err := e.rowsKey(ctx, counted, source)
 		if err != nil {
 			return nil, err

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/fleetprof/fleetprof/aggregate"
@@ -180,6 +181,46 @@ func TestMacrosAgreeWithTheEngine(t *testing.T) {
 		t.Fatal("the rows lack the function")
 	}
 	same(t, slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want)))
+}
+
+func TestGaugesAgreeWithTheEngineOverARollout(t *testing.T) {
+	needDuckDB(t)
+	var all []aggregate.Row
+	for host, life := range map[string]struct{ from, to, pace time.Duration }{
+		"steady": {0, 300, 1}, "old": {0, 70, 1}, "new": {70, 300, 1}, "brief": {100, 130, 5},
+		"outOfStep": {7, 295, 10}, "late": {21, 300, 10}, "hourly": {180, 300, 60}, "once": {50, 51, 1},
+	} {
+		series := aggregate.NewSeries(&batch.Series{Service: "api", Host: host, Event: "inuse_space", Unit: "bytes", Kind: batch.Kind_KIND_GAUGE})
+		for minute := life.from; minute < life.to; minute += life.pace {
+			all = append(all, aggregate.Row{
+				Time: rows.Start.Add(minute * time.Minute).UnixMicro(), Series: series, Stack: rows.Stack(host), Counts: aggregate.Counts{Value: 30000, Snapshots: 1},
+			})
+		}
+	}
+	engine := query.Engine{Store: store.Folder(t.TempDir())}
+	rows.Commit(t, engine.Store, "a", all)
+	for range 2 {
+		flame, err := engine.Flame(t.Context(), &query.Query{}, 1)
+		testfleet.Must(t, err)
+		want, got := map[string]float64{}, map[string]float64{}
+		for i, name := range flame.Names {
+			want[name] = float64(flame.Functions.Self[i])
+		}
+		same(t, []float64{want["steady"], want["old"], want["new"]}, []float64{30000, 7000, 23000})
+		var levels []struct {
+			Function string
+			Self     float64
+		}
+		testfleet.Must(t, json.Unmarshal([]byte(run(t, Options{Store: engine.Store}, "json", "SELECT function, self FROM functions(samples)")), &levels))
+		for _, level := range levels {
+			got[level.Function] = level.Self
+		}
+		// The engine carries what rounding leaves over to the next stack.
+		if diff := cmp.Diff(want, got, cmpopts.EquateApprox(0, 1)); diff != "" {
+			t.Error(diff)
+		}
+		rows.RollUp(t, engine.Store, rows.Start)
+	}
 }
 
 func TestEveryTypeIsPrinted(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive"
+	"github.com/fleetprof/fleetprof/internal/archive/release"
 )
 
 // Bounds on a catalog, since a label may hold a request's ID.
@@ -22,9 +23,10 @@ const (
 type Catalog struct {
 	extent
 	// Events begins with the one that a query shows by default.
-	Events   []Event             `json:"events"`
-	Labels   map[string][]string `json:"labels"`
-	Releases []Release           `json:"releases,omitempty"`
+	Events []Event             `json:"events"`
+	Labels map[string][]string `json:"labels"`
+	// Releases has the oldest value of each service and label first.
+	Releases []release.Release `json:"releases,omitempty"`
 	// Truncated is set if some labels or values were left out.
 	Truncated bool `json:"truncated,omitempty"`
 }
@@ -113,8 +115,8 @@ func (c *cataloguer) addSorted(other *cataloguer) error {
 		}
 		c.events[event].Add(*counts)
 	}
-	for _, release := range other.Releases {
-		c.releases.add(release)
+	for _, seen := range other.Releases {
+		c.releases.add(seen.Key, seen.First)
 	}
 	for _, name := range slices.Sorted(maps.Keys(other.Labels)) {
 		for _, value := range other.Labels[name] {
@@ -144,7 +146,7 @@ func (e *Engine) Catalog(ctx context.Context, of Selection) (*Catalog, error) {
 		return cmp.Or(a.rank()-b.rank(), cmp.Compare(b.Samples, a.Samples), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Unit, b.Unit))
 	})
 	if err == nil {
-		err = e.breakTies(ctx, of, c.Releases)
+		err = release.Sort(ctx, e.Store, e.request(of, archive.TotalsOnly), c.Releases)
 	}
 	if err == nil {
 		err = e.putMainUnitFirst(ctx, of, &c.Catalog)

@@ -221,11 +221,11 @@ func TestReleasesOfOneHourKeepTheirOrder(t *testing.T) {
 	for range 2 {
 		catalog, err := e.Catalog(t.Context(), Selection{})
 		must(t, err)
-		minutes := map[string]int{}
+		var began []string
 		for _, release := range catalog.Releases {
-			minutes[release.Value] = release.First.Minute()
+			began = append(began, release.Value+release.First.Format(" 15:04"))
 		}
-		same(t, minutes, map[string]int{"e71b": 5, "3fa9": 30})
+		same(t, began, []string{"e71b 00:05", "3fa9 00:30"})
 		rows.RollUp(t, e.Store, rows.Start)
 	}
 }

@@ -161,7 +161,7 @@ func newServiceCounts(svc *service, pools int, keepOld bool) *serviceCounts {
 		}
 	}
 	for place, v := range svc.values {
-		c.Values, c.valuePlaces[v.name] = append(c.Values, detect.Value{Name: v.name, First: time.Unix(v.first, 0).UTC()}), place
+		c.Values, c.valuePlaces[v.Value] = append(c.Values, detect.Value{Name: v.Value, First: v.First}), place
 	}
 	c.poolHosts(pools)
 	return c

@@ -127,7 +127,7 @@ func (s *Search) nothingToCompare(services []*service) error {
 	values := map[string]bool{}
 	for _, svc := range services {
 		for _, v := range svc.values {
-			values[v.name] = true
+			values[v.Value] = true
 		}
 	}
 	wanted := "two values"

@@ -5,13 +5,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive"
-	"github.com/fleetprof/fleetprof/internal/archive/selector"
+	"github.com/fleetprof/fleetprof/internal/archive/release"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 )
 
@@ -35,21 +34,14 @@ type service struct {
 	bins  map[int64]struct{}
 	width time.Duration
 	hosts map[string]*lifetime
-	seen  map[string]*value
+	// seen holds the time of each value's first row, in Unix seconds.
+	seen map[string]int64
 	// values is those of seen that are told apart, oldest first.
-	values []*value
+	values []release.Release
 }
 
 // lifetime is the times of the first and last row, in Unix seconds.
 type lifetime struct{ first, last int64 }
-
-type value struct {
-	name  string
-	first int64
-	hosts map[*lifetime]struct{}
-	// written is when the first file with the value was. It is looked up only to settle a tie.
-	written time.Time
-}
 
 // seriesRows reads what tells one service, host and value from another.
 type seriesRows struct {
@@ -58,11 +50,7 @@ type seriesRows struct {
 }
 
 func (s *Search) seriesColumns() []string {
-	label := "labels"
-	if archive.IsSampleColumn(s.label()) {
-		label = s.label()
-	}
-	return []string{"service", "unit", "host", "time", "samples", label}
+	return []string{"service", "unit", "host", "time", "samples", release.Column(s.label())}
 }
 
 func (s *Search) readSeries(group *archive.Group) (*seriesRows, error) {
@@ -78,12 +66,7 @@ func (r *seriesRows) service(row int) serviceKey {
 	return serviceKey{r.services.Text(row), r.units.Text(row)}
 }
 
-func (r *seriesRows) value(row int) string {
-	if len(r.labelColumn.Leaves) == 1 {
-		return r.labelColumn.Text(row)
-	}
-	return r.labelColumn.Lookup(row, r.label)
-}
+func (r *seriesRows) value(row int) string { return release.ValueIn(r.labelColumn, row, r.label) }
 
 func (r *seriesRows) seconds(row int) int64 { return time.UnixMicro(r.times.Int64(row)).Unix() }
 
@@ -104,7 +87,7 @@ func (s *Search) survey(ctx context.Context) ([]*service, error) {
 			key := rows.service(row)
 			if services[key] == nil {
 				key = serviceKey{strings.Clone(key.name), strings.Clone(key.unit)}
-				services[key] = &service{serviceKey: key, width: time.Minute, bins: map[int64]struct{}{}, hosts: map[string]*lifetime{}, seen: map[string]*value{}}
+				services[key] = &service{serviceKey: key, width: time.Minute, bins: map[int64]struct{}{}, hosts: map[string]*lifetime{}, seen: map[string]int64{}}
 				held += maxBins * 32
 			}
 			held += services[key].add(rows, row, group.Hourly())
@@ -133,12 +116,13 @@ func (svc *service) add(rows *seriesRows, row int, hourly bool) (added int64) {
 		svc.hosts[strings.Clone(hostName)], added = host, bytesPerName+int64(len(hostName))
 	}
 	host.first, host.last = min(host.first, at), max(host.last, at)
-	v := svc.seen[valueName]
-	if v == nil {
-		v = &value{name: strings.Clone(valueName), first: at, hosts: map[*lifetime]struct{}{}}
-		svc.seen[v.name], added = v, added+2*bytesPerName+int64(len(valueName))
+	first, known := svc.seen[valueName]
+	if !known {
+		added += 2*bytesPerName + int64(len(valueName))
 	}
-	v.first, v.hosts[host] = min(v.first, at), struct{}{}
+	if !known || at < first {
+		svc.seen[strings.Clone(valueName)] = at
+	}
 	return added
 }
 
@@ -164,66 +148,29 @@ func (svc *service) widen() {
 }
 
 func (svc *service) place(name string) int {
-	return slices.IndexFunc(svc.values, func(v *value) bool { return v.name == name })
+	return slices.IndexFunc(svc.values, func(v release.Release) bool { return v.Value == name })
 }
 
-var digits = regexp.MustCompile(`\d+`)
-
-// versionOrder sorts 1.9 before 1.10.
-func versionOrder(name string) string {
-	return digits.ReplaceAllStringFunc(name, func(number string) string { return fmt.Sprintf("%020s", number) })
-}
-
-// orderValues puts the oldest first. Of two that began in the same minute, the one on more hosts is the older, or else the one stored first.
+// orderValues puts the oldest first, and keeps the latest.
 func (s *Search) orderValues(ctx context.Context, svc *service, report *Report) error {
-	byAge := func(a, b *value) int {
-		return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(len(b.hosts), len(a.hosts)), a.written.Compare(b.written))
+	for name, first := range svc.seen {
+		svc.values = append(svc.values, release.Release{Key: release.Key{Service: svc.name, Label: s.label(), Value: name}, First: time.Unix(first, 0).UTC()})
 	}
-	order := func() {
-		slices.SortFunc(svc.values, func(a, b *value) int {
-			return cmp.Or(byAge(a, b), cmp.Compare(versionOrder(a.name), versionOrder(b.name)))
-		})
-	}
-	svc.values = slices.Collect(maps.Values(svc.seen))
-	order()
+	release.SortUnread(svc.values)
 	if surplus := len(svc.values) - maxValues; surplus > 0 {
-		svc.values = slices.DeleteFunc(svc.values, func(v *value) bool { surplus--; return surplus >= 0 && v.name != s.Base })
+		svc.values = slices.DeleteFunc(svc.values, func(v release.Release) bool { surplus--; return surplus >= 0 && v.Value != s.Base })
 		report.note("The service %.80q has %d values of %.80q, and only the latest %d are compared.", svc.name, len(svc.seen), s.label(), maxValues)
 	}
 	if s.Base != "" || s.By == "" && len(svc.bins) > maxBins/4 {
 		return nil // The order is given, or time will tell.
 	}
+	if err := release.Sort(ctx, s.Bucket, s.Request, svc.values); err != nil {
+		return err
+	}
 	for i := 1; i < len(svc.values); i++ {
-		if v := svc.values[i]; byAge(svc.values[i-1], v) == 0 && v.written.IsZero() {
-			if err := s.findWritten(ctx, svc, v.first); err != nil {
-				return err
-			}
-			order()
-		}
-		if older, newer := svc.values[i-1], svc.values[i]; byAge(older, newer) == 0 {
-			report.note("In the service %.80q, %.80q and %.80q began together, and the first is taken as the base; --by with --base chooses.", svc.name, older.name, newer.name)
+		if older, newer := svc.values[i-1], svc.values[i]; release.Tied(older, newer) {
+			report.note("In the service %.80q, %.80q and %.80q began together, and the first is taken as the base; --by with --base chooses.", svc.name, older.Value, newer.Value)
 		}
 	}
 	return nil
-}
-
-// findWritten dates the values that began in a minute by their files. Two short recordings often share their minute.
-func (s *Search) findWritten(ctx context.Context, svc *service, minute int64) error {
-	request := s.Request
-	request.From, request.To = time.Unix(minute, 0), time.Unix(minute, 0).Add(time.Minute)
-	request.Select, request.ByMinute, request.Detail = request.Select.And(selector.Equal("service", svc.name)), true, archive.DetailFor(s.label())
-	sources, err := archive.Sources(ctx, s.Bucket, request)
-	for i := 0; i < len(sources) && err == nil; i++ {
-		written := sources[i].Object().Modified
-		err = sources[i].Scan(ctx, s.Bucket, &request, func(group *archive.Group) error {
-			rows, err := s.readSeries(group)
-			for row := 0; row < group.Len() && err == nil; row++ {
-				if v := svc.seen[rows.value(row)]; v != nil && v.first == minute && (v.written.IsZero() || written.Before(v.written)) {
-					v.written = written
-				}
-			}
-			return err
-		})
-	}
-	return err
 }

@@ -3,7 +3,7 @@
 /**
  * @typedef {{name: string, unit: string, kind: string, samples: number}} EventType
  * @typedef {{first: string, last: string, events: EventType[], labels: Record<string, string[]>, releases?: Release[]}} Catalog
- * @typedef {{service: string, label: string, value: string, first: string, last: string}} Release
+ * @typedef {{service: string, label: string, value: string, first: string}} Release
  * @typedef {{unit: string, from?: string, to?: string, start: string, step_seconds: number, values: number[]}} Timeline
  *
  * @typedef {{self: number[], total: number[], base_self?: number[], base_total?: number[]}} Weights

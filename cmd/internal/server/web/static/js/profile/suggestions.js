@@ -1,13 +1,12 @@
 // Proposes comparisons that the data allows.
 
 import { inRange } from "../controls/timeline.js";
-import { isoTime, labelValue, moment, naturalOrder, period } from "../format.js";
+import { isoTime, labelValue, moment, period } from "../format.js";
 import { labelOrder, labelsOf } from "../labels.js";
 import { intervalOf, partOf } from "../scope.js";
 import { withLabel } from "../selector.js";
 import { largestShift } from "./shift.js";
 
-/** @import { Release } from "../answers.js" */
 /** @import { Series } from "../controls/timeline.js" */
 /** @import { Interval } from "../scope.js" */
 /** @import { Changes, State } from "../state.js" */
@@ -53,7 +52,7 @@ function inTime(state, series) {
 }
 
 /**
- * The newest release of each service against the one before it, the latest changes first.
+ * The newest release of each service against the one before it, the latest changes first. The catalog has the oldest first.
  * @param {State} state
  * @param {import("../answers.js").Catalog} catalog
  */
@@ -61,23 +60,13 @@ function byRelease(state, { releases = [], labels }) {
   const severalServices = labels.service.length > 1;
   const pairs = [...Map.groupBy(releases, ({ service, label }) => JSON.stringify([service, label])).values()]
     .filter((values) => values.length > 1)
-    .map((values) => values.toSorted(oldestFirst).slice(-2))
+    .map((values) => values.slice(-2))
     .sort(([, a], [, b]) => Date.parse(b.first) - Date.parse(a.first) || labelOrder(a.label, b.label));
   return pairs.slice(0, mostReleases).map(([before, { service, label, value }]) => {
     const select = severalServices ? withLabel(state.select, "service", service) : state.select;
     const pair = twoValues({ ...state, select }, label, before.value, value);
     return severalServices ? { ...pair, label: `${pair.label} in ${labelValue(service)}` } : pair;
   });
-}
-
-/**
- * Names decide only where times do not, and then a pre-release comes before its release.
- * @param {Release} a
- * @param {Release} b
- */
-function oldestFirst(a, b) {
-  const isPreRelease = (/** @type {Release} */ one, /** @type {Release} */ other) => Number(one.value.startsWith(other.value) && /^(?:[-~]|\.?[a-z])/i.test(one.value.slice(other.value.length)));
-  return Date.parse(a.first) - Date.parse(b.first) || Date.parse(a.last) - Date.parse(b.last) || isPreRelease(b, a) - isPreRelease(a, b) || naturalOrder(a.value, b.value);
 }
 
 /**

@@ -3,7 +3,6 @@ package v8
 import (
 	"encoding/binary"
 	"fmt"
-	"slices"
 	"strings"
 	"unicode/utf16"
 
@@ -43,8 +42,14 @@ func newFixture(arch batch.Arch) *fixture {
 
 func (x *fixture) Read(spans []runtimes.Span) error {
 	x.reads++
-	page := make([]byte, pageBytes)
-	return runtimetest.Image{heapStart: slices.Concat(x.data, page), stackStart: slices.Concat(x.liveStack, page)}.Read(spans)
+	return runtimetest.Image{heapStart: withPageAfter(&x.data), stackStart: withPageAfter(&x.liveStack)}.Read(spans)
+}
+
+// withPageAfter returns some bytes and a page of zeros, which it keeps as their spare room.
+func withPageAfter(data *[]byte) []byte {
+	longer := append(*data, make([]byte, pageBytes)...)
+	*data = longer[:len(*data)]
+	return longer
 }
 
 func integer(n int) tagged { return tagged(n) << 32 }

@@ -1,6 +1,7 @@
 package v8
 
 import (
+	"encoding/binary"
 	"slices"
 	"strings"
 	"testing"
@@ -212,17 +213,25 @@ func TestGettersLeadToTheirVariables(t *testing.T) {
 	}
 }
 
+// FuzzReader damages the heap and the stack. Each three bytes of damage are a place and a value, which keeps inputs short.
 func FuzzReader(f *testing.F) {
 	p := newProgram(amd64)
-	f.Add(p.data, p.stack(0), p.code+40, slot(4), uint64(0))
-	f.Add(p.data, p.stack(p.code+48), uint64(builtinsStart), slot(4), uint64(0))
-	f.Add(p.data, p.stack(0), p.code, slot(4), p.code+48)
-	f.Fuzz(func(t *testing.T, heap, stack []byte, pc, fp, lr uint64) {
+	f.Add([]byte{}, []byte{}, uint64(0), p.code+40, slot(4), uint64(0))
+	f.Add([]byte{0, 1, 1}, []byte{}, p.code+48, uint64(builtinsStart), slot(4), uint64(0))
+	f.Add([]byte{}, []byte{8, 0, 1}, uint64(0), p.code, slot(4), p.code+48)
+	damaged := func(data, damage []byte) []byte {
+		for data = slices.Clone(data); len(damage) >= 3; damage = damage[3:] {
+			data[int(binary.LittleEndian.Uint16(damage))%len(data)] = damage[2]
+		}
+		return data
+	}
+	f.Fuzz(func(t *testing.T, inHeap, inStack []byte, top, pc, fp, lr uint64) {
 		x := newFixture(amd64)
 		if lr != 0 {
 			x = newFixture(arm64)
 		}
-		x.data = heap
+		x.data = damaged(p.data, inHeap)
+		stack := damaged(p.stack(top), inStack)
 		for range 2 { // The second time, from the caches.
 			frames, _ := x.sample(pc, fp, lr, stack)
 			for _, frame := range frames {

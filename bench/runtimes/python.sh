@@ -38,7 +38,7 @@ judge_check() {
 
 judge_restless() {
   local mode failed=0
-  for mode in calls generators threads coroutines; do
+  for mode in calls callbacks generators threads coroutines; do
     record 1999 "$1" "$here/restless.py" $mode 4
     printf '%s: ' $mode
     folded | "$here/judge-restless" || failed=1
@@ -53,9 +53,11 @@ judge_pip() {
   duckdb -noheader -list -separator $'\t' -c "SELECT samples, folded LIKE '%_PyEval_EvalFrame%',
       coalesce(array_to_string(list_reverse([stack[i] || '@' || files[i] FOR i IN range(1, len(stack) + 1) IF binaries[i] = '[python]']), ';'), '')
     FROM 'store/samples/**/*.parquet'" >ours.txt
-  # It fails if the program ends while it is being read.
-  "${PY_SPY:-py-spy/bin/py-spy}" record --rate 199 --format raw --nolineno --output py-spy.txt -- "$1" "$here/pip_offline.py" >py-spy.log 2>&1 || true
-  "$here/compare" ours.txt py-spy.txt
+  for run in 1 2; do
+    # It fails if the program ends while it is being read.
+    "${PY_SPY:-py-spy/bin/py-spy}" record --rate 499 --format raw --nolineno --output py-spy-$run.txt -- "$1" "$here/pip_offline.py" >py-spy.log 2>&1 || true
+  done
+  "$here/compare" ours.txt py-spy-1.txt py-spy-2.txt
 }
 
 status=0

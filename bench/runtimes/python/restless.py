@@ -1,9 +1,10 @@
 """restless.py MODE SECONDS: changes its stack about every microsecond, between two families of functions.
 
 Family a ends in zlib's adler32 and the built-in sum, and family b in crc32 and max. Both pass through one shared function.
-MODE is calls, generators, threads or coroutines. In the last two, each thread or coroutine runs one family.
+MODE is calls, callbacks, generators, threads or coroutines. In the last two, each thread or coroutine runs one family.
 """
 import asyncio
+import functools
 import sys
 import threading
 import time
@@ -45,6 +46,15 @@ def calls(end):
         for _ in range(100):
             a1()
             b1()
+
+
+def callbacks(end):
+    """Calls through C, so that each call has an evaluation loop of its own, and both families have it in the same place."""
+    a, b = functools.partial(a1), functools.partial(b1)
+    while time.monotonic() < end:
+        for _ in range(100):
+            a()
+            b()
 
 
 def a0_generator():

@@ -98,13 +98,13 @@ func (r *reader) frameAt(address uint64) frame {
 
 // anchorAtEntryFrames takes the entry frames out of the chain, and anchors the frames after each at it.
 func (r *reader) anchorAtEntryFrames() bool {
-	var anchor, link, previous uint64
+	var anchor, link, previous, entryCode uint64
 	frames := r.chain[:0]
 	for _, f := range r.chain {
 		switch {
 		case f.marked:
-			anchor, link = f.address, previous
-		case anchor == 0:
+			anchor, link, entryCode = f.address, previous, f.codeAddress
+		case anchor == 0, f.codeAddress == entryCode: // The latter is what is left of a loop that has returned.
 			return false
 		default:
 			f.anchor, f.link, f.first = anchor, link, previous == anchor

@@ -24,9 +24,9 @@ type reader struct {
 	// chain is the thread's frames as they were last read, root first.
 	chain   []frame
 	cframes []uint64
-	// shifted is a copy of the chain with other anchors.
-	shifted []frame
-	recent  recentChains
+	// copied is room for a changed copy of a chain.
+	copied []frame
+	recent recentChains
 }
 
 func newReader(process *runtimes.Process, l *layout, runtime uint64, loop, interpreter addresses) *reader {
@@ -50,7 +50,7 @@ func (r *reader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes
 	if !sample.Registers.Has(int(r.arch.SP)) {
 		return dst, nil
 	}
-	stack := stackCopy{r.layout, sample, sample.Registers.Values[r.arch.SP], sample.Registers.Values[r.arch.PC]}
+	stack := stackCopy{layout: r.layout, Sample: sample, sp: sample.Registers.Values[r.arch.SP], pc: sample.Registers.Values[r.arch.PC]}
 	t, first := r.thread(sample.TID), len(dst)
 	if t.pthread != 0 {
 		dst = r.appendFrames(dst, t, &stack)
@@ -69,7 +69,7 @@ func (r *reader) Read(dst []runtimes.Frame, sample *runtimes.Sample) ([]runtimes
 // Bytes implements [runtimes.Sizer].
 func (r *reader) Bytes() int {
 	const frameBytes, stateBytes, threadBytes = 64, 24, 2048
-	return r.codes.bytes + cap(r.codes.buffer) + cap(r.snapshot.data) + (cap(r.chain)+cap(r.shifted)+r.recent.frames())*frameBytes + cap(r.states)*stateBytes + len(r.threads)*threadBytes
+	return r.codes.bytes + cap(r.codes.buffer) + cap(r.snapshot.data) + (cap(r.chain)+cap(r.copied)+r.recent.frames)*frameBytes + cap(r.states)*stateBytes + len(r.threads)*threadBytes
 }
 
 // appendFrames appends the frames of each interpreter that the thread is running, leaf first.
@@ -90,7 +90,11 @@ func (r *reader) appendFrames(dst []runtimes.Frame, t *thread, stack *stackCopy)
 			}
 		}
 		t.remember(r.chain)
-		r.recent.add(r.chain)
+		var place loopPlace
+		if r.Minor >= firstWithInlinedCalls {
+			place = r.chain[len(r.chain)-1].place()
+		}
+		r.recent.add(place, r.chain)
 	}
 	if interpreters > 1 {
 		slices.SortStableFunc(dst[first:], func(a, b runtimes.Frame) int { return cmp.Compare(a.Anchor, b.Anchor) })

@@ -244,6 +244,24 @@ func TestLateSampleGetsTheFramesOfItsOwnTime(t *testing.T) {
 	})
 }
 
+func TestLoopsThatHaveReturnedComeFromEarlierReads(t *testing.T) {
+	forEachPython(t, func(t *testing.T, python string) {
+		w := startWaiters(t, python, nil, "leaves_c")
+		then := w.next()
+		r, sample := attachTo(t, w.pid), w.sample(w.pid, usualStackBytes)
+		if r.Minor < firstWithInlinedCalls {
+			t.Skip("it keeps one frame for all calls of wait, so the copy fits the later call too")
+		}
+		linesOf(t, r, sample)
+		w.step()
+		w.next()
+		w.sample(w.pid, 0)
+		if diff := cmp.Diff(then.Frames, linesOf(t, r, sample)); diff != "" {
+			t.Errorf("(-Python +read):\n%s", diff)
+		}
+	})
+}
+
 func TestNativeFramesThatFillTheCopy(t *testing.T) {
 	forEachPython(t, func(t *testing.T, python string) {
 		w := startWaiters(t, python, nil, "generators")

@@ -7,6 +7,15 @@ type stackCopy struct {
 	*layout
 	*runtimes.Sample
 	sp, pc uint64
+	// floor, if set, hides the registers and the words below it from [stackCopy.lowest].
+	floor uint64
+}
+
+// above returns the copy as the callers of an inner loop have left it. That loop has saved their registers above its record.
+func (s *stackCopy) above(record uint64) *stackCopy {
+	outer := *s
+	outer.floor = record
+	return &outer
 }
 
 func only(address uint64) addresses { return addresses{address, address + 1} }
@@ -39,11 +48,11 @@ func (s *stackCopy) highest(values addresses, limit uint64) (uint64, bool) {
 // lowest returns the address of the first word that has one of some values. Registers count as the first word.
 func (s *stackCopy) lowest(values addresses, limit uint64) (uint64, bool) {
 	for n, value := range &s.Registers.Values {
-		if values.contain(value) && s.Registers.Has(n) {
+		if values.contain(value) && s.Registers.Has(n) && s.floor == 0 {
 			return s.sp, true
 		}
 	}
-	for slot := range s.slotsBelow(limit) {
+	for slot, end := s.slotsBelow(s.floor), s.slotsBelow(limit); slot < end; slot++ {
 		if values.contain(s.word(s.Stack, slot*s.Word)) {
 			return s.sp + slot*s.Word, true
 		}

@@ -130,6 +130,11 @@ def moves_on():
     after()
 
 
+def leaves_c():
+    through_c()
+    wait()
+
+
 def replaced():
     """Runs new code objects, which tend to take the addresses of the last."""
     for i in range(20):

@@ -17,6 +17,8 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store"
 )
 
+const pprofProgress = "_jobs/pprof.json"
+
 // count has workers count the day's first rows, and do nothing else.
 func count(ctx context.Context, fleet *rig.Fleet, fleetDay *day, rows int) (sent totals, used shift, _ error) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -79,5 +81,5 @@ func markPprofsDone(ctx context.Context, folder string, status ledger.Status) er
 	if err != nil {
 		return err
 	}
-	return store.Put(ctx, store.Folder(folder), "_jobs/pprof.json", progress)
+	return store.Put(ctx, store.Folder(folder), pprofProgress, progress)
 }

@@ -26,7 +26,7 @@ type settings struct {
 	memoryMiB, kills          int
 	patience                  time.Duration
 	kept                      string
-	countOnly                 bool
+	countOnly, search         bool
 }
 
 func main() {
@@ -41,6 +41,7 @@ func main() {
 	flag.DurationVar(&s.patience, "patience", time.Hour, "fail if the roll-ups take longer")
 	flag.StringVar(&s.kept, "counted", "", "a folder that keeps our counted store and its figures; later runs roll up a copy, and do not count again")
 	flag.BoolVar(&s.countOnly, "count-only", false, "stop once -counted holds the count")
+	flag.BoolVar(&s.search, "search", false, "let the search for regressions run beside the roll-ups; its CPU and memory then count as theirs")
 	rig.RunContest(func(ctx context.Context, contest rig.Contest) error { return run(ctx, contest, s) })
 }
 

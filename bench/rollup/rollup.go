@@ -24,6 +24,11 @@ const killGap = 25 * time.Second
 func rollUp(ctx context.Context, fleet *rig.Fleet, date time.Time, s settings, r release) (shift, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, s.patience, fmt.Errorf("the roll-ups took over %s", s.patience))
 	defer cancel()
+	if !s.search {
+		if err := markSearchDone(ctx, store.Folder(fleet.Store)); err != nil {
+			return shift{}, err
+		}
+	}
 	c, err := startCrew(ctx, fleet, s.memoryMiB)
 	if err != nil {
 		return shift{}, err
@@ -48,6 +53,15 @@ func rollUp(ctx context.Context, fleet *rig.Fleet, date time.Time, s settings, r
 		return shift{}, err
 	}
 	return c.stop()
+}
+
+// markSearchDone tells the search for regressions, which is no roll-up, that it has seen the commits that the pprof job has.
+func markSearchDone(ctx context.Context, bucket store.Bucket) error {
+	progress, err := store.Read(ctx, bucket, pprofProgress)
+	if err != nil {
+		return err
+	}
+	return store.Put(ctx, bucket, "_jobs/regressions.json", progress)
 }
 
 // hasLoggedRollUp tells when the first release is done.

@@ -40,7 +40,8 @@ func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] 
 		for section := range newRowOrder(t, date.UnixMicro()).Sections(&t.rows, stackRanks) {
 			for len(section) > 0 {
 				section = chunk.fill(section)
-				if (len(section) > 0 || len(chunk.times) >= columns.MinSectionRows) && !emit() {
+				isWorthSkipping := len(chunk.times) >= columns.MinSectionRows || len(chunk.stackFrames) >= columns.MinSectionFrames
+				if (len(section) > 0 || isWorthSkipping) && !emit() {
 					return
 				}
 			}

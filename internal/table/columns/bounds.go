@@ -13,4 +13,6 @@ const (
 	MaxEntries = 1 << 20
 	// MinSectionRows is the size from which a record ends with its service and event, so that readers can skip it.
 	MinSectionRows = 1 << 13
+	// MinSectionFrames does the same for fewer rows with many distinct stacks, which are as dear to read.
+	MinSectionFrames = 1 << 15
 )

@@ -4,9 +4,6 @@ package simfleet
 import (
 	"fmt"
 	"math"
-	"math/rand/v2"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/fleetprof/fleetprof/internal/archive/regression/detect"
@@ -36,11 +33,17 @@ type Service struct {
 	// Culprit is the function that grows, from At on.
 	Culprit string
 	At      time.Time
+	// Size is the mean share of the service that it gains.
+	Size float64
+	// Clarity is the z-score that an oracle expects of the step. No search can do better.
+	Clarity float64
 }
 
 const (
 	width                        = 15 * time.Minute
 	handlers, helpers, leafCount = 5, 15, 60
+	// hostsDiffer is the deviation of each leaf between hosts.
+	hostsDiffer = 0.1
 )
 
 type leaf struct {
@@ -61,11 +64,10 @@ type host struct {
 
 type simulation struct {
 	Options
-	*Service
-	random *rand.Rand
+	recorder
+	oracle
 	leaves []leaf
 	hosts  []host
-	stacks map[[3]string]int
 	// The harmless release renames one leaf and a helper, inlines one leaf, splits one off, and makes the largest cheaper.
 	harmlessAt, stepAt                                    float64
 	renamed, inlined, outlined, cheaper, spiking, culprit int
@@ -79,8 +81,8 @@ type simulation struct {
 // Traffic swings threefold in a day, and doubles once. Three handlers have daily cycles of their own, of up to 40%.
 // Each leaf has noise of up to 5% and wanders. Hosts join and leave, one leaf spikes, and a release brings harmless changes.
 func Simulate(options Options) *Service {
-	s := &simulation{Options: options, Service: new(Service), random: rand.New(rand.NewPCG(options.Seed, 1)), stacks: map[[3]string]int{}}
-	s.Start, s.Width = Start, width
+	s := &simulation{Options: options, recorder: newRecorder(options.Seed, 1), oracle: oracle{}}
+	s.Width = width
 	s.draw()
 	for bin := range s.Days * int(24*time.Hour/width) {
 		for i := range s.wander {
@@ -90,10 +92,9 @@ func Simulate(options Options) *Service {
 			s.addCell(bin, place)
 		}
 	}
+	s.Size, s.Clarity = s.Step*(1-s.leaves[s.culprit].share)/(1+s.Step), s.score(hostsDiffer)
 	return s.Service
 }
-
-func (s *simulation) between(low, high float64) float64 { return low + (high-low)*s.random.Float64() }
 
 func (s *simulation) draw() {
 	hours, total := 24*float64(s.Days), 0.0
@@ -125,7 +126,7 @@ func (s *simulation) draw() {
 		}
 		s.hosts = append(s.hosts, h)
 	}
-	s.Sources, s.Values = 3*count, []detect.Value{{Name: "r0", First: Start}}
+	s.Sources = 3 * count
 	s.Culprit, s.At = s.leaves[s.culprit].frames[2], Start.Add(time.Duration(s.stepAt*float64(time.Hour)))
 }
 
@@ -150,30 +151,28 @@ func (s *simulation) addCell(bin, place int) {
 		}
 	}
 	for len(h.factors) < leafCount*3 {
-		h.factors = append(h.factors, math.Exp(0.1*s.random.NormFloat64()))
+		h.factors = append(h.factors, math.Exp(hostsDiffer*s.random.NormFloat64()))
 	}
 	costs, total := s.costs(hour, h.factors[cell.Source%3*leafCount:], harmless), 0.0
 	for _, cost := range costs {
 		total += cost
 	}
-	if stepped {
-		costs[s.culprit] += s.Step * total
-	}
 	samples := s.Rate * width.Minutes() * h.size * (1 + 0.5*math.Cos(2*math.Pi*(hour-s.peakAt)/24)) / 1.5
 	if hour > s.surgeAt {
 		samples *= 2
 	}
+	step := 0.0
+	if stepped {
+		step = s.Step * total
+	}
+	s.observe(cell.Source, step/costs[s.culprit], 1/(samples*costs[s.culprit])+s.noise*s.noise)
+	costs[s.culprit] += step
+	s.Cells = append(s.Cells, cell)
 	for i, cost := range costs {
 		for _, part := range s.parts(i, harmless) {
-			if count := s.poisson(samples * cost * part.share); count > 0 {
-				stack := s.stack(part.frames)
-				stack.Entries = append(stack.Entries, detect.Entry{Cell: int32(len(s.Cells)), Weight: float32(count)})
-				cell.Samples += count
-			}
+			s.sample("main;"+part.frames[0]+";"+part.frames[1]+";"+part.frames[2], samples*cost*part.share)
 		}
 	}
-	cell.Weight = cell.Samples
-	s.Cells = append(s.Cells, cell)
 }
 
 func (s *simulation) costs(hour float64, factors []float64, harmless bool) []float64 {
@@ -213,31 +212,4 @@ func (s *simulation) parts(i int, harmless bool) []part {
 		return []part{{frames, 0.5}, {[3]string{frames[0], frames[1], frames[2] + ";split"}, 0.5}}
 	}
 	return []part{{frames, 1}}
-}
-
-func (s *simulation) stack(names [3]string) *detect.Stack {
-	place, known := s.stacks[names]
-	if !known {
-		var frames []int32
-		for _, name := range strings.FieldsFunc("main;"+strings.Join(names[:], ";"), func(r rune) bool { return r == ';' }) {
-			if !slices.Contains(s.Functions, name) {
-				s.Functions = append(s.Functions, name)
-			}
-			frames = append(frames, int32(slices.Index(s.Functions, name)))
-		}
-		place, s.Stacks = len(s.Stacks), append(s.Stacks, detect.Stack{Frames: frames})
-		s.stacks[names] = place
-	}
-	return &s.Stacks[place]
-}
-
-func (s *simulation) poisson(mean float64) (count float64) {
-	if mean > 30 {
-		z := s.random.NormFloat64()
-		return max(math.Round(mean+math.Sqrt(mean)*z+(z*z-1)/6), 0)
-	}
-	for at := s.random.ExpFloat64(); at < mean; at += s.random.ExpFloat64() {
-		count++
-	}
-	return count
 }

@@ -21,7 +21,7 @@ const (
 	// maxPools is how many sources the hosts of one lifetime make. More hosts are pooled.
 	maxPools = 64
 	// Sizes in memory. Those of a cell and a function include what judging them takes.
-	bytesPerEntry, bytesPerCell, bytesPerStack, bytesPerFrame, bytesPerFunction = 8, 400, 120, 8, 400
+	bytesPerEntry, bytesPerCell, bytesPerStack, bytesPerFrame, bytesPerFunction = 8, 400, 128, 12, 400
 )
 
 var errFull = errors.New("the counts are too large")

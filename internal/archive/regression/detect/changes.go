@@ -1,6 +1,7 @@
 package detect
 
 import (
+	"cmp"
 	"math"
 	"slices"
 )
@@ -28,8 +29,14 @@ type shape struct {
 	passes, fades    bool
 	// outlined is set if the levels are those of one series' spike.
 	outlined bool
-	// norms remembers the shape's product with itself in each background.
+	// norms remembers the shape's product with itself in each process, and edges its steps.
 	norms []float64
+	edges []edge
+}
+
+type edge struct {
+	bin  int
+	rise float64
 }
 
 // change is a shape that a series has.
@@ -48,7 +55,7 @@ func (t *timeline) newShape(first, full, end int) *shape {
 
 // newRamps returns the rollouts that no label shows: those of up to three hours, and steps inside a bin.
 func (t *timeline) newRamps() (ramps []*shape) {
-	for bins := 1; bins == 1 || float64(bins)*t.width <= 3; bins += (bins + 1) / 2 {
+	for bins := 1; bins == 1 || float64(bins)*t.width <= 3; bins += (bins + 2) / 3 {
 		for first := 1; first+bins < len(t.hours); first += (bins + 3) / 4 {
 			ramps = append(ramps, t.newShape(first, first+bins, len(t.hours)))
 		}
@@ -66,41 +73,66 @@ func tailSums(whitened []float64) []float64 {
 }
 
 // bestStep returns the best sudden step, over all bins and backgrounds.
-func (t *timeline) bestStep(s *series) change {
-	firsts := make([]int, len(t.backgrounds))
-	best := t.bestFit(s, func(i int) (product, norm float64) {
+func (s *series) bestStep() change {
+	firsts := make([]int, len(s.backgrounds))
+	best := s.bestOf(s.fitsOf(func(i int) (product, norm float64) {
 		tail, gain := 0.0, 0.0
-		for first := len(t.hours) - 1; first > 0; first-- {
+		for first := len(s.hours) - 1; first > 0; first-- {
 			tail += s.whitened[i][first]
-			if n := t.backgrounds[i].tails[first][first]; tail*tail > gain*n && n > 1e-4 {
+			if n := s.backgrounds[i].tails[first][first]; tail*tail > gain*n && n > leastNorm {
 				gain, product, norm, firsts[i] = tail*tail/n, tail, n, first
 			}
 		}
 		return product, norm
-	})
+	}))
 	first := firsts[best.background]
-	return change{t.newShape(first, first, len(t.hours)), best}
+	return change{s.newShape(first, first, len(s.hours)), best}
+}
+
+// bestRamp returns the best ramp, over all times and backgrounds. A ramp is the mean of the steps along it.
+func (s *series) bestRamp() change {
+	ramps := make([]*shape, len(s.backgrounds))
+	best := s.bestOf(s.fitsOf(func(i int) (product, norm float64) {
+		sums, norms, gain := tailSums(tailSums(s.whitened[i])), s.rampNorms(i), 0.0
+		for j, ramp := range s.ramps {
+			if p, n := (sums[ramp.first]-sums[ramp.full+1])/float64(ramp.full-ramp.first+1), norms[j]; p*p > gain*n && n > leastNorm {
+				gain, product, norm, ramps[i] = p*p/n, p, n, ramp
+			}
+		}
+		return product, norm
+	}))
+	return change{cmp.Or(ramps[best.background], s.ramps[0]), best}
+}
+
+func (m *model) rampNorms(background int) []float64 {
+	p := m.backgrounds[background].process
+	if p.rampNorms == nil {
+		for _, ramp := range m.ramps {
+			p.rampNorms = append(p.rampNorms, m.norm(ramp, background))
+		}
+	}
+	return p.rampNorms
 }
 
 // bestBox returns the best of the shapes that rise in one bin and fall in a later one, as one background sees them.
-func (t *timeline) bestBox(s *series, background int) change {
-	sums, tails, gain := tailSums(s.whitened[background]), t.backgrounds[background].tails, 0.0
+func (s *series) bestBox(background int) change {
+	sums, tails, gain := tailSums(s.whitened[background]), s.backgrounds[background].tails, 0.0
 	from, to := 1, 2
-	for end := 2; end < len(t.hours); end++ {
+	for end := 2; end < len(s.hours); end++ {
 		for first := 1; first < end; first++ {
 			product, norm := sums[first]-sums[end], tails[first][first]-2*tails[end][first]+tails[end][end]
-			if product*product > gain*norm && norm > 1e-4 {
+			if product*product > gain*norm && norm > leastNorm {
 				gain, from, to = product*product/norm, first, end
 			}
 		}
 	}
-	box := t.newShape(from, from, to)
-	return change{box, t.fit(s, box)}
+	box := s.newShape(from, from, to)
+	return change{box, s.fit(box)}
 }
 
 // bestChange returns the step, ramp or spike that explains most of a series.
-func (t *timeline) bestChange(s *series) change {
-	step := t.bestStep(s)
+func (s *series) bestChange() change {
+	step := s.bestStep()
 	best, bar := step, square(step.evidence)+simplicity
 	consider := func(c change) {
 		// With a daily wave, a long spike passes for a step. Its second edge must earn its place, as in undone.
@@ -111,22 +143,18 @@ func (t *timeline) bestChange(s *series) change {
 	}
 	// Backgrounds mostly agree on where a box is. The plainest sees long ones best.
 	for _, background := range slices.Compact([]int{0, step.background, s.background}) {
-		consider(t.bestBox(s, background))
+		consider(s.bestBox(background))
 	}
-	if step.evidence < noticeable/2 {
-		return best
-	}
-	for _, ramp := range t.ramps {
-		if ramp.first <= step.first+1 && step.first-1 <= ramp.full {
-			consider(change{ramp, t.fit(s, ramp)})
-		}
+	// A ramp shows as a step too, unless it is so large that it passes for great unrest.
+	if step.evidence >= noticeable/2 || s.backgrounds[s.background].unrest > 1 {
+		consider(s.bestRamp())
 	}
 	// A spike may also fade, as after a restart, or build up and then end at once.
-	for halfLife := t.width; halfLife <= 2 && best.evidence >= noticeable-1; halfLife *= 2 {
+	for halfLife := s.width; halfLife <= 2 && best.evidence >= noticeable-1; halfLife *= 2 {
 		for _, direction := range []int{1, -1} {
-			fading := t.newFading(step.first, direction, halfLife)
-			if fading.end < len(t.hours) {
-				consider(change{fading, t.fit(s, fading)})
+			fading := s.newFading(step.first, direction, halfLife)
+			if fading.end < len(s.hours) {
+				consider(change{fading, s.fit(fading)})
 			}
 		}
 	}
@@ -150,14 +178,14 @@ func (t *timeline) newFading(edge, direction int, halfLife float64) *shape {
 }
 
 // findChanges takes changes out of roots, the clearest first, until only background is left.
-func (t *timeline) findChanges(roots []float64) (changes []change) {
+func (m *model) findChanges(roots []float64) (changes []change) {
 	for len(changes) < maxChanges {
-		next, found := t.nextChange(roots)
+		next, found := m.newSeries(roots).nextChange()
 		if !found {
 			break
 		}
 		if next.passes && next.end-next.first <= spikeBins {
-			next.shape = t.outline(next, roots)
+			next.shape = m.outline(next, roots)
 		}
 		addScaled(roots, -next.size, next.levels)
 		changes = append(changes, next)
@@ -165,8 +193,8 @@ func (t *timeline) findChanges(roots []float64) (changes []change) {
 		for i := 0; i < len(changes) && len(changes) > 1; i++ {
 			c := &changes[i]
 			addScaled(roots, c.size, c.levels)
-			if c.fit = t.fit(t.newSeries(roots), c.shape); c.outlined && c.size != 0 {
-				c.shape = t.outline(*c, roots)
+			if c.fit = m.newSeries(roots).fit(c.shape); c.outlined && c.size != 0 {
+				c.shape = m.outline(*c, roots)
 			}
 			addScaled(roots, -c.size, c.levels)
 		}
@@ -175,11 +203,10 @@ func (t *timeline) findChanges(roots []float64) (changes []change) {
 }
 
 // outline gives a spike its own level in each of its bins and those beside it. A box would leave edges that look like steps.
-func (t *timeline) outline(spike change, roots []float64) *shape {
+func (m *model) outline(spike change, roots []float64) *shape {
 	from, to := max(spike.first-1, 0), min(spike.end+1, len(roots))
-	precision, block := t.backgrounds[spike.background].precision, newMatrix(to-from)
-	pulls, centred := make([]float64, to-from), slices.Clone(roots)
-	addScaled(centred, -median(roots), slices.Repeat([]float64{1}, len(roots)))
+	precision, block := m.backgrounds[spike.background].precision, newMatrix(to-from)
+	pulls, centred := make([]float64, to-from), m.residuals(roots, m.backgrounds[spike.background].follows)
 	for i := range block {
 		copy(block[i], precision[from+i][from:to])
 		pulls[i] = dot(precision[from+i], centred)
@@ -212,10 +239,21 @@ func (t *timeline) afterDip(rise change, changes []change) *shape {
 // isRamp tells a slow rise from a step inside a bin.
 func (s *shape) isRamp() bool { return s.full > s.first+1 }
 
-func (c change) isNear(from, to int) bool { return c.first <= to+slack && c.full >= from-slack }
+// isNear allows more for a faint step, whose time is less sure.
+func (c change) isNear(from, to int) bool {
+	bins := slack
+	if !c.passes && math.Abs(c.z) < 1.5*noticeable {
+		bins = spikeBins
+	}
+	return c.first <= to+bins && c.full >= from-bins
+}
 
-func (t *timeline) nextChange(roots []float64) (change, bool) {
-	next := t.bestChange(t.newSeries(roots))
+func (s *series) nextChange() (change, bool) {
+	next := s.bestChange()
+	if next.passes && next.end-next.first > spikeBins {
+		// There are so many long boxes that one fits any cycle a little better. What is left would pass for a step.
+		return next, next.evidence >= noticeable+1
+	}
 	return next, math.Abs(next.z) >= noticeable && next.evidence >= noticeable-1
 }
 
@@ -242,14 +280,14 @@ func joinEdges(changes []change, roots []float64) []change {
 
 // undone reports whether most of a rise fell away again later, or only made good a fall of the day before.
 // It asks less of the fall than an alarm would: the two edges of a plateau are equally hard to see.
-func (t *timeline) undone(tr *trace, rise *shape) bool {
+func (tr *trace) undone(rise *shape) bool {
 	roots := tr.rootsAround(rise)
-	up := t.fit(t.newSeries(roots), rise)
+	up := tr.newSeries(roots).fit(rise)
 	addScaled(roots, -up.size, rise.levels)
-	counts := func(bin int) bool { return t.hours[rise.first]-t.hours[bin] < 24 }
+	counts := func(bin int) bool { return tr.hours[rise.first]-tr.hours[bin] < 24 }
 	fallen := 0.0
 	for _, c := range tr.changes {
-		if !c.passes && !c.isPartOf(rise) && counts(c.first) && c.size < 0 {
+		if !c.passes && (c.first > rise.full || !c.isPartOf(rise)) && counts(c.first) && c.size < 0 {
 			// A fall of quite another size, before the rise, is a change of its own.
 			if c.first > rise.first || -c.size < 2*up.size {
 				fallen -= c.size
@@ -259,17 +297,17 @@ func (t *timeline) undone(tr *trace, rise *shape) bool {
 	if fallen > up.size*2/3 {
 		return true
 	}
-	s, b := t.newSeries(roots), &t.backgrounds[up.background]
+	s, b := tr.newSeries(roots), &tr.backgrounds[up.background]
 	sums, crossed := tailSums(s.whitened[up.background]), tailSums(b.precision.times(rise.levels))
-	for bin := 1; bin < len(t.hours); bin++ {
+	for bin := 1; bin < len(tr.hours); bin++ {
 		// The fall is fitted together with the rise.
-		norm := b.tails[bin][bin] - square(crossed[bin])/rise.norms[up.background]
-		if norm < 1e-4 || !counts(bin) || bin >= rise.first-1 && bin <= rise.full+1 {
+		norm := b.tails[bin][bin] - square(crossed[bin])/tr.norm(rise, up.background)
+		if norm < leastNorm || !counts(bin) || bin >= rise.first-1 && bin <= rise.full+1 {
 			continue
 		}
 		fall := -sums[bin] / norm
-		risen := up.size + fall*crossed[bin]/rise.norms[up.background]
-		if fall > risen*2/3 && fall*math.Sqrt(norm/t.scale(s.squares[up.background]-fall*fall*norm)) > secondEdge {
+		risen := up.size + fall*crossed[bin]/tr.norm(rise, up.background)
+		if fall > risen*2/3 && fall*math.Sqrt(norm/tr.scale(s.squares[up.background]-fall*fall*norm)) > secondEdge {
 			return true
 		}
 	}
@@ -287,10 +325,11 @@ func (c change) isPartOf(other *shape) bool {
 }
 
 // rootsAround returns a trace's roots without the changes that have nothing to do with a shape.
+// Doubtful ones stay: without them, the rest of a wave would pass for a step.
 func (tr *trace) rootsAround(s *shape) []float64 {
 	roots := slices.Clone(tr.rest)
 	for _, c := range tr.changes {
-		if c.isPartOf(s) {
+		if c.isPartOf(s) || !c.outlined && c.evidence < noticeable {
 			addScaled(roots, c.size, c.levels)
 		}
 	}

@@ -90,7 +90,10 @@ func (c *contrast) isNearby(bin int) bool {
 
 // isOuter reports whether a bin is in the outer half of its side, where even a slow rollout has not begun or is over.
 func (c *contrast) isOuter(bin int) bool {
-	return c.value >= 0 || bin <= c.shape.first/2 || bin >= (c.shape.full+len(c.binSamples))/2
+	if c.shape == nil || c.value >= 0 && (c.shape.first == 0 || c.shape.passes) {
+		return true // The sides ran at the same time.
+	}
+	return bin <= c.shape.first/2 || bin >= (c.shape.full+len(c.binSamples))/2
 }
 
 func (c *contrast) side(cell int) int { return int(math.Round(c.sides[cell])) }

@@ -52,7 +52,7 @@ func OverTime(ctx context.Context, counts *Counts, falseAlarm float64) ([]Step, 
 		}
 		consider := func(c *contrast, tries int) {
 			found, ok := c.test(function, chance, tries)
-			if ok && !a.timeline.undone(a.trace(a.total[function], c.paired || c.value < 0), c.shape) {
+			if ok && !c.traceOf(a.total[function]).undone(c.shape) {
 				candidates = append(candidates, found)
 			}
 		}
@@ -99,9 +99,26 @@ func Between(ctx context.Context, counts *Counts, falseAlarm float64, base int) 
 }
 
 func (c *contrast) test(function int32, chance float64, tries int) (candidate, bool) {
-	e, bar := c.estimate(c.total[function]), criticalZ(chance)
+	e, bar := c.estimate(c.total[function]), criticalZ(chance/float64(tries))
 	// Judged within its own background, a stretch of wandering or the flank of a cycle would pass too often.
-	return candidate{function, c, e, bar}, e.change >= leastChange && !e.isGone() && min(e.z, e.evidence) >= criticalZ(chance/float64(tries))
+	passes := e.z >= bar && e.evidence >= bar+c.handicap(e, bar)
+	return candidate{function, c, e, criticalZ(chance)}, passes && e.change >= leastChange && !e.isGone()
+}
+
+// handicap is what a rise's evidence must have beyond the bar. Backgrounds that fit a little badly leave steps of a few percent
+// of a function, and slow ramps, so those need more. Any other that is very clear in its own background needs less.
+// The values are from simulation.
+func (c *contrast) handicap(e estimate, bar float64) float64 {
+	const slight, slowHours, veryClear = 0.05, 1.5, 1.5
+	switch {
+	case c.timeline == nil:
+		return 0
+	case e.change < slight*e.before, c.value < 0 && c.shape.isRamp() && c.timeline.hours[c.shape.full]-c.timeline.hours[c.shape.first] >= slowHours:
+		return 0.5
+	case e.z >= bar+veryClear:
+		return -0.5
+	}
+	return 0
 }
 
 // rises returns the shapes with which a function went up for good.
@@ -116,19 +133,20 @@ func (a *analysis) rises(function int32) (rises []*shape) {
 			rises = append(rises, t.newShape(c.end, c.end, len(t.hours)))
 		}
 	}
-	return slices.DeleteFunc(rises, func(s *shape) bool { return !a.lasts(s.first) })
+	return slices.DeleteFunc(rises, func(s *shape) bool { return !a.lasts(s.first) || !a.lasts((s.first+s.full+1)/2) })
 }
 
 // lasts reports whether there is enough time on both sides of a bin's start.
 func (a *analysis) lasts(bin int) bool {
 	bins := len(a.binSamples)
-	least := max(2, min(int(math.Ceil(leastDuration.Hours()/a.timeline.width-0.01)), bins/4))
+	least := max(3, min(int(math.Ceil(leastDuration.Hours()/a.timeline.width-0.01)), bins/4))
 	return bin >= least && bins-bin >= least
 }
 
 // blame gives each step to one function. The clearest candidate goes first, and the others must still rise without its stacks.
 func (a *analysis) blame(ctx context.Context, candidates []candidate) (steps []Step, _ error) {
 	slices.SortStableFunc(candidates, func(x, y candidate) int { return cmp.Compare(y.priority(), x.priority()) })
+	candidates = withoutOldCode(candidates)
 	var blamed []candidate
 	for _, next := range candidates {
 		if err := ctx.Err(); err != nil {
@@ -136,6 +154,9 @@ func (a *analysis) blame(ctx context.Context, candidates []candidate) (steps []S
 		}
 		c, taken := next.contrast, next.takenBy(blamed)
 		if next.estimate = c.estimate(a.total[next.function].without(taken)); c.excess(next.estimate) < next.bar || !c.showsInTotal(next.function, next.estimate) {
+			continue
+		}
+		if rest := c.withoutOtherMoves(next.function, taken); rest != nil && c.excess(c.estimate(rest)) < next.bar {
 			continue
 		}
 		net, rose := c.netOfMoves(next.function, next.estimate, taken, next.bar)
@@ -147,11 +168,15 @@ func (a *analysis) blame(ctx context.Context, candidates []candidate) (steps []S
 				next, net = inner, innerNet
 			}
 		}
+		standardError := net.standardError(a.timeline != nil)
+		if net.change < ownRise*standardError { // Other backgrounds fit nearly as well, and leave no rise.
+			continue
+		}
 		blamed = append(blamed, next)
 		before, after := c.ofTotal(net)
 		step := Step{
 			Function: a.Functions[next.function], At: c.at, Sudden: c.value < 0, Before: before, After: after,
-			StandardError: math.Sqrt(net.variance), Sources: c.sourcesShowing(a.total[next.function], next.estimate),
+			StandardError: standardError, Sources: c.sourcesShowing(a.total[next.function], next.estimate),
 		}
 		if step.Sudden {
 			step.Value = a.Values[c.commonestValueAfter()].Name
@@ -167,7 +192,7 @@ func (a *analysis) blame(ctx context.Context, candidates []candidate) (steps []S
 func (c candidate) priority() float64 {
 	priority := square(c.estimate.evidence)
 	if c.contrast.value >= 0 {
-		priority = 1.1*priority + 2*simplicity
+		priority = 1.1*priority + 3*simplicity
 	}
 	if c.estimate.isNew() {
 		return -1 / priority
@@ -211,7 +236,7 @@ func (c candidate) innermost(taken stackSet) candidate {
 			// If the rest of the caller grew in proportion, the caller is run more often, and the callee is no dearer.
 			rest := c.contrast.estimate(stacks.without(c.contrast.total[callee]))
 			inProportion := c.estimate.change * ratio(rest.after(), c.estimate.after())
-			if rest.change < c.estimate.change/10 || rest.change < inProportion/2 && rest.z < plausible {
+			if rest.change < c.estimate.change/10 || rest.change < inProportion/2 && rest.z < plausible || rest.z < ownRise && e.change > c.estimate.change*2/3 {
 				best.function, best.estimate = callee, e
 			}
 		}

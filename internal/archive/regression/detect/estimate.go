@@ -19,6 +19,8 @@ const (
 // estimate is the change in the share of some stacks across a contrast.
 type estimate struct {
 	before, change, variance float64
+	// swing is the variance of the change over the times of day, relative to it. It widens the interval, and is no part of any test.
+	swing float64
 	// z is the change as a normal score, and evidence the same against the background that suits "no change" best.
 	z, evidence float64
 	// was and is are the plain shares of the two sides.
@@ -28,6 +30,15 @@ type estimate struct {
 }
 
 func (e estimate) after() float64 { return e.before + e.change }
+
+// standardError also allows for the yardstick's part of the total, which is known only for the hours around the step.
+func (e estimate) standardError(overTime bool) float64 {
+	const yardstickError = 0.03
+	if !overTime {
+		return math.Sqrt(e.variance)
+	}
+	return math.Sqrt(e.variance + square(e.change)*(e.swing+square(yardstickError)))
+}
 
 func (e estimate) level() float64 { return e.before + e.change/2 }
 
@@ -72,7 +83,6 @@ func (c *contrast) usualHostVariance() float64 {
 	}
 	usual := median(variances)
 	if c.units <= 2 && len(changes) >= leastPeers {
-		const medianOfChiSquare = 0.455
 		centre := median(changes)
 		variances = variances[:len(changes)]
 		for i, change := range changes {
@@ -107,18 +117,21 @@ func (e estimate) join(other estimate) estimate {
 	}
 	e.before += weight * (other.before - e.before)
 	e.change += weight * (other.change - e.change)
-	e.variance = weight * other.variance
+	e.variance, e.swing = weight*other.variance, other.swing
 	e.evidence = math.Abs(math.Sqrt(1-weight)*e.z + math.Sqrt(weight)*math.Copysign(other.evidence, other.z))
 	e.z = math.Sqrt(1-weight)*e.z + math.Sqrt(weight)*other.z
 	return e
 }
 
+// traceOf leaves in the levels of new hosts that bring a new release. They would take its cost for their own.
+func (c *contrast) traceOf(stacks stackSet) *trace { return c.trace(stacks, c.paired || c.value < 0) }
+
 func (c *contrast) overTime(stacks stackSet) estimate {
-	// New hosts that bring a new release would take its cost for their own level.
-	roots := c.trace(stacks, c.paired || c.value < 0).rootsAround(c.shape)
-	s := c.timeline.newSeries(roots)
+	tr := c.traceOf(stacks)
+	roots := tr.rootsAround(c.shape)
+	s := tr.newSeries(roots)
 	measure := func(of *shape) (e estimate) {
-		f := c.timeline.fit(s, of)
+		f := s.measure(of)
 		var level weighted
 		for bin, samples := range c.binSamples {
 			if c.isNearby(bin) {
@@ -126,8 +139,13 @@ func (c *contrast) overTime(stacks stackSet) estimate {
 			}
 		}
 		root := level.value / level.weight
-		e = estimate{before: toShare(root), change: toShare(root+f.size) - toShare(root), z: f.z, evidence: f.evidence}
-		e.variance = f.variance * max(e.level(), c.timeline.leastScale)
+		// What a rise in roots comes to depends on the level, and so on the time of day.
+		measuredAt := s.levelUnder(of, f)
+		e = estimate{before: toShare(root), change: toShare(measuredAt+f.size) - toShare(measuredAt), z: f.z, evidence: f.evidence}
+		e.variance = f.variance * max(toShare(measuredAt+f.size/2), c.timeline.leastScale)
+		for bin := of.full; bin < of.end; bin++ {
+			e.swing += square(ratio(roots[bin]-f.size*of.levels[bin]-measuredAt, measuredAt+f.size)) / float64(of.end-of.full)
+		}
 		return e
 	}
 	e := measure(c.shape)
@@ -225,7 +243,7 @@ func (c *contrast) dispersion(residuals []float64, cells, binomial float64) (dis
 	consider(squares, cells-fitted-timeTerms)
 	if c.timeline != nil {
 		means := c.centre(residuals, stretches*c.Sources, func(cell int) int {
-			return c.Cells[cell].Source*stretches + c.bins[cell]*stretches/len(c.binSamples)
+			return c.Cells[cell].Source*stretches + c.stretchOf(c.bins[cell])
 		})
 		squares = 0
 		for _, mean := range means {
@@ -235,6 +253,8 @@ func (c *contrast) dispersion(residuals []float64, cells, binomial float64) (dis
 	}
 	return dispersion, freedom
 }
+
+func (a *analysis) stretchOf(bin int) int { return bin * stretches / len(a.binSamples) }
 
 // unit numbers each source on each side.
 func (c *contrast) unit(cell int) int { return 2*c.Cells[cell].Source + c.side(cell) }
@@ -249,7 +269,7 @@ func (c *contrast) betweenHosts(shares []float64, binomial float64) (variance, f
 		level += mean.value / 2
 	}
 	if len(c.binSamples) >= LeastBins && c.units > 4 { // Hosts that ran at other times of day differ for that reason too.
-		c.centre(shares, 2*stretches, func(cell int) int { return 2*(c.bins[cell]*stretches/len(c.binSamples)) + c.side(cell) })
+		c.centre(shares, 2*stretches, func(cell int) int { return 2*c.stretchOf(c.bins[cell]) + c.side(cell) })
 	}
 	for _, mean := range c.centre(shares, 2*c.Sources, c.unit) {
 		variance += square(mean.value)/freedom - binomial/mean.weight/float64(c.units)

@@ -37,32 +37,7 @@ func (c *contrast) commonFactor() dilution {
 	case len(peers) > 1 && c.totalFell(): // No two agree, so shares cannot tell which function moved.
 		c.dilution.factor = factors[len(factors)-1].value
 	}
-	if plain := c.plainFactor(); plain > max(c.dilution.factor, clearFactor) {
-		c.dilution.factor = plain
-	}
 	return *c.dilution
-}
-
-// clearFactor is more than cycles move the median function from one bin to the next.
-const clearFactor = 1.03
-
-// plainFactor is how the median function moved across a step, with no fit in between that could take the move for something else.
-func (c *contrast) plainFactor() float64 {
-	if c.shape == nil || c.shape.first == 0 || c.value >= 0 && c.shape.isRamp() {
-		return 1
-	}
-	var factors []weighted
-	for _, function := range c.leaves {
-		shares := c.shares(c.self[function], false)
-		was, is := median(shares[max(c.shape.first-2, 0):c.shape.first]), median(shares[c.shape.full:min(c.shape.full+2, len(shares))])
-		if samples := was * c.binSamples[c.shape.first-1]; samples >= 100 {
-			factors = append(factors, weighted{is / was, 1})
-		}
-	}
-	if len(factors) < leastPeers {
-		return 1
-	}
-	return weightedMedian(factors)
 }
 
 // totalFell reports whether a host did less after than before: in a bin, or in all if the runs were short.
@@ -90,7 +65,23 @@ func (c *contrast) excess(e estimate) float64 {
 	if owed == 0 {
 		return e.z
 	}
-	return min(e.z, (e.change-owed)/math.Sqrt(e.variance+common.variance*square(e.before)))
+	return e.z * (1 - owed/e.change) * math.Sqrt(e.variance/(e.variance+common.variance*square(e.before)))
+}
+
+// withoutOtherMoves returns a caller's stacks less those of the callees that changed, but did not rise here. It is nil if there are none.
+// A callee's spike or gain is clear in the callee, but in the caller it can blend with the daily cycle into a step.
+func (c *contrast) withoutOtherMoves(function int32, taken stackSet) stackSet {
+	stacks := c.total[function].without(taken)
+	all := len(stacks)
+	for _, leaf := range c.movers {
+		if leaf != function && slices.ContainsFunc(c.self[leaf], stacks.has) && c.estimate(c.self[leaf]).z < ownRise {
+			stacks = stacks.without(c.self[leaf])
+		}
+	}
+	if len(stacks) == all {
+		return nil
+	}
+	return stacks
 }
 
 // callers returns the functions that call one directly. A root's caller is -1.
@@ -109,52 +100,94 @@ func (a *analysis) callers(function int32) (callers []int32) {
 // netOfMoves measures a function together with the code that it may have taken over: that of a function that went away,
 // or, if it is new, of its callers. It returns the rise that is left, and false if there is none.
 func (c *contrast) netOfMoves(function int32, own estimate, taken stackSet, bar float64) (estimate, bool) {
-	stacks, callers := c.total[function].without(taken), c.callers(function)
-	underNewName := own.isNew() && slices.ContainsFunc(callers, func(caller int32) bool { return caller >= 0 && c.estimate(c.total[caller]).isNew() })
-	factor := c.commonFactor().factor
-	var family, twin stackSet
-	anyGone, mismatch := false, math.Inf(1)
-	for _, other := range c.tested {
-		e := c.estimate(c.total[other])
-		// A rename on part of the fleet, with no label to show it, leaves some of the old name.
-		gave := e.isGone() || own.isNew() && e.after() < factor*e.before && e.z < -noticeable
-		if other == function || !gave && !e.isNew() {
-			continue
-		}
-		related := underNewName || slices.ContainsFunc(c.callers(other), func(caller int32) bool { return slices.Contains(callers, caller) })
-		if related && (e.isGone() || e.isNew()) {
-			family, anyGone = family.with(c.total[other]), anyGone || e.isGone()
-		}
-		gap := math.Abs(own.change + e.after() - factor*e.before)
-		if gave && (related || own.isNew() && e.isGone()) && gap < mismatch && gap < own.change/4+3*math.Sqrt(own.variance+e.variance) {
-			twin, mismatch = c.total[other], gap
-		}
-	}
-	net := own
-	if twin != nil {
+	stacks, net := c.total[function].without(taken), own
+	if twin := c.oldName(function, own); twin != nil {
 		if net = c.estimate(stacks.with(twin)); c.excess(net) < bar {
 			return net, false
 		}
 	}
-	if !anyGone {
-		family = nil
-	}
-	for _, caller := range callers {
-		if own.isNew() && caller >= 0 {
-			family = family.with(c.self[caller])
-		}
-	}
-	if family == nil {
+	// What was blamed on others is left out on both sides.
+	others := c.movedCode(function, own).without(taken).without(stacks)
+	if len(others) == 0 {
 		return net, true
 	}
-	// What was blamed on others is left out on both sides.
-	together := c.estimate(stacks.with(family).without(taken))
-	switch score := c.excess(together); {
-	case together.change > net.change/2:
-		// If the others fell, code did move, and the function's own rise proves nothing.
-		return net, score >= bar || score >= plausible && c.estimate(family.without(stacks)).z > -plausible
-	default:
+	together := c.estimate(stacks.with(others))
+	score := c.excess(together)
+	if together.change <= net.change/2 {
 		together.before = own.after() - together.change
 		return together, score >= bar
 	}
+	// If the others fell, code did move, and the function's own rise proves nothing.
+	return net, score >= bar || (score >= plausible || !own.isNew()) && c.estimate(others).z > -plausible
+}
+
+// withoutOldCode drops a new name everywhere if it is old code in any contrast. A slow rollout brings it
+// in several steps, and across one of those alone it may not match the old name.
+func withoutOldCode(candidates []candidate) []candidate {
+	old := map[int32]bool{}
+	for _, c := range candidates {
+		if c.estimate.isNew() && !old[c.function] {
+			_, rose := c.contrast.netOfMoves(c.function, c.estimate, nil, c.bar)
+			old[c.function] = !rose
+		}
+	}
+	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.estimate.isNew() && old[c.function] })
+}
+
+// sharesCaller returns a test for the functions that stand beside one. Under a caller with a new name, any may.
+func (c *contrast) sharesCaller(function int32, own estimate) func(other int32) bool {
+	callers := c.callers(function)
+	underNewName := own.isNew() && slices.ContainsFunc(callers, func(caller int32) bool { return caller >= 0 && c.estimate(c.total[caller]).isNew() })
+	return func(other int32) bool {
+		return underNewName || slices.ContainsFunc(c.callers(other), func(caller int32) bool { return slices.Contains(callers, caller) })
+	}
+}
+
+// oldName returns the stacks of the function that lost most nearly what a new one gained, or nil.
+func (c *contrast) oldName(function int32, own estimate) (twin stackSet) {
+	if !own.isNew() {
+		return nil
+	}
+	isBeside, factor, mismatch := c.sharesCaller(function, own), c.commonFactor().factor, math.Inf(1)
+	for _, other := range c.tested {
+		e := c.estimate(c.total[other])
+		gap := math.Abs(own.change + e.after() - factor*e.before)
+		if other == function || gap >= min(mismatch, own.change/4+3*math.Sqrt(own.variance+e.variance)) {
+			continue
+		}
+		// A rename on part of the fleet, with no label to show it, leaves some of the old name.
+		if e.isGone() || e.after() < factor*e.before && e.z < -noticeable && isBeside(other) {
+			twin, mismatch = c.total[other], gap
+		}
+	}
+	return twin
+}
+
+// movedCode returns the stacks among which code may have moved beside a function: those of the functions
+// that came or went, and their callers' own, from which they were split or into which they were inlined.
+func (c *contrast) movedCode(function int32, own estimate) (stacks stackSet) {
+	isBeside, anyGone := c.sharesCaller(function, own), false
+	for _, other := range c.tested {
+		if e := c.estimate(c.total[other]); other != function && (e.isGone() || e.isNew()) && isBeside(other) {
+			stacks = stacks.with(c.total[other]).with(c.callersOwn(other))
+			anyGone = anyGone || e.isGone() && (own.isNew() || -e.change > own.change/4)
+		}
+	}
+	if !anyGone {
+		stacks = nil
+	}
+	if own.isNew() || anyGone {
+		stacks = stacks.with(c.callersOwn(function))
+	}
+	return stacks
+}
+
+// callersOwn returns the stacks that end in a function's callers.
+func (a *analysis) callersOwn(function int32) (stacks stackSet) {
+	for _, caller := range a.callers(function) {
+		if caller >= 0 {
+			stacks = stacks.with(a.self[caller])
+		}
+	}
+	return stacks
 }

@@ -15,7 +15,7 @@ func Locate(counts *Counts, function string, from, to time.Time) (at time.Time, 
 	for bin := 1; bin < len(a.binNumbers); bin++ {
 		if start := a.startOf(bin); !start.Before(from) && !start.After(to) {
 			step := a.timeline.newShape(bin, bin, len(a.binNumbers))
-			if f := a.timeline.fit(a.timeline.newSeries(tr.rootsAround(step)), step); f.size > 0 && f.evidence > clearest {
+			if f := tr.newSeries(tr.rootsAround(step)).fit(step); f.size > 0 && f.evidence > clearest {
 				at, found, clearest = start, true, f.evidence
 			}
 		}

@@ -6,6 +6,22 @@ import (
 	"slices"
 )
 
+// medianOfChiSquare is that of the square of a standard normal variable.
+const medianOfChiSquare = 0.455
+
+// likelihoods turns deviances into chances that add up to 1.
+func likelihoods(deviances []float64) []float64 {
+	chances, least := make([]float64, len(deviances)), slices.Min(deviances)
+	for i, deviance := range deviances {
+		chances[i] = math.Exp((least - deviance) / 2)
+	}
+	total := sum(chances)
+	for i := range chances {
+		chances[i] /= total
+	}
+	return chances
+}
+
 // criticalZ returns the score that a standard normal variable exceeds with the given chance.
 func criticalZ(chance float64) float64 { return math.Sqrt2 * math.Erfcinv(2*max(chance, 1e-15)) }
 
@@ -16,6 +32,14 @@ func normalScore(t, freedom float64) float64 {
 
 // toRoot puts a share on the scale where sampling noise is the same for all shares: a variance of 1/samples at most.
 func toRoot(share float64) float64 { return 2 * math.Sqrt(max(share, 0)) }
+
+func toRoots(shares []float64) []float64 {
+	roots := make([]float64, len(shares))
+	for i, share := range shares {
+		roots[i] = toRoot(share)
+	}
+	return roots
+}
 
 func toShare(root float64) float64 { return square(max(root, 0) / 2) }
 
@@ -28,7 +52,7 @@ func sum(values []float64) (total float64) {
 
 func square(x float64) float64 { return x * x }
 
-// dot keeps four sums, which a processor adds side by side. Most of a search's time is spent here.
+// dot keeps four sums, which a processor adds side by side.
 func dot(a, b []float64) float64 {
 	var s0, s1, s2, s3 float64
 	for ; len(a) >= 4 && len(b) >= 4; a, b = a[4:], b[4:] {
@@ -60,7 +84,8 @@ func median(values []float64) float64 {
 	if len(values) == 0 {
 		return 0
 	}
-	sorted := slices.Sorted(slices.Values(values))
+	sorted := slices.Clone(values)
+	slices.Sort(sorted)
 	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }
 
@@ -91,28 +116,45 @@ func newMatrix(size int) matrix {
 	return m
 }
 
+// times takes four rows at once, whose sums a processor adds side by side. Much of a search's time is spent here.
 func (m matrix) times(x []float64) []float64 {
-	product := make([]float64, len(m))
-	for i, row := range m {
-		product[i] = dot(row, x)
+	product, i := make([]float64, len(m)), 0
+	for ; i+4 <= len(m); i += 4 {
+		r0, r1, r2, r3 := m[i][:len(x)], m[i+1][:len(x)], m[i+2][:len(x)], m[i+3][:len(x)]
+		var s0, s1, s2, s3 float64
+		for j, v := range x {
+			s0, s1, s2, s3 = s0+r0[j]*v, s1+r1[j]*v, s2+r2[j]*v, s3+r3[j]*v
+		}
+		product[i], product[i+1], product[i+2], product[i+3] = s0, s1, s2, s3
+	}
+	for ; i < len(m); i++ {
+		product[i] = dot(m[i], x)
 	}
 	return product
 }
 
 // invert replaces a positive definite matrix by its inverse, and returns the logarithm of its determinant.
+// It reads only the lower triangle, and sweeps that on each pivot in turn, which leaves minus the inverse.
 func (m matrix) invert() (logDeterminant float64) {
-	for k, pivotRow := range m {
-		pivot := pivotRow[k]
+	column := make([]float64, len(m))
+	for k := range m {
+		pivot := m[k][k]
 		logDeterminant += math.Log(pivot)
-		pivotRow[k] = 1
-		for j := range pivotRow {
-			pivotRow[j] /= pivot
+		for i := range m {
+			column[i] = m[max(i, k)][min(i, k)]
 		}
 		for i, row := range m {
-			if factor := row[k]; i != k {
-				row[k] = 0
-				addScaled(row, -factor, pivotRow)
-			}
+			addScaled(row[:i+1], -column[i]/pivot, column)
+		}
+		for i := range m {
+			m[max(i, k)][min(i, k)] = column[i] / pivot
+		}
+		m[k][k] = -1 / pivot
+	}
+	for i, row := range m {
+		for j := range i + 1 {
+			row[j] = -row[j]
+			m[j][i] = row[j]
 		}
 	}
 	return logDeterminant

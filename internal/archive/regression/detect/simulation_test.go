@@ -3,6 +3,7 @@ package detect_test
 import (
 	"flag"
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -20,29 +21,28 @@ const (
 	step     = 0.0015
 	// chance is a service's part of what a search allows.
 	chance = 0.01 / services
+	// leastClarity is the score that this chance asks of one test among 80 functions and 96 times.
+	leastClarity = 5.1
 )
 
-var fleets = []struct {
-	name string
+type fleet struct {
+	name     string
+	simulate func(simfleet.Options) *simfleet.Service
 	simfleet.Options
 	// least is a floor under the part of the steps that is found; docs/regressions.md has the figures.
 	least float64
-}{
-	{"at-once", simfleet.Options{Rate: 20000}, 0.7},
-	{"no-labels", simfleet.Options{Rate: 20000, NoReleases: true}, 0.5},
-	{"rollout", simfleet.Options{Rate: 20000, RolloutHours: 3}, 0.5},
-	{"rollout-no-labels", simfleet.Options{Rate: 20000, RolloutHours: 1, NoReleases: true}, 0},
-	{"new-hosts", simfleet.Options{Rate: 20000, RolloutHours: 0.5, NewHosts: true}, 0},
-	{"sparse", simfleet.Options{Rate: 2000}, 0},
-	{"dense", simfleet.Options{Rate: 500000, NoReleases: true}, 0.7},
 }
 
-// allowedAlarms is one in fifty days. A harmless release that rolls out slowly is known to raise more, and is held to one a day.
-func allowedAlarms(options simfleet.Options) int {
-	if options.RolloutHours >= 1 {
-		return *days
-	}
-	return *days / 50
+var fleets = []fleet{
+	{"at-once", simfleet.Simulate, simfleet.Options{Rate: 20000}, 0.85},
+	{"no-labels", simfleet.Simulate, simfleet.Options{Rate: 20000, NoReleases: true}, 0.85},
+	{"dense", simfleet.Simulate, simfleet.Options{Rate: 500000, NoReleases: true}, 0.95},
+	{"sparse", simfleet.Simulate, simfleet.Options{Rate: 2000}, 0.7},
+	{"rollout", simfleet.Simulate, simfleet.Options{Rate: 20000, RolloutHours: 3}, 0.85},
+	{"rollout-no-labels", simfleet.Simulate, simfleet.Options{Rate: 20000, RolloutHours: 1, NoReleases: true}, 0.75},
+	{"new-hosts", simfleet.Simulate, simfleet.Options{Rate: 20000, RolloutHours: 0.5, NewHosts: true}, 0},
+	{"uploads", simfleet.SimulateUploads, simfleet.Options{Rate: 20000}, 0.6},
+	{"uploads-two-days", simfleet.SimulateUploads, simfleet.Options{Rate: 20000, Days: 2}, 0.6},
 }
 
 func describe(s detect.Step) string {
@@ -50,16 +50,16 @@ func describe(s detect.Step) string {
 }
 
 // eachService searches the simulated services of a kind of fleet.
-func eachService(t *testing.T, options simfleet.Options, visit func(uint64, *simfleet.Service, []detect.Step)) {
+func eachService(t *testing.T, of fleet, visit func(uint64, *simfleet.Service, []detect.Step)) {
 	t.Helper()
 	for i := range *days * services {
-		options.Seed, options.Days = *firstSeed+uint64(i), 1
-		service := simfleet.Simulate(options)
+		of.Seed, of.Days = *firstSeed+uint64(i), max(of.Days, 1)
+		service := of.simulate(of.Options)
 		steps, err := detect.OverTime(t.Context(), &service.Counts, chance)
 		if err != nil {
 			t.Fatal(err)
 		}
-		visit(options.Seed, service, steps)
+		visit(of.Seed, service, steps)
 	}
 }
 
@@ -67,13 +67,13 @@ func TestHarmlessDaysRaiseNoAlarm(t *testing.T) {
 	for _, fleet := range fleets {
 		t.Run(fleet.name, func(t *testing.T) {
 			alarms := 0
-			eachService(t, fleet.Options, func(seed uint64, _ *simfleet.Service, steps []detect.Step) {
+			eachService(t, fleet, func(seed uint64, _ *simfleet.Service, steps []detect.Step) {
 				for _, alarm := range steps {
 					alarms++
 					t.Logf("seed %d: %s", seed, describe(alarm))
 				}
 			})
-			if t.Logf("%d alarms in %d days", alarms, *days); alarms > allowedAlarms(fleet.Options) {
+			if t.Logf("%d alarms in %d days", alarms, *days); alarms > *days/50 {
 				t.Fail()
 			}
 		})
@@ -83,23 +83,32 @@ func TestHarmlessDaysRaiseNoAlarm(t *testing.T) {
 func TestSmallStepIsFoundAndBlamedOnce(t *testing.T) {
 	for _, fleet := range fleets {
 		t.Run(fleet.name, func(t *testing.T) {
-			var found, covered, others int
+			var found, covered, others, visible int
+			var missed []string
 			fleet.Step = step
-			eachService(t, fleet.Options, func(seed uint64, service *simfleet.Service, steps []detect.Step) {
+			eachService(t, fleet, func(seed uint64, service *simfleet.Service, steps []detect.Step) {
+				foundBefore := found
 				for _, s := range steps {
 					if s.Function != service.Culprit || s.At.Sub(service.At).Abs() > time.Hour {
 						others++
 						t.Logf("seed %d: want %s at %s, got %s", seed, service.Culprit, service.At.Format("15:04"), describe(s))
 						continue
 					}
-					if found++; max(s.After-s.Before-step, step-s.After+s.Before) < 1.96*s.StandardError {
+					if found++; math.Abs(s.After-s.Before-service.Size) < 1.96*s.StandardError {
 						covered++
 					}
 				}
+				if service.Clarity >= leastClarity {
+					visible++
+				}
+				if found == foundBefore {
+					missed = append(missed, fmt.Sprintf("%d (%.0f)", seed, service.Clarity))
+				}
 			})
 			all := *days * services
-			t.Logf("found %d of %d, %d of them with the true size in the interval; %d other findings", found, all, covered, others)
-			if float64(found) < fleet.least*float64(all) || others > all/20+2*allowedAlarms(fleet.Options) {
+			t.Logf("found %d of %d, and an oracle would find %d; the interval held the size of %d; %d other findings", found, all, visible, covered, others)
+			t.Logf("missed seeds, with the oracle's score: %s", missed)
+			if float64(found) < fleet.least*float64(all) || others > all/20 || covered < found*4/5 {
 				t.Fail()
 			}
 		})

@@ -1,6 +1,10 @@
 package detect
 
-import "slices"
+import (
+	"cmp"
+	"math"
+	"slices"
+)
 
 const (
 	// LeastBins is what it takes to learn a background. With fewer, only the values of a label are compared.
@@ -43,7 +47,16 @@ type analysis struct {
 	total, self []stackSet
 	// tested and leaves list the functions with enough samples in total and in self.
 	tested, leaves []int32
-	traces         map[traceKey]*trace
+	stackSamples   []float64
+	// movers are the leaves that changed, and moved has their stacks.
+	movers         []int32
+	moved          stackSet
+	unmovedSamples float64
+	// families has the other stacks of each caller, on demand. It is nil if siblings are no guide.
+	families map[int32]*family
+	// damping has the weights of the largest leaves, where they stand for others.
+	damping map[int32]float64
+	traces  map[traceKey]*trace
 }
 
 func newAnalysis(counts *Counts, keep func(Cell) bool) *analysis {
@@ -89,12 +102,13 @@ func (a *analysis) findTimeline() {
 func (a *analysis) indexFunctions() {
 	a.total, a.self = make([]stackSet, len(a.Functions)), make([]stackSet, len(a.Functions))
 	inTotal, inSelf := make([]float64, len(a.Functions)), make([]float64, len(a.Functions))
+	a.stackSamples = make([]float64, len(a.Stacks))
 	for i, stack := range a.Stacks {
 		samples := 0.0
 		for _, entry := range stack.Entries {
 			samples += a.samplesOf(entry)
 		}
-		if samples == 0 || len(stack.Frames) == 0 {
+		if a.stackSamples[i] = samples; samples == 0 || len(stack.Frames) == 0 {
 			continue
 		}
 		for _, function := range stack.Frames {
@@ -123,12 +137,24 @@ func (a *analysis) samplesOf(entry Entry) float64 {
 	return ratio(float64(entry.Weight)*a.samples[entry.Cell], a.Cells[entry.Cell].Weight)
 }
 
+func (a *analysis) samplesIn(stacks stackSet) (samples float64) {
+	for _, stack := range stacks {
+		samples += a.stackSamples[stack]
+	}
+	return samples
+}
+
 // count returns the samples of some stacks in each cell.
-func (a *analysis) count(stacks stackSet) []float64 {
+func (a *analysis) count(stacks stackSet) []float64 { return a.countWith(stacks, nil) }
+
+// countWith multiplies the stacks of some leaves by a weight.
+func (a *analysis) countWith(stacks stackSet, byLeaf map[int32]float64) []float64 {
 	counts := make([]float64, len(a.Cells))
 	for _, stack := range stacks {
+		frames := a.Stacks[stack].Frames
+		weight := cmp.Or(byLeaf[frames[len(frames)-1]], 1)
 		for _, entry := range a.Stacks[stack].Entries {
-			counts[entry.Cell] += float64(entry.Weight)
+			counts[entry.Cell] += weight * float64(entry.Weight)
 		}
 	}
 	for i := range counts {
@@ -139,6 +165,7 @@ func (a *analysis) count(stacks stackSet) []float64 {
 
 // trace is the share of some stacks over time: its changes, and the roots that are left without them.
 type trace struct {
+	*model
 	changes []change
 	rest    []float64
 }
@@ -154,18 +181,26 @@ func (a *analysis) trace(stacks stackSet, levelled bool) *trace {
 	if a.traces[key] != nil {
 		return a.traces[key]
 	}
-	tr := &trace{rest: a.shares(stacks, levelled)}
-	for bin, share := range tr.rest {
-		tr.rest[bin] = toRoot(share)
-	}
-	tr.changes = a.timeline.findChanges(tr.rest)
+	tr := new(trace)
+	tr.model, tr.rest = a.modelOf(stacks, levelled)
+	tr.changes = tr.findChanges(tr.rest)
 	a.traces[key] = tr
 	return tr
 }
 
+func (a *analysis) modelOf(stacks stackSet, levelled bool) (_ *model, roots []float64) {
+	shares := a.shares(stacks, levelled)
+	roots = toRoots(shares)
+	return a.timeline.newModel(roots, a.siblings(stacks, shares, levelled)), roots
+}
+
 // shares returns that of some stacks in each bin. None is 0.
 func (a *analysis) shares(stacks stackSet, levelled bool) []float64 {
-	counts, inBin, exposure := a.count(stacks), make([]float64, len(a.binSamples)), a.binSamples
+	return a.sharesOf(a.count(stacks), levelled)
+}
+
+func (a *analysis) sharesOf(counts []float64, levelled bool) []float64 {
+	inBin, exposure := make([]float64, len(a.binSamples)), a.binSamples
 	for i, count := range counts {
 		inBin[a.bins[i]] += count
 	}
@@ -191,22 +226,28 @@ func (s stackSet) hash() uint64 {
 // levelHosts fits count = samples * host's factor * bin's share by turns, and returns each bin's samples weighted by those factors.
 func (a *analysis) levelHosts(counts, inBin []float64) []float64 {
 	// Each host starts with a few samples at the common level, which steadies the factor of one that has few.
-	const turns, priorSamples = 12, 5
-	exposure, observed, factors := slices.Clone(a.binSamples), make([]float64, a.Sources), make([]float64, a.Sources)
-	for i, cell := range a.Cells {
-		observed[cell.Source] += counts[i]
+	const maxTurns, priorSamples, settled = 30, 5, 1e-4
+	exposure, shares := slices.Clone(a.binSamples), make([]float64, len(inBin))
+	observed, expected, factors := make([]float64, a.Sources), make([]float64, a.Sources), make([]float64, a.Sources)
+	for i := range a.Cells {
+		observed[a.Cells[i].Source] += counts[i]
 	}
-	for range turns {
-		clear(factors)
-		for i, cell := range a.Cells {
-			factors[cell.Source] += a.samples[i] * inBin[a.bins[i]] / exposure[a.bins[i]]
+	for turn, moved := 0, 1.0; turn < maxTurns && moved > settled; turn++ {
+		for bin, count := range inBin {
+			shares[bin] = count / exposure[bin]
 		}
-		for source, expected := range factors {
-			factors[source] = (observed[source] + priorSamples) / (expected + priorSamples)
+		clear(expected)
+		for i, bin := range a.bins {
+			expected[a.Cells[i].Source] += a.samples[i] * shares[bin]
+		}
+		moved = 0
+		for source, was := range factors {
+			factors[source] = (observed[source] + priorSamples) / (expected[source] + priorSamples)
+			moved = max(moved, math.Abs(factors[source]-was))
 		}
 		clear(exposure)
-		for i, cell := range a.Cells {
-			exposure[a.bins[i]] += a.samples[i] * factors[cell.Source]
+		for i, bin := range a.bins {
+			exposure[bin] += a.samples[i] * factors[a.Cells[i].Source]
 		}
 	}
 	return exposure

@@ -6,7 +6,7 @@
 # The workload's binaries are stored during the warm-up. With "new", another large binary runs every 2 seconds.
 # With "off-cpu" the agent has --off-cpu, and the workload is switches.c, which takes WORK_NANOS.
 # With "runtimes" the workload is COPIES (1) each of Python, Java and Node, as PYTHON, JAVA and NODE name them, running
-# the programs in testdata/runtimes. AGENT_FLAGS adds to the agent's.
+# the programs in testdata/runtimes, or with SHALLOW=1 those of ../shared/runtimes. AGENT_FLAGS adds to the agent's.
 # It samples a cgroup that holds only the workload, or with SCOPE=host the whole host, into a server on loopback,
 # and deletes the store. Needs root, cgroup version 2 and g++.
 # BIN may name a folder that already holds fleetprof and fleetprof-agent.
@@ -46,11 +46,12 @@ if [ "$mode" = off-cpu ]; then
   in_cgroup exec ./switches $millis ${WORK_NANOS:+"$WORK_NANOS"} &
   switcher=$!
 elif [ "$mode" = runtimes ]; then
-  programs=$repository/bench/agent/testdata/runtimes
+  programs=("$repository"/bench/agent/testdata/runtimes/{busy.py,Busy.java,busy.js})
+  [ -z "${SHALLOW:-}" ] || programs=("${SHARED:-$repository/../shared}"/runtimes/workloads/{work.py,Work.java,work.js})
   for _ in $(seq "${COPIES:-1}"); do
-    in_cgroup exec "${PYTHON:-python3}" "$programs/busy.py" &
-    in_cgroup exec "${JAVA:-java}" -Xmx256m "$programs/Busy.java" &
-    in_cgroup exec "${NODE:-node}" "$programs/busy.js" &
+    in_cgroup exec "${PYTHON:-python3}" "${programs[0]}" $((millis / 1000)) &
+    in_cgroup exec "${JAVA:-java}" -Xmx256m "${programs[1]}" $((millis / 1000)) &
+    in_cgroup exec "${NODE:-node}" "${programs[2]}" $((millis / 1000)) &
   done
 else
   for _ in $(seq $((($(nproc) + 1) / 2))); do

@@ -215,7 +215,7 @@ func (p *Process) isSame(tid uint32, age time.Duration) bool {
 		return true
 	}
 	p.source.TID = tid
-	if unix.Access(procfs.Folder(p.pid)+"task/"+strconv.Itoa(int(tid)), unix.F_OK) != nil {
+	if unix.Stat(procfs.Folder(p.pid)+"task/"+strconv.Itoa(int(tid)), new(unix.Stat_t)) != nil {
 		p.source.TID = 0
 	} else if p.started != 0 && tid != p.pid { // A later process would hardly have got both IDs.
 		p.confirmed = time.Now()

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/fleetprof/fleetprof/ingest/internal/perfevent"
 	"github.com/fleetprof/fleetprof/internal/format/statecode"
 	"github.com/fleetprof/fleetprof/schemas/batch"
@@ -29,11 +27,11 @@ type earlierStacks struct {
 	size    int
 
 	// The rest is working memory for one sample.
-	words, above []stackWord
-	// blocks are the whole, aligned blocks that hold a code address, and blockEnds counts the words up to the end of each.
-	blocks    []fingerprint
-	blockEnds []int
-	encoded   []batch.Word
+	above, rest []stackWord
+	// prints stand for the whole, aligned blocks that hold a code address. ends counts the aligned blocks up to the end of each.
+	prints  []fingerprint
+	ends    []int
+	encoded []batch.Word
 }
 
 // forget drops a thread that began, ended or ran another program.
@@ -61,8 +59,8 @@ func (a *Assembler) addEarlierWords(event *perfevent.Event, time uint64) {
 // appendWords learns from a sample, and appends what lies above its copy, if anything is known.
 func (e *earlierStacks) appendWords(dst []byte, scrub *scrubber, pending *pendingBatch, s *perfevent.Sample, time uint64) []byte {
 	wordBytes := pending.arch.WordBytes()
-	sp, stack := scrub.registers.Values[pending.arch.SP()], s.Stack[:min(len(s.Stack), batch.MaxStackBytes)&^(wordBytes-1)]
-	end := sp + uint64(len(stack))
+	sp, copied := scrub.registers.Values[pending.arch.SP()], uint64(min(len(s.Stack), batch.MaxStackBytes)&^(wordBytes-1))
+	end := sp + copied
 	if sp%uint64(wordBytes) != 0 || end < sp {
 		return dst
 	}
@@ -71,22 +69,25 @@ func (e *earlierStacks) appendWords(dst []byte, scrub *scrubber, pending *pendin
 	isRepeat := time != 0 && t.time == time
 	t.time, t.lowestEnd, t.highestEnd = time, min(t.lowestEnd, end), max(t.highestEnd, end)
 	// Most threads' copies all end at the top of the stack, or near each other. They cost no more than this.
-	if t.highestEnd-t.lowestEnd <= uint64(len(stack)/8) {
+	if t.highestEnd-t.lowestEnd <= copied/8 {
 		return dst
 	}
-	if e.read(scrub, pending, stack, sp); len(e.blocks) < minOverlapBlocks {
+	if e.findCode(scrub, pending); len(e.prints) < minOverlapBlocks {
 		return dst
 	}
 	e.size -= t.size()
-	for i := minOverlapBlocks; i < len(e.blocks) && !isRepeat; i++ {
-		t.observe(e.blocks[:i], continuation{e.words[e.blockEnds[i-1]:e.blockEnds[i]], e.blocks[i]})
+	for i := minOverlapBlocks; i < len(e.prints) && !isRepeat; i++ {
+		t.observe(e.prints[:i], sighting{scrub.aligned[e.ends[i-1]:e.ends[i]], wordBytes, e.prints[i]})
 	}
 	t.shrink(maxRememberedThreadBytes)
 	e.size += t.size()
 
-	e.above, e.blocks = t.appendAbove(e.above[:0], e.blocks, maxEarlierWords)
+	e.above, e.prints = t.appendAbove(e.above[:0], e.prints, maxEarlierWords)
 	inCopy, _ := slices.BinarySearchFunc(e.above, end, func(w stackWord, address uint64) int { return cmp.Compare(w.address, address) })
-	if inCopy == len(e.above) || !sameCalls(e.above[:inCopy], e.words[e.blockEnds[len(e.blockEnds)-1]:]) {
+	if inCopy == len(e.above) {
+		return dst
+	}
+	if e.rest = appendStackWords(e.rest[:0], scrub.aligned[e.ends[len(e.ends)-1]:], wordBytes); !sameCalls(e.above[:inCopy], e.rest) {
 		return dst
 	}
 	return e.encode(dst, pending, e.above[inCopy:], end)
@@ -119,37 +120,14 @@ func (e *earlierStacks) evict() {
 	}
 }
 
-// read fills e.words and e.blocks from a copy, from its first aligned block on.
-func (e *earlierStacks) read(scrub *scrubber, pending *pendingBatch, stack []byte, sp uint64) {
-	wordBytes := pending.arch.WordBytes()
-	blockBytes := blockWords * wordBytes
-	e.words, e.blocks, e.blockEnds = e.words[:0], e.blocks[:0], e.blockEnds[:0]
-	afterCode := false
-	for at := int(-sp & uint64(blockBytes-1)); at < len(stack); at += blockBytes {
-		raw, address := stack[at:min(at+blockBytes, len(stack))], sp+uint64(at)
-		if scrub.keepPointers(pending, raw, wordBytes); pending.arch == batch.Arch_ARCH_ARM {
-			afterCode = scrub.keepThumbBits(raw, afterCode)
-		}
-		calls, hasCode := uint64(0), false
-		for _, kept := range scrub.kept {
-			word := stackWord{address: address + uint64(int(kept.Slot)*wordBytes), value: kept.Value}
-			if word.isCode = scrub.dataOnly.bit(word.value) == 0 && pending.touchUser(word.value, true); word.isCode {
-				calls, hasCode = mix(mix(calls, word.address), word.value), true
-			}
-			e.words = append(e.words, word)
-		}
-		if hasCode && len(raw) == blockBytes {
-			e.blocks, e.blockEnds = append(e.blocks, fingerprint{mix(xxh3.Hash(raw), calls), calls}), append(e.blockEnds, len(e.words))
+// findCode fills e.prints and e.ends from the copy that was just scrubbed.
+func (e *earlierStacks) findCode(scrub *scrubber, pending *pendingBatch) {
+	e.prints, e.ends = e.prints[:0], e.ends[:0]
+	for i, b := range scrub.aligned {
+		if b.codeSlots != 0 && b != &scrub.tail {
+			e.prints, e.ends = append(e.prints, b.fingerprint(pending.arch.WordBytes(), pending.signature)), append(e.ends, i+1)
 		}
 	}
-}
-
-// mix adds a word to a hash.
-func mix(hash, word uint64) uint64 {
-	const goldenRatio = 0x9e3779b97f4a7c15
-	hash = (hash ^ word) * goldenRatio
-	hash = (hash ^ hash>>32) * goldenRatio
-	return hash ^ hash>>29
 }
 
 // sameCalls reports whether two lists have the same code addresses in the same places. It overwrites both.

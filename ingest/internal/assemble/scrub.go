@@ -1,7 +1,6 @@
 package assemble
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math"
 	"math/bits"
@@ -29,13 +28,6 @@ const (
 	statusThumb     = 0x20
 )
 
-const (
-	// blockWords is as many as one mask of the pointerFilter covers.
-	blockWords = 64
-	// cachedBlocks holds the last stack copies of about 30 threads.
-	cachedBlocks = 1 << 9
-)
-
 // extent is size addresses from start on.
 type extent struct{ start, size uint64 }
 
@@ -52,8 +44,13 @@ func (e extent) bit(address uint64) uint64 {
 type scrubber struct {
 	registers batch.Registers
 	filter    pointerFilter
-	blocks    [cachedBlocks]*block
-	kept      []batch.Word
+	cache     blockCache
+	// head and tail are the parts of a copy before and after its whole blocks.
+	head, tail block
+	// aligned is the last copy from its first whole block on, until the next is scrubbed.
+	aligned []*block
+	// all is working memory for a copy that is sent whole.
+	all []batch.Word
 
 	scope scope
 	// dataOnly is the part of the scope's stack, around the stack pointer, that no code lies in.
@@ -71,22 +68,6 @@ type scope struct {
 	arch  batch.Arch
 }
 
-// carry is what one block hands to the next.
-type carry struct {
-	statecode.Cursor
-	// afterCode says that the last word is a code address. Only ARM sets it.
-	afterCode bool
-}
-
-// block is a part of a stack, and what was sent for it.
-type block struct {
-	address uint64
-	scope   scope
-	in, out carry
-	encoded []byte
-	raw     []byte
-}
-
 // appendState appends s.registers and a stack copy that starts at sp, both scrubbed.
 func (s *scrubber) appendState(dst []byte, pending *pendingBatch, stack []byte, sp uint64) []byte {
 	low := (sp - min(sp, reachBelow)) &^ (reachStep - 1)
@@ -97,18 +78,30 @@ func (s *scrubber) appendState(dst []byte, pending *pendingBatch, stack []byte, 
 	}
 	s.scrubRegisters(pending, sp)
 
-	var c carry
 	wordBytes := pending.arch.WordBytes()
-	dst, c.Cursor = statecode.AppendHead(dst, s.registers.Values[:], s.registers.Known, pending.arch.SP(), len(stack)/wordBytes)
-	blockBytes := blockWords * wordBytes
+	dst, cursor := statecode.AppendHead(dst, s.registers.Values[:], s.registers.Known, pending.arch.SP(), len(stack)/wordBytes)
+	blockBytes, afterCode := blockWords*wordBytes, false
+	s.aligned = s.aligned[:0]
+	s.cache.nextCopy()
 	for size := blockBytes - int(sp&uint64(blockBytes-1))&^(wordBytes-1); len(stack) > 0; size = blockBytes {
-		if size == blockBytes && len(stack) >= blockBytes {
-			dst = s.appendCached(dst, pending, stack[:size], sp, &c)
-		} else {
-			size = min(size, len(stack))
-			dst = s.appendBlock(dst, pending, stack[:size], sp, &c)
+		b, known, raw := &s.tail, false, stack[:min(size, len(stack))]
+		if size < blockBytes {
+			b = &s.head
+		} else if len(raw) == blockBytes {
+			b, known = s.cache.find(blockKey{sp, s.scope, afterCode}, raw)
 		}
-		stack, sp = stack[size:], sp+uint64(size)
+		if !known {
+			s.scrubBlock(b, pending, raw, blockKey{sp, s.scope, afterCode})
+		}
+		if b != &s.head {
+			s.aligned = append(s.aligned, b)
+		}
+		if pending.keepAll {
+			dst, cursor = s.appendUnscrubbed(dst, raw, sp, wordBytes, cursor)
+		} else {
+			dst, cursor = b.appendWords(dst, wordBytes, cursor)
+		}
+		stack, sp, afterCode = stack[len(raw):], sp+uint64(len(raw)), b.endsInCode
 	}
 	return dst
 }
@@ -124,44 +117,20 @@ func (s *scrubber) enter(pending *pendingBatch, now scope, sp uint64) {
 	s.scope, s.dataOnly = now, extent{start, limit - min(start, limit)}
 }
 
-func (s *scrubber) appendCached(dst []byte, pending *pendingBatch, raw []byte, address uint64, c *carry) []byte {
-	// Neighbours never collide, and each stack starts at a place of its own.
-	const goldenRatio = 0x9e3779b97f4a7c15
-	place := &s.blocks[(address>>bits.TrailingZeros(uint(len(raw)))+(address>>16+s.scope.mark<<32)*goldenRatio>>40)%cachedBlocks]
-	if *place == nil {
-		*place = new(block)
+func (s *scrubber) scrubBlock(b *block, pending *pendingBatch, raw []byte, key blockKey) {
+	*b = block{blockKey: key, kept: b.kept[:0], encoded: b.encoded[:0], raw: b.raw, copy: b.copy}
+	s.keepPointers(b, pending, raw)
+	if pending.arch == batch.Arch_ARCH_ARM {
+		s.keepThumbBits(b, raw)
 	}
-	b := *place
-	if b.address == address && b.scope == s.scope && bytes.Equal(b.raw, raw) {
-		switch {
-		case b.in == *c:
-			*c = b.out
-			return append(dst, b.encoded...)
-		case len(b.encoded) == 0 && !c.afterCode:
-			return dst
-		}
-	}
-	b.address, b.scope, b.in, b.raw = address, s.scope, *c, append(b.raw[:0], raw...)
-	before := len(dst)
-	dst = s.appendBlock(dst, pending, raw, address, c)
-	b.out, b.encoded = *c, append(b.encoded[:0], dst[before:]...)
-	return dst
 }
 
-func (s *scrubber) appendBlock(dst []byte, pending *pendingBatch, raw []byte, address uint64, c *carry) []byte {
-	wordBytes := pending.arch.WordBytes()
-	s.keepPointers(pending, raw, wordBytes)
-	switch {
-	case pending.keepAll:
-		s.kept = s.kept[:0]
-		for slot := range len(raw) / wordBytes {
-			s.kept = append(s.kept, batch.Word{Slot: uint32(slot), Value: wordAt(raw, slot, wordBytes)})
-		}
-	case pending.arch == batch.Arch_ARCH_ARM:
-		c.afterCode = s.keepThumbBits(raw, c.afterCode)
+func (s *scrubber) appendUnscrubbed(dst, raw []byte, address uint64, wordBytes int, cursor statecode.Cursor) ([]byte, statecode.Cursor) {
+	s.all = s.all[:0]
+	for slot := range len(raw) / wordBytes {
+		s.all = append(s.all, batch.Word{Slot: uint32(slot), Value: wordAt(raw, slot, wordBytes)})
 	}
-	dst, c.Cursor = statecode.AppendWords(dst, s.kept, address, uint64(wordBytes), c.Cursor)
-	return dst
+	return statecode.AppendWords(dst, s.all, address, uint64(wordBytes), cursor)
 }
 
 // scrubRegisters keeps the program counter, arm64's VG, zeros and pointers.
@@ -181,21 +150,21 @@ func (s *scrubber) scrubRegisters(pending *pendingBatch, sp uint64) {
 	}
 }
 
-// keepPointers fills s.kept with the words of a block that point into the stack or into code, without their signatures.
-func (s *scrubber) keepPointers(pending *pendingBatch, raw []byte, wordBytes int) {
-	kept := s.kept[:0]
+// keepPointers keeps the words of a block that point into the stack or into code, without their signatures.
+func (s *scrubber) keepPointers(b *block, pending *pendingBatch, raw []byte) {
+	kept, wordBytes, codeSlots := b.kept, pending.arch.WordBytes(), uint64(0)
 	for mask := s.filter.mask(raw, wordBytes); mask != 0; mask &= mask - 1 {
 		slot := bits.TrailingZeros64(mask)
 		value := wordAt(raw, slot, wordBytes)
 		code := value &^ pending.signature
 		// Nearly all that pass the pointerFilter are kept by the first test, so that branch is well predicted.
-		if s.dataOnly.bit(value)|s.listed[0].bit(code)|s.listed[1].bit(code) != 0 || s.isCode(pending, code) {
-			kept = append(kept, batch.Word{Slot: uint32(slot), Value: code})
+		if isData := s.dataOnly.bit(value); isData|s.listed[0].bit(code)|s.listed[1].bit(code) != 0 || s.isCode(pending, code) {
+			kept, codeSlots = append(kept, batch.Word{Slot: uint32(slot), Value: code}), codeSlots|(isData^1)<<(slot&63)
 		} else if s.scope.stack.bit(value) != 0 {
 			kept = append(kept, batch.Word{Slot: uint32(slot), Value: value})
 		}
 	}
-	s.kept = kept
+	b.kept, b.codeSlots = kept, codeSlots
 }
 
 // isCode reports whether address lies in code, and if so lists it in the batch.
@@ -217,21 +186,22 @@ func wordAt(stack []byte, slot, wordBytes int) uint64 {
 }
 
 // keepThumbBits adds the mode and the Thumb bit of each word after a code address that looks
-// like the status register in an ARM signal frame. It reports whether the block ends in a code address.
-func (s *scrubber) keepThumbBits(raw []byte, afterCode bool) bool {
-	slot := uint32(0)
+// like the status register in an ARM signal frame.
+func (s *scrubber) keepThumbBits(b *block, raw []byte) {
+	slot, afterCode := uint32(0), b.afterCode
 	for i := 0; ; i++ {
 		if int(slot) == len(raw)/4 {
-			return afterCode
+			b.endsInCode = afterCode
+			return
 		}
 		status := wordAt(raw, int(slot), 4)
-		if status&statusFixedBits == statusUserMode && afterCode && (i == len(s.kept) || s.kept[i].Slot != slot) {
-			s.kept = slices.Insert(s.kept, i, batch.Word{Slot: slot, Value: status & (statusUserMode | statusThumb)})
+		if status&statusFixedBits == statusUserMode && afterCode && (i == len(b.kept) || b.kept[i].Slot != slot) {
+			b.kept = slices.Insert(b.kept, i, batch.Word{Slot: slot, Value: status & (statusUserMode | statusThumb)})
 			i++
 		}
-		if i == len(s.kept) {
-			return false
+		if i == len(b.kept) {
+			return
 		}
-		slot, afterCode = s.kept[i].Slot+1, s.dataOnly.bit(s.kept[i].Value) == 0
+		slot, afterCode = b.kept[i].Slot+1, s.dataOnly.bit(b.kept[i].Value) == 0
 	}
 }

@@ -1,6 +1,10 @@
 package assemble
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/fleetprof/fleetprof/internal/table/dense"
+)
 
 // A thread may return and come back by another path between two samples, and leave the same bytes
 // in the part of its stack that both copies hold. So one overlap proves nothing. What counts is
@@ -16,7 +20,7 @@ var overlapSizes = [...]struct {
 
 const minOverlapBlocks = 3
 
-// What an entry costs, with its share of its map.
+// What an entry costs, with its share of its table.
 const (
 	bytesPerThread  = 160
 	bytesPerOverlap = 176
@@ -29,15 +33,51 @@ type stackWord struct {
 	isCode         bool
 }
 
-// fingerprint stands for some blocks at their addresses: exact for all their bytes, and calls for their code addresses alone.
-type fingerprint struct{ exact, calls uint64 }
+func appendStackWords(words []stackWord, blocks []*block, wordBytes int) []stackWord {
+	for _, b := range blocks {
+		for _, kept := range b.kept {
+			words = append(words, stackWord{b.address + uint64(int(kept.Slot)*wordBytes), kept.Value, b.codeSlots>>(kept.Slot&63)&1 != 0})
+		}
+	}
+	return words
+}
 
-// continuation is what lay above an overlap, up to the end of the next block with a code address.
-type continuation struct {
-	words []stackWord
+// sighting is what one sample shows above an overlap, up to the end of the next block with a code address.
+type sighting struct {
+	blocks    []*block
+	wordBytes int
 	// next stands for that block.
 	next fingerprint
 }
+
+// continuation is a sighting that is remembered. Its words lie from start to end in those of one of a thread's tables.
+type continuation struct {
+	start, end int32
+	// shared says that they are those of the table by calls.
+	shared bool
+	next   fingerprint
+}
+
+// overlapTable holds something for the fingerprints of overlaps.
+type overlapTable[V any] struct {
+	dense.Table[uint64, V]
+	words []stackWord
+}
+
+func (o *overlapTable[V]) find(print uint64) *V {
+	if place, found := o.Find(print, print); found {
+		return &o.Values[place]
+	}
+	return nil
+}
+
+func (o *overlapTable[V]) remember(above sighting) continuation {
+	start := len(o.words)
+	o.words = appendStackWords(o.words, above.blocks, above.wordBytes)
+	return continuation{start: int32(start), end: int32(len(o.words)), next: above.next}
+}
+
+func (o *overlapTable[V]) size() int { return bytesPerOverlap*len(o.Keys) + bytesPerWord*len(o.words) }
 
 // overlapRecord is what the overlaps with the same code addresses have led to.
 type overlapRecord struct {
@@ -56,16 +96,21 @@ type threadStack struct {
 	// time is that of its last sample.
 	time uint64
 
-	byCalls map[uint64]*overlapRecord
-	byBytes map[uint64]continuation
-	// The memory of the two maps.
-	byCallsSize, byBytesSize int
+	byCalls overlapTable[overlapRecord]
+	byBytes overlapTable[continuation]
 }
 
-func (t *threadStack) size() int { return bytesPerThread + t.byCallsSize + t.byBytesSize }
+func (t *threadStack) size() int { return bytesPerThread + t.byCalls.size() + t.byBytes.size() }
 
-// observe records what one sample shows above some blocks. It does not keep above.words.
-func (t *threadStack) observe(below []fingerprint, above continuation) {
+func (t *threadStack) wordsOf(c *continuation) []stackWord {
+	if c.shared {
+		return t.byCalls.words[c.start:c.end]
+	}
+	return t.byBytes.words[c.start:c.end]
+}
+
+// observe records what one sample shows above some blocks.
+func (t *threadStack) observe(below []fingerprint, above sighting) {
 	for _, size := range overlapSizes {
 		if len(below) < size.blocks || !t.record(overlapOf(below, size.blocks), above, size.sightings).callersDiffer {
 			return
@@ -76,34 +121,28 @@ func (t *threadStack) observe(below []fingerprint, above continuation) {
 // overlapOf returns the fingerprint of the last n blocks.
 func overlapOf(blocks []fingerprint, n int) (overlap fingerprint) {
 	for _, b := range blocks[len(blocks)-n:] {
-		overlap = fingerprint{mix(overlap.exact, b.exact), mix(overlap.calls, b.calls)}
+		overlap = fingerprint{overlap.exact + b.exact, overlap.calls + b.calls}
 	}
 	return overlap
 }
 
-func (t *threadStack) record(overlap fingerprint, above continuation, enough uint8) *overlapRecord {
-	if t.byCalls == nil {
-		t.byCalls = map[uint64]*overlapRecord{}
-	}
-	if t.byBytes == nil {
-		t.byBytes = map[uint64]continuation{}
-	}
-	record := t.byCalls[overlap.calls]
-	if record == nil {
-		record = &overlapRecord{continuation: continuation{slices.Clone(above.words), above.next}}
-		t.byCalls[overlap.calls] = record
-		t.byCallsSize += bytesPerOverlap + bytesPerWord*len(above.words)
+func (t *threadStack) record(overlap fingerprint, above sighting, enough uint8) *overlapRecord {
+	place, isNew := t.byCalls.Place(overlap.calls, overlap.calls)
+	record := &t.byCalls.Values[place]
+	if isNew {
+		record.continuation = t.byCalls.remember(above)
+		record.shared = true
 	}
 	record.sightings = min(record.sightings+1, enough)
 	record.callersDiffer = record.callersDiffer || record.next.calls != above.next.calls
 
-	switch known, found := t.byBytes[overlap.exact]; {
-	case !found && slices.Equal(above.words, record.words):
-		t.byBytes[overlap.exact] = continuation{record.words, above.next}
-		t.byBytesSize += bytesPerOverlap
-	case !found:
-		t.byBytes[overlap.exact] = continuation{slices.Clone(above.words), above.next}
-		t.byBytesSize += bytesPerOverlap + bytesPerWord*len(above.words)
+	place, isNew = t.byBytes.Place(overlap.exact, overlap.exact)
+	switch known := &t.byBytes.Values[place]; {
+	case isNew:
+		if *known = t.byBytes.remember(above); slices.Equal(t.wordsOf(known), t.wordsOf(&record.continuation)) {
+			t.byBytes.words = t.byBytes.words[:known.start]
+			known.start, known.end, known.shared = record.start, record.end, true
+		}
 	case known.next.calls != above.next.calls:
 		record.callersDifferAboveEqualBytes = true
 	default:
@@ -116,41 +155,41 @@ func (t *threadStack) record(overlap fingerprint, above continuation, enough uin
 // appendAbove appends the words above a sample's blocks, and the blocks that hold
 // them, for as long as the thread's samples leave no doubt about them.
 func (t *threadStack) appendAbove(words []stackWord, blocks []fingerprint, maxWords int) ([]stackWord, []fingerprint) {
-	if _, found := t.byBytes[overlapOf(blocks, minOverlapBlocks).exact]; !found {
+	if t.byBytes.find(overlapOf(blocks, minOverlapBlocks).exact) == nil {
 		return words, blocks
 	}
 	for dataIsKnown := true; len(words) < maxWords; {
-		var above continuation
-		if above, dataIsKnown = t.above(blocks, dataIsKnown); above.words == nil {
+		var above *continuation
+		if above, dataIsKnown = t.above(blocks, dataIsKnown); above == nil {
 			break
 		}
-		words, blocks = append(words, above.words...), append(blocks, above.next)
+		words, blocks = append(words, t.wordsOf(above)...), append(blocks, above.next)
 	}
 	return words, blocks
 }
 
-// above returns what lies above some blocks, or no words if that is in doubt.
+// above returns what lies above some blocks, or nil if that is in doubt.
 // Data tells callers apart only while it is known, by following from the sample's own bytes.
-func (t *threadStack) above(blocks []fingerprint, dataIsKnown bool) (_ continuation, dataIsStillKnown bool) {
+func (t *threadStack) above(blocks []fingerprint, dataIsKnown bool) (_ *continuation, dataIsStillKnown bool) {
 	for _, size := range overlapSizes {
 		if len(blocks) < size.blocks {
 			break
 		}
 		overlap := overlapOf(blocks, size.blocks)
-		record := t.byCalls[overlap.calls]
+		record := t.byCalls.find(overlap.calls)
 		if record == nil || record.sightings < size.sightings {
 			break
 		}
-		exact, found := t.byBytes[overlap.exact]
+		exact := t.byBytes.find(overlap.exact)
 		dataDecides := !record.callersDifferAboveEqualBytes && record.repeats >= size.sightings
-		if found && dataIsKnown && (!record.callersDiffer || dataDecides) {
+		if exact != nil && dataIsKnown && (!record.callersDiffer || dataDecides) {
 			return exact, !record.dataDiffersAboveEqualBytes
 		}
 		if !record.callersDiffer {
-			return record.continuation, false
+			return &record.continuation, false
 		}
 	}
-	return continuation{}, false
+	return nil, false
 }
 
 // shrink forgets until the thread takes at most limit bytes. A record goes only whole, so doubts never go before the sightings do.
@@ -158,7 +197,7 @@ func (t *threadStack) shrink(limit int) {
 	if t.size() <= limit {
 		return
 	}
-	if t.byBytes, t.byBytesSize = nil, 0; t.size() > limit/2 {
-		t.byCalls, t.byCallsSize = nil, 0
+	if t.byBytes = (overlapTable[continuation]{}); t.size() > limit/2 {
+		t.byCalls = overlapTable[overlapRecord]{}
 	}
 }

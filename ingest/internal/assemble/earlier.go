@@ -83,7 +83,7 @@ func (e *earlierStacks) appendWords(dst []byte, scrub *scrubber, pending *pendin
 	e.size += t.size()
 
 	e.above, e.prints = t.appendAbove(e.above[:0], e.prints, maxEarlierWords)
-	inCopy, _ := slices.BinarySearchFunc(e.above, end, func(w stackWord, address uint64) int { return cmp.Compare(w.address, address) })
+	inCopy, _ := slices.BinarySearchFunc(e.above, end, func(w stackWord, address uint64) int { return cmp.Compare(w.address(), address) })
 	if inCopy == len(e.above) {
 		return dst
 	}
@@ -132,7 +132,7 @@ func (e *earlierStacks) findCode(scrub *scrubber, pending *pendingBatch) {
 
 // sameCalls reports whether two lists have the same code addresses in the same places. It overwrites both.
 func sameCalls(a, b []stackWord) bool {
-	isData := func(w stackWord) bool { return !w.isCode }
+	isData := func(w stackWord) bool { return !w.isCode() }
 	return slices.Equal(slices.DeleteFunc(a, isData), slices.DeleteFunc(b, isData))
 }
 
@@ -141,10 +141,10 @@ func (e *earlierStacks) encode(dst []byte, pending *pendingBatch, words []stackW
 	wordBytes := uint64(pending.arch.WordBytes())
 	e.encoded = e.encoded[:0]
 	for _, word := range words {
-		if word.address < start || word.address-start >= statecode.MaxEarlierBytes || word.isCode && !pending.touchUser(word.value, true) {
+		if word.address() < start || word.address()-start >= statecode.MaxEarlierBytes || word.isCode() && !pending.touchUser(word.value, true) {
 			break
 		}
-		e.encoded = append(e.encoded, batch.Word{Slot: uint32((word.address - start) / wordBytes), Value: word.value})
+		e.encoded = append(e.encoded, batch.Word{Slot: uint32((word.address() - start) / wordBytes), Value: word.value})
 	}
 	if len(e.encoded) == 0 {
 		return dst

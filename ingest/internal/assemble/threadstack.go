@@ -20,7 +20,7 @@ var overlapSizes = [...]struct {
 
 const minOverlapBlocks = 3
 
-// What an entry costs, with its share of its table.
+// What an entry costs, with its share of its table and of spare room.
 const (
 	bytesPerThread  = 160
 	bytesPerOverlap = 176
@@ -29,14 +29,21 @@ const (
 
 // stackWord is a word that scrubbing keeps.
 type stackWord struct {
-	address, value uint64
-	isCode         bool
+	// place is its address, with bit 0 set if the value is a code address.
+	place, value uint64
 }
+
+func (w stackWord) address() uint64 { return w.place &^ 1 }
+
+func (w stackWord) isCode() bool { return w.place&1 != 0 }
 
 func appendStackWords(words []stackWord, blocks []*block, wordBytes int) []stackWord {
 	for _, b := range blocks {
+		if cap(words) < len(words)+len(b.kept) { // Doubling copies less than append would.
+			words = slices.Grow(words, len(words)+len(b.kept))
+		}
 		for _, kept := range b.kept {
-			words = append(words, stackWord{b.address + uint64(int(kept.Slot)*wordBytes), kept.Value, b.codeSlots>>(kept.Slot&63)&1 != 0})
+			words = append(words, stackWord{b.address + uint64(int(kept.Slot)*wordBytes) | b.codeSlots>>(kept.Slot&63)&1, kept.Value})
 		}
 	}
 	return words

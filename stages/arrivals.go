@@ -6,6 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
+
 	"github.com/fleetprof/fleetprof/internal/queue/uploads"
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/symbolize"
@@ -15,7 +18,12 @@ const (
 	// An answer holds for a moment, so that a flood of batches is no flood of look-ups.
 	arrivalHoldsFor = 250 * time.Millisecond
 	maxArrivals     = 1 << 16
+	// lookUpsAtOnce is for the build IDs of one batch, which may be a thousand.
+	lookUpsAtOnce = 16
 )
+
+// errGaveUp tells those that share a look-up to begin their own.
+var errGaveUp = errors.New("the shard that began the look-up has stopped")
 
 // arrivals tells whether the uploads of a build ID have reached the store.
 type arrivals struct {
@@ -23,8 +31,10 @@ type arrivals struct {
 	inbox      *uploads.Inbox // Nil beside an embedded NATS.
 	symbolizer *symbolize.Symbolizer
 
-	mutex sync.Mutex
-	known map[string]arrival
+	// checks lets the shards share a look-up of one build ID, and wait for no other.
+	checks singleflight.Group
+	mutex  sync.Mutex
+	known  map[string]arrival
 }
 
 type arrival struct {
@@ -36,27 +46,60 @@ type arrival struct {
 
 // absent returns the build IDs that are still on their way. A store that fails is an error, not an absence.
 func (a *arrivals) absent(ctx context.Context, buildIDs []string) (absent []string, err error) {
-	if len(buildIDs) == 0 {
-		return nil, nil
-	}
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	if len(a.known) > maxArrivals {
-		clear(a.known)
-	}
-	for _, id := range buildIDs {
-		state := a.known[id]
-		if time.Since(state.checked) > arrivalHoldsFor {
-			if state, err = a.check(ctx, id, state); err != nil {
-				return nil, err
-			}
-			a.known[id] = state
+	present := make([]bool, len(buildIDs))
+	var lookUps errgroup.Group
+	lookUps.SetLimit(lookUpsAtOnce)
+	for i, id := range buildIDs {
+		if state := a.recall(id); state.holds() {
+			present[i] = state.present
+			continue
 		}
-		if !state.present {
+		lookUps.Go(func() (err error) {
+			present[i], err = a.isPresent(ctx, id)
+			return err
+		})
+	}
+	if err := lookUps.Wait(); err != nil {
+		return nil, err
+	}
+	for i, id := range buildIDs {
+		if !present[i] {
 			absent = append(absent, id)
 		}
 	}
 	return absent, nil
+}
+
+func (s arrival) holds() bool { return time.Since(s.checked) <= arrivalHoldsFor }
+
+func (a *arrivals) recall(id string) arrival {
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	return a.known[id]
+}
+
+func (a *arrivals) isPresent(ctx context.Context, id string) (bool, error) {
+	for ctx.Err() == nil {
+		present, err, _ := a.checks.Do(id, func() (any, error) {
+			state, err := a.check(ctx, id, a.recall(id))
+			if ctx.Err() != nil {
+				return false, errGaveUp
+			} else if err != nil {
+				return false, err
+			}
+			a.mutex.Lock()
+			defer a.mutex.Unlock()
+			if len(a.known) > maxArrivals {
+				clear(a.known)
+			}
+			a.known[id] = state
+			return state.present, nil
+		})
+		if !errors.Is(err, errGaveUp) {
+			return present.(bool), err
+		}
+	}
+	return false, context.Cause(ctx)
 }
 
 func (a *arrivals) check(ctx context.Context, id string, before arrival) (arrival, error) {

@@ -23,6 +23,22 @@ type recentLocation struct {
 	location           *aggregate.Location
 }
 
+// namedStack is frames with their locations, before any pruning.
+type namedStack struct {
+	space     uint32
+	frames    []unwind.Frame
+	locations []*aggregate.Location
+}
+
+// sharedCallers returns the locations of the outer frames that another stack has too. Samples in a row share most.
+func (s *namedStack) sharedCallers(space uint32, frames []unwind.Frame) []*aggregate.Location {
+	ours, theirs := len(s.frames), len(frames)
+	for space == s.space && ours > 0 && theirs > 0 && s.frames[ours-1] == frames[theirs-1] {
+		ours, theirs = ours-1, theirs-1
+	}
+	return s.locations[ours:]
+}
+
 // unmapped is the one location of all addresses outside any mapping, which say nothing on another host.
 var unmapped = aggregate.NewLocation(aggregate.Location{FileOffset: true})
 
@@ -62,7 +78,8 @@ func (ws *workspace) rows(ctx context.Context, stats *Stats) ([]aggregate.Row, e
 func (ws *workspace) name(ctx context.Context, raw *rawStack, frames []unwind.Frame, total *expansion.Total) ([]*aggregate.Location, error) {
 	start, series := len(ws.namedStacks), ws.series[raw.series]
 	var size expansion.Stack
-	for _, frame := range frames {
+	shared := ws.lastNamed.sharedCallers(raw.space, frames)
+	for _, frame := range frames[:len(frames)-len(shared)] {
 		if frame.Mapping == unwind.GivenLocation && ws.given[frame.Address].used { // As most frames of an upload are.
 			given := &ws.given[frame.Address]
 			size.Add(given.size)
@@ -79,6 +96,11 @@ func (ws *workspace) name(ctx context.Context, raw *rawStack, frames []unwind.Fr
 		size.Add(sizeOf(location))
 		ws.namedStacks = append(ws.namedStacks, location)
 	}
+	for _, location := range shared {
+		size.Add(sizeOf(location))
+	}
+	ws.namedStacks = append(ws.namedStacks, shared...)
+	ws.lastNamed = namedStack{raw.space, frames, append(ws.lastNamed.locations[:0], ws.namedStacks[start:]...)}
 	if len(frames) == 0 {
 		ws.namedStacks = append(ws.namedStacks, unmapped)
 	}

@@ -49,6 +49,7 @@ type workspace struct {
 	// recent outlives the batch: the next one mostly runs the same code.
 	recent        [1 << recentLocationBits]recentLocation
 	given         []givenLocation
+	lastNamed     namedStack
 	namedStacks   []*aggregate.Location
 	aggregateRows []aggregate.Row
 	codeRows      []aggregate.CodeRow
@@ -104,6 +105,7 @@ func (ws *workspace) dropCounts() {
 	ws.stacks.Reset()
 	ws.branches.Reset()
 	clear(ws.joinedSeries)
+	ws.lastNamed = namedStack{}
 	clear(ws.namedStacks)
 	clear(ws.aggregateRows)
 	clear(ws.codeRows)

@@ -21,7 +21,11 @@ type Sender struct {
 	// Supply gets a binary's files on their way to the store, and says whether batches should wait for them.
 	// It is called once for each build ID.
 	Supply func(context.Context, *batch.Binary) (waitFor bool, err error)
+	// InMemory says that the queue and its worker are this process's own.
+	InMemory bool
 
+	// plain and encoded are memory that encoding reuses.
+	plain, encoded []byte
 	// waitFor holds the answer of Supply for each build ID.
 	waitFor map[string]bool
 	sent    int64
@@ -49,11 +53,20 @@ func (s *Sender) Send(ctx context.Context, b *batch.Batch) (err error) {
 		}
 		binary.Uploading = waitFor && binary.Origin != batch.Origin_ORIGIN_KERNEL // Only profiles need its file.
 	}
-	if err := s.Publisher.Publish(ctx, b); err != nil {
+	if err := s.publish(ctx, b); err != nil {
 		return err
 	}
 	s.sent++
 	return nil
+}
+
+func (s *Sender) publish(ctx context.Context, b *batch.Batch) error {
+	if s.InMemory {
+		if data := s.encodeForMemory(b); data != nil {
+			return s.Publisher.PublishEncoded(ctx, b.Producer, data)
+		}
+	}
+	return s.Publisher.Publish(ctx, b)
 }
 
 // Pump runs a source beside the consumer of its batches, so that each has a core.

@@ -116,7 +116,7 @@ func (p *Pipeline) count(ctx, interrupt context.Context, batches <-chan *batch.B
 		options.Patience, options.Waiting = startTimeout, p.Waiting
 		statsOnly = stages.NewProcessor(p.Symbolizer)
 	}
-	p.sender.Supply = p.keep
+	p.sender.Supply, p.sender.InMemory = p.keep, p.queue.Hosted()
 	if p.sender.Publisher, err = ingest.NewPublisher(options); err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ type Processor struct {
 
 // NewProcessor returns a processor that finds binaries through a symbolizer.
 func NewProcessor(symbolizer *symbolize.Symbolizer) *Processor {
-	return &Processor{builds: buildCache{symbolizer: symbolizer}, idle: make(chan *workspace, runtime.GOMAXPROCS(0))}
+	return &Processor{builds: buildCache{symbolizer: symbolizer, builds: map[string]*build{}}, idle: make(chan *workspace, runtime.GOMAXPROCS(0))}
 }
 
 // Process adds the samples of a valid batch to a tally, apart from the first skip.

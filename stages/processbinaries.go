@@ -12,37 +12,11 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/archive/naming"
-	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/symbolize"
 	"github.com/fleetprof/fleetprof/unwind"
 )
-
-// Past either bound the cache starts afresh. A location takes some 400 bytes.
-const (
-	maxCachedLocations = 1 << 18
-	maxCachedBuilds    = 1 << 12
-)
-
-// buildCache holds the unwind table and the named locations of each build ID.
-type buildCache struct {
-	symbolizer *symbolize.Symbolizer
-
-	mu          sync.Mutex
-	builds      map[string]*build
-	locations   atomic.Int64
-	generations atomic.Uint64
-}
-
-// build is what we have derived from one module. It is used only while a batch holds that module open.
-type build struct {
-	module   *symbolize.Module
-	table    func() (*unwind.Table, error)
-	language func() string
-	// paths holds a locationCache for each path under which hosts have the binary.
-	paths map[string]*locationCache
-}
 
 type locationCache struct {
 	generation uint64
@@ -105,31 +79,6 @@ func release(binaries []openBinary) {
 			binary.build.module.Release()
 		}
 	}
-}
-
-func (c *buildCache) lookUp(binary *batch.Binary, module *symbolize.Module) (*build, *locationCache) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.builds == nil || len(c.builds) > maxCachedBuilds || c.locations.Load() > maxCachedLocations {
-		c.builds = map[string]*build{}
-		c.locations.Store(0)
-	}
-	known := c.builds[binary.BuildId]
-	if known == nil || known.module != module { // Another module means that a better file has come.
-		known = &build{module: module, paths: map[string]*locationCache{}, table: sync.OnceValues(func() (*unwind.Table, error) {
-			binary, debug, compact := module.Files()
-			return unwind.Compile(unwind.Files{Binary: binary, Debug: debug, CompactTable: compact})
-		})}
-		known.language = sync.OnceValue(func() string {
-			file, _, _ := module.Files()
-			return elfimage.Language(file)
-		})
-		c.builds[binary.BuildId] = known
-	}
-	if known.paths[binary.Path] == nil {
-		known.paths[binary.Path] = &locationCache{generation: c.generations.Add(1), total: &c.locations}
-	}
-	return known, known.paths[binary.Path]
 }
 
 // unwindTable returns nil if there is none.

@@ -187,6 +187,7 @@ func (tx *transaction) run(ctx, stop context.Context) error {
 	if err := cmp.Or(tx.tasks.Wait(), gathering); err != nil {
 		return err
 	}
+	tx.cacheRules(ctx)
 	return tx.stage(ctx)
 }
 

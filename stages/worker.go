@@ -77,6 +77,8 @@ type Worker struct {
 	metrics *metrics
 	now     func() time.Time
 	process func(context.Context, *batch.Batch, int, *aggregate.Tally) (Stats, error)
+	// cacheRules is that of the same processor.
+	cacheRules func(context.Context)
 
 	// cores bounds the batches in hand over all shards.
 	cores      *semaphore.Weighted
@@ -118,7 +120,7 @@ func newWorker(ctx context.Context, bucket store.Bucket, options WorkerOptions) 
 	w := &Worker{
 		options: options, bucket: bucket, ledger: queueLedger,
 		log:     cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		process: processor.Process, now: time.Now,
+		process: processor.Process, cacheRules: processor.CacheRules, now: time.Now,
 		// One more than the cores keeps them busy while a batch waits for the one before it.
 		coreCount: int64(runtime.GOMAXPROCS(0)) + 1,
 	}

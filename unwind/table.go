@@ -10,12 +10,13 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/elfimage"
 	"github.com/fleetprof/fleetprof/internal/machine"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind/internal/rule"
 )
 
 const (
-	// A table forgets its rules when it holds this many addresses, in about 20 MiB.
+	// A table forgets its rules when it holds this many addresses, in about 10 MiB.
 	maxCachedSites = 1 << 18
 	maxProblems    = 8
 )
@@ -42,9 +43,11 @@ type Table struct {
 	layout   elfimage.Layout
 	sources
 
-	mutex    sync.RWMutex
-	sites    map[position]site
-	rules    map[string]*rule.Rule
+	mutex sync.RWMutex
+	sites dense.Table[position, site]
+	rules map[string]*rule.Rule
+	// unsaved says that sites has some which [Table.SaveRules] has yet to give.
+	unsaved  bool
 	problems []error
 }
 
@@ -54,7 +57,7 @@ var lastTableID atomic.Uint64
 // for any size of binary. It fails if neither ELF file can be read; other
 // damage costs only the damaged source, and shows in [Table.Problems].
 func Compile(files Files) (*Table, error) {
-	t := &Table{id: lastTableID.Add(1), sites: map[position]site{}, rules: map[string]*rule.Rule{}}
+	t := &Table{id: lastTableID.Add(1), rules: map[string]*rule.Rule{}}
 	binary, debug := t.parse("binary", files.Binary), t.parse("debug file", files.Debug)
 	main := cmp.Or(binary, debug)
 	if main == nil {
@@ -115,7 +118,7 @@ func positionOf(offset uint64, exact bool) position {
 	return position(offset << 1)
 }
 
-// site is all that a walk needs to know of one position.
+// site is all that a walk needs to know of one position. [site.facts] lists its flags.
 type site struct {
 	rule *rule.Rule
 	// The code shows that no call returns here.
@@ -134,29 +137,44 @@ type site struct {
 	callsSwapcontext bool
 }
 
-func (t *Table) site(at position) site {
+func (t *Table) site(at position) (found site) {
 	t.mutex.RLock()
-	found, ok := t.sites[at]
-	t.mutex.RUnlock()
-	if ok {
+	place, known := t.sites.Find(uint64(at), at)
+	if known {
+		found = t.sites.Values[place]
+	}
+	if t.mutex.RUnlock(); known {
 		return found
 	}
 	t.report(elfimage.Guard(func() error { found = t.compile(uint64(at>>1), at&1 != 0); return nil }))
-	var buffer [128]byte
-	key := found.rule.AppendKey(buffer[:0])
 
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if len(t.sites) >= maxCachedSites {
-		clear(t.sites)
+	if len(t.sites.Keys) >= maxCachedSites {
+		t.sites.Reset()
 		clear(t.rules)
 	}
-	// Equal rules share memory, so the few that a program has stay in the processor's cache.
-	if shared, ok := t.rules[string(key)]; ok {
-		found.rule = shared
-	} else {
-		t.rules[string(key)] = found.rule
-	}
-	t.sites[at] = found
+	found.rule, t.unsaved = t.share(found.rule), t.unsaved || len(t.sites.Keys) < maxSavedSites
+	place, _ = t.sites.Place(uint64(at), at)
+	t.sites.Values[place] = found
 	return found
+}
+
+// share makes equal rules one, so that the few that a program has stay in the processor's cache.
+func (t *Table) share(r *rule.Rule) *rule.Rule {
+	var buffer [128]byte
+	key := r.AppendKey(buffer[:0])
+	if shared, known := t.rules[string(key)]; known {
+		return shared
+	}
+	t.rules[string(key)] = r
+	return r
+}
+
+// Bytes estimates the memory of the rules that the table has so far.
+func (t *Table) Bytes() int64 {
+	const bytesPerSite, bytesPerRule = 40, 512
+	t.mutex.RLock()
+	defer t.mutex.RUnlock()
+	return int64(bytesPerSite*cap(t.sites.Keys) + bytesPerRule*len(t.rules))
 }

@@ -26,7 +26,7 @@ func (f *symbolFlags) register(cmd *cobra.Command) {
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.paths, "symbols", nil, "`PATH` of a binary or debug file, or of a folder to search at any depth (repeats)")
-	flags.StringVar(&f.cache, "cache", cache, "`FOLDER` for symbol indexes and fetched files")
+	flags.StringVar(&f.cache, "cache", cache, "`FOLDER` for symbol indexes, unwind rules and fetched files")
 	f.cacheSize = 10 << 30
 	flags.Var(&f.cacheSize, "cache-size", "`SIZE` of the cache; the least recently used files go first")
 }

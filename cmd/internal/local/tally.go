@@ -61,5 +61,6 @@ func Tally(ctx context.Context, source delivery.Source, processor *stages.Proces
 		return stats, err
 	}
 	err = end()
+	processor.CacheRules(ctx)
 	return stats, err
 }

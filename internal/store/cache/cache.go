@@ -114,9 +114,7 @@ func (f *Folder) findOrCreate(ctx context.Context, name string, fill func(*os.Fi
 	path, err = f.locate(name)
 	for err == nil {
 		if info, err := os.Stat(path); err == nil {
-			if now := time.Now(); now.Sub(info.ModTime()) > touchInterval {
-				_ = os.Chtimes(path, now, now)
-			}
+			touch(path, info.ModTime())
 			return path, false, nil
 		}
 		if made, err = create(ctx, path, fill); made {

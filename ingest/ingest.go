@@ -33,6 +33,8 @@ type Options struct {
 	// matches, perf's build-ID cache, /tmp/perf-PID.map, and a jitdump where it was written.
 	// A perf-PID.map or a jitdump beside the capture is used in any case.
 	Local bool
+	// Cache, if set, is a folder that keeps the running kernel's names for later inputs and processes.
+	Cache string
 	// KeepStackBytes turns scrubbing off: whole stack copies travel, secrets included.
 	KeepStackBytes bool
 	// Anonymous gives the batches a fresh identity instead of the input's hash,

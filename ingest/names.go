@@ -1,11 +1,9 @@
 package ingest
 
 import (
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/fleetprof/fleetprof/ingest/internal/livenames"
@@ -95,7 +93,7 @@ func (h *hostNames) describe(b *track.Binary, arch batch.Arch, kernelID string) 
 func (h *hostNames) kernelNames(b *track.Binary, kernelID string) symtab.Names {
 	anchor, isKernel := strings.CutPrefix(b.Source.Path, track.KernelPath)
 	if h.kallsyms == nil && h.Local && !h.searched && kernelID != "" {
-		h.kallsyms, h.searched = localKallsyms(kernelID), true
+		h.kallsyms, h.searched = localKallsyms(kernelID, h.Cache), true
 	}
 	switch {
 	case h.kallsyms == nil:
@@ -106,23 +104,6 @@ func (h *hostNames) kernelNames(b *track.Binary, kernelID string) symtab.Names {
 		return h.kallsyms.Kernel("", 0)
 	}
 	return h.kallsyms.Kernel(anchor, b.Source.Start)
-}
-
-// localKallsyms returns this machine's list for the kernel of that build ID, or nil.
-func localKallsyms(kernelID string) *symtab.Kallsyms {
-	var paths []string
-	if notes, err := os.ReadFile("/sys/kernel/notes"); err == nil && elfimage.NoteBuildID(notes, 4, binary.NativeEndian) == kernelID {
-		paths = append(paths, "/proc/kallsyms")
-	}
-	if home, err := os.UserHomeDir(); err == nil {
-		paths = append(paths, filepath.Join(home, ".debug", track.KernelPath, kernelID, "kallsyms"))
-	}
-	for _, path := range paths {
-		if kallsyms, err := readText(path, symtab.ReadKallsyms); err == nil {
-			return kallsyms
-		}
-	}
-	return nil
 }
 
 // readText parses a text file, which may be compressed.

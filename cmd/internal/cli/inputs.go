@@ -78,7 +78,10 @@ func (f *inputFlags) open(cmd *cobra.Command, args []string, symbolStore symboli
 		return nil, err
 	}
 	in := &inputs{captures: captures, symbolizer: symbolizer, stderr: cmd.ErrOrStderr(), guesses: map[string]string{}}
-	in.options = ingest.Options{Labels: labels, Identify: in.identify, IdentifyInArchive: symbolizer.IdentifyInArchive, Kallsyms: f.kallsyms, Local: true, KeepStackBytes: f.keepStackBytes}
+	in.options = ingest.Options{
+		Labels: labels, Identify: in.identify, IdentifyInArchive: symbolizer.IdentifyInArchive,
+		Kallsyms: f.kallsyms, Local: true, Cache: options.Cache, KeepStackBytes: f.keepStackBytes,
+	}
 	return in, nil
 }
 

@@ -31,13 +31,13 @@ func (b *bench) compareWithPerf(w *workload) error {
 	if err != nil {
 		return err
 	}
-	reportSpeedUp("stacks, warm index / perf script --no-inline", 10, plain, warm)
+	reportSpeedUp("stacks, warm index / perf script --no-inline", 15, plain, warm)
 
 	whole, err := b.median(func() (cost, error) { return b.measureRun(w.capture, w.samples) })
 	if err != nil {
 		return err
 	}
-	reportSpeedUp("run, warm index / perf script --no-inline", 4, plain, whole)
+	reportSpeedUp("run, warm index / perf script --no-inline", 6, plain, whole)
 	if err := b.compareWorker(w, plain); err != nil {
 		return err
 	}

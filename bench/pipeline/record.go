@@ -22,9 +22,9 @@ type workload struct {
 	workerPerFrame float64
 }
 
-// recordNative records the two workloads on this machine, for about 30 seconds each.
+// recordNative records the workloads on this machine, for about 30 seconds each.
 func (b *bench) recordNative() (workloads []*workload, _ error) {
-	for _, name := range []string{"python", "g++"} {
+	for _, name := range []string{"python", "g++", "perl"} {
 		capture := filepath.Join(b.dir, name+".data")
 		workloads = append(workloads, &workload{name: name, capture: capture})
 		if exists(capture) {

@@ -80,6 +80,7 @@ func (b *bench) fill(fleet *rig.Fleet, cpus string, workloads []*workload) (samp
 }
 
 // symbolStore returns the symbols that run keeps for a capture, which are what its host would have uploaded.
+// That run also leaves their indexes and unwind rules in the cache folder.
 func (b *bench) symbolStore(w *workload) (string, error) {
 	store := filepath.Join(b.scratch, "store-"+w.name)
 	if !exists(store) {
@@ -99,13 +100,21 @@ func (b *bench) medianDrain(cpus string, workloads ...*workload) (last drained, 
 	return last, err
 }
 
+// workerTarget is lower for g++, where most samples are a stack of their own to write.
+func workerTarget(workload string) float64 {
+	if workload == "g++" {
+		return 10
+	}
+	return 15
+}
+
 func (b *bench) compareWorker(w *workload, perf cost) error {
 	d, err := b.medianDrain("0,1", w)
 	if err != nil {
 		return err
 	}
 	w.workerPerFrame = float64(d.cpu) / float64(d.Frames)
-	reportSpeedUp("worker / perf script --no-inline", 12, perf, d.cost)
+	reportSpeedUp("worker / perf script --no-inline", workerTarget(w.name), perf, d.cost)
 	report("bytes on the wire for a sample", "at most", 100, float64(d.queuedBytes)/float64(d.Samples),
 		fmt.Sprintf("%d distinct stacks, %.1f frames a sample", d.Stacks, float64(d.Frames)/float64(d.Samples)))
 	return nil
@@ -118,7 +127,7 @@ func (b *bench) compareCores(workloads []*workload) error {
 	}
 	two, err := b.medianDrain("0,1", workloads...)
 	if err == nil {
-		fmt.Println("\nboth workloads:")
+		fmt.Println("\nall workloads:")
 		report("worker, two cores / one", "at least", 1.7, one.wall.Seconds()/two.wall.Seconds(),
 			fmt.Sprintf("%.2f s and %.2f s by the clock", one.wall.Seconds(), two.wall.Seconds()))
 	}
@@ -136,7 +145,7 @@ func (b *bench) compareArchitectures(native *workload) error {
 	}
 	perFrame := float64(d.cpu) / float64(d.Frames)
 	fmt.Printf("\npython on ARMv7: %d samples, %d distinct stacks\n", d.Samples, d.Stacks)
-	report("worker, CPU for a frame, ARMv7 / x86-64", "at most", 1.5, perFrame/native.workerPerFrame,
+	report("worker, CPU for a frame, ARMv7 / x86-64", "at most", 1.3, perFrame/native.workerPerFrame,
 		fmt.Sprintf("%.0f ns and %.0f ns; %s", perFrame, native.workerPerFrame, d.cost))
 	return nil
 }

@@ -2,7 +2,6 @@ package aggregate
 
 import (
 	"github.com/fleetprof/fleetprof/internal/table/columns"
-	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
 // emptyText is the code of "" in every [textColumn].
@@ -38,25 +37,6 @@ func each[T, U any](items []T, convert func(T) U) []U {
 		converted[i] = convert(item)
 	}
 	return converted
-}
-
-// sharedRanks is [dense.Ranks] in which equal items have the same one.
-func sharedRanks(n int, compare func(a, b int32) int) []int32 {
-	positions, order := make([]int32, n), dense.Order(n, compare)
-	for position, item := range order {
-		if positions[item] = int32(position); position > 0 && compare(order[position-1], item) == 0 {
-			positions[item] = positions[order[position-1]]
-		}
-	}
-	return positions
-}
-
-func numbersBelow(n int) []int32 {
-	numbers := make([]int32, n)
-	for i := range numbers {
-		numbers[i] = int32(i)
-	}
-	return numbers
 }
 
 func numbersByRow(numbers []int64) columns.Compact {

@@ -23,7 +23,7 @@ func (t *Tally) Code(date time.Time) iter.Seq[arrow.Record] {
 		c := newCodeCounter(t, order, yield)
 		nextOfCode, stop := iter.Pull(order.Sections(&t.code, c.edgeRanks[:len(t.edges.edges.Keys)]))
 		defer stop()
-		for ofStacks := range order.Sections(&t.rows, numbersBelow(len(t.stacks.Keys))) {
+		for ofStacks := range order.Sections(&t.rows, columns.NumbersBelow(len(t.stacks.Keys))) {
 			ofCode, _ := nextOfCode()
 			if !c.gather(&t.code, ofCode) || !c.gather(&t.rows, ofStacks) || !c.count() || len(c.record.times) >= columns.MinSectionRows && !c.emit() {
 				return
@@ -54,6 +54,10 @@ type codeCounter struct {
 	termEnds []int32
 	// uses pairs the rank of an edge with a place in termEnds.
 	uses, spare []counts.Sorted
+	// own has a term for each edge. The first hour that a stack of one hour brings is added up
+	// there, with no use. On a host or a few, that is nearly all. Those that have one are in owning.
+	own    []ownTerm
+	owning []int32
 	// totals has an entry for each of hours. Those that the current edge has added to are in counted.
 	totals  []total
 	counted []int32
@@ -67,6 +71,12 @@ type term struct {
 	hour int32
 }
 
+type ownTerm struct {
+	counts.Sums
+	hour    int32
+	counted bool
+}
+
 type total struct {
 	counts.Sums
 	counted bool
@@ -77,6 +87,11 @@ type codeRecord struct {
 	edges                          []int32
 	edgeRuns                       []columns.Run
 	entries                        int
+}
+
+func (r *codeRecord) reserve(rows int) {
+	r.times, r.firsts = slices.Grow(r.times, rows), slices.Grow(r.firsts, rows)
+	r.samples, r.values = slices.Grow(r.samples, rows), slices.Grow(r.values, rows)
 }
 
 func newCodeCounter(t *Tally, order counts.Order, yield func(arrow.Record) bool) *codeCounter {
@@ -94,7 +109,7 @@ func newCodeCounter(t *Tally, order counts.Order, yield func(arrow.Record) bool)
 		}
 		c.hourOf[place] = int32(len(c.hours) - 1)
 	}
-	c.totals = make([]total, len(c.hours))
+	c.totals, c.own = make([]total, len(c.hours)), make([]ownTerm, len(c.edgeRanks))
 	return c
 }
 
@@ -123,12 +138,7 @@ func (c *codeCounter) gather(table *counts.Table, rows []counts.Sorted) bool {
 		if ofStacks {
 			edges = c.frameEdges[t.stacks.Values[row.Item].start:t.stacks.Values[row.Item].end]
 		}
-		for _, edge := range edges {
-			if edge != noEdge {
-				c.uses = append(c.uses, counts.Sorted(c.edgeRanks[edge])<<32|counts.Sorted(len(c.termEnds)))
-			}
-		}
-		c.termEnds = append(c.termEnds, int32(len(c.terms)))
+		c.use(edges, start)
 		const bytesPerTerm, bytesPerUse = 32, 16
 		if bytesPerTerm*len(c.terms)+bytesPerUse*len(c.uses) >= maxGatheredBytes && !c.count() {
 			return false
@@ -138,24 +148,66 @@ func (c *codeCounter) gather(table *counts.Table, rows []counts.Sorted) bool {
 	return true
 }
 
+// use counts the terms from start on for some edges.
+func (c *codeCounter) use(edges []int32, start int) {
+	only, isOnly, used := c.terms[start], len(c.terms) == start+1, len(c.uses)
+	for _, edge := range edges {
+		switch {
+		case edge == noEdge:
+		case isOnly && !c.own[edge].counted:
+			c.own[edge], c.owning = ownTerm{only.Sums, only.hour, true}, append(c.owning, edge)
+		case isOnly && c.own[edge].hour == only.hour:
+			c.own[edge].Add(&only.Sums)
+		default:
+			c.uses = append(c.uses, c.useOf(edge, len(c.termEnds)))
+		}
+	}
+	if len(c.uses) == used {
+		c.terms = c.terms[:start]
+	} else {
+		c.termEnds = append(c.termEnds, int32(len(c.terms)))
+	}
+}
+
+// usesOwn stands for an edge's own term in a use. No stack's terms end at that place.
+const usesOwn = 0
+
+func (c *codeCounter) useOf(edge int32, place int) counts.Sorted {
+	return counts.Sorted(c.edgeRanks[edge])<<32 | counts.Sorted(place)
+}
+
 // count turns what has been gathered into rows.
 func (c *codeCounter) count() bool {
+	c.uses = slices.Grow(c.uses, len(c.owning))
+	for _, edge := range c.owning {
+		c.uses = append(c.uses, c.useOf(edge, usesOwn))
+	}
+	c.record.reserve(min(len(c.owning), columns.MaxCodeRows-len(c.record.times)))
 	c.spare = counts.SortByRank(c.uses, len(c.edgeRanks), c.spare)
 	for i, use := range c.uses {
-		terms := c.terms[c.termEnds[use.Place()-1]:c.termEnds[use.Place()]]
-		for j := range terms {
-			if term, into := &terms[j], &c.totals[terms[j].hour]; into.counted {
-				into.Add(&term.Sums)
-			} else {
-				*into, c.counted = total{term.Sums, true}, append(c.counted, term.hour)
-			}
+		if use.Place() == usesOwn {
+			own := &c.own[c.rankedEdges[use.Rank()]]
+			c.addTerms([]term{{own.Sums, own.hour}})
+			own.counted = false
+		} else {
+			c.addTerms(c.terms[c.termEnds[use.Place()-1]:c.termEnds[use.Place()]])
 		}
 		if (i+1 == len(c.uses) || c.uses[i+1].Rank() != use.Rank()) && !c.addRows(c.rankedEdges[use.Rank()]) {
 			return false
 		}
 	}
-	c.terms, c.termEnds, c.uses = c.terms[:0], c.termEnds[:1], c.uses[:0]
+	c.terms, c.termEnds, c.uses, c.owning = c.terms[:0], c.termEnds[:1], c.uses[:0], c.owning[:0]
 	return true
+}
+
+func (c *codeCounter) addTerms(terms []term) {
+	for i := range terms {
+		if term, into := &terms[i], &c.totals[terms[i].hour]; into.counted {
+			into.Add(&term.Sums)
+		} else {
+			*into, c.counted = total{term.Sums, true}, append(c.counted, term.hour)
+		}
+	}
 }
 
 // addRows moves the totals of an edge to the record.
@@ -183,8 +235,8 @@ func (c *codeCounter) addRows(edge int32) bool {
 func (c *codeCounter) emit() bool {
 	rows := len(c.record.times)
 	record := columns.CompactRecord(codeSchema(), rows, c.column)
-	// The next record is likely to be as long.
-	c.record = codeRecord{times: make([]int64, 0, rows), firsts: make([]int64, 0, rows), samples: make([]int64, 0, rows), values: make([]int64, 0, rows)}
+	c.record = codeRecord{}
+	c.record.reserve(rows) // The next record is likely to be as long.
 	c.series.reset()
 	c.series.runs = make([]columns.Run, 0, rows)
 	return c.yield(record)

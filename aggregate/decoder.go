@@ -44,15 +44,15 @@ func (d *Decoder) Err() error { return d.err }
 // The schemas are built once, since a query reads many records.
 var samplesSchema, codeSchema = sync.OnceValue(tables.Samples), sync.OnceValue(tables.Code)
 
-// open returns the columns of a record by name, or nil if they cannot be read.
-func (d *Decoder) open(record arrow.Record, schema *arrow.Schema) func(string) columns.Column {
+// open returns a record in the form that [columns.Named] reads, or nil if it cannot be read.
+func (d *Decoder) open(record arrow.Record, schema *arrow.Schema) arrow.Record {
 	d.init()
 	record, err := columns.Conform(record, schema)
 	if err != nil {
 		d.err = cmp.Or(d.err, err)
 		return nil
 	}
-	return func(name string) columns.Column { return columns.Named(record, name) }
+	return record
 }
 
 // Bytes estimates the memory that the decoder holds.
@@ -103,12 +103,13 @@ func (d *Decoder) keep(text string) string {
 // Samples yields the rows of a record of the samples table. The Row is reused.
 func (d *Decoder) Samples(record arrow.Record) iter.Seq[*Row] {
 	return func(yield func(*Row) bool) {
-		named := d.open(record, samplesSchema())
-		if named == nil {
+		record := d.open(record, samplesSchema())
+		if record == nil {
 			return
 		}
+		named := func(name string) columns.Column { return columns.Named(record, name) }
 		time, samples, value, snapshots, unwind := named("time"), named("samples"), named("value"), named("snapshots"), named("unwind")
-		series, stacks := newSeriesReader(d, named, int(record.NumRows())), newStackReader(d, named)
+		series, stacks := newSeriesReader(d, named, int(record.NumRows())), newStackReader(d, record)
 		var row Row
 		var reason string
 		for i := range int(record.NumRows()) {
@@ -128,10 +129,11 @@ func (d *Decoder) Samples(record arrow.Record) iter.Seq[*Row] {
 // Code yields the rows of a record of the code table. The CodeRow is reused.
 func (d *Decoder) Code(record arrow.Record) iter.Seq[*CodeRow] {
 	return func(yield func(*CodeRow) bool) {
-		named := d.open(record, codeSchema())
-		if named == nil {
+		record := d.open(record, codeSchema())
+		if record == nil {
 			return
 		}
+		named := func(name string) columns.Column { return columns.Named(record, name) }
 		first, samples, value := named("first_seen"), named("samples"), named("value")
 		path, buildID, kind := named("binary"), named("build_id"), named("kind")
 		address, target, fileOffset := named("address"), named("target"), named("file_offset")

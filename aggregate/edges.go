@@ -77,13 +77,16 @@ func allEdges(t *Tally) (all *edgeTable, ofFrames []int32) {
 type site struct {
 	address, function uint64
 	binary            int32
+	// call is the edge of the last call from here, plus 1, and callee its target. Most sites call only one function.
+	call   int32
+	callee uint64
 }
 
 func (t *edgeTable) siteOf(l *Location) site {
 	if l.Kernel || l.BuildID == "" {
 		return site{binary: noEdge}
 	}
-	return site{l.Address, cmp.Or(l.FunctionStart, l.Address), t.placeBinary(binaryKey{l.Binary, l.BuildID, l.FileOffset})}
+	return site{address: l.Address, function: cmp.Or(l.FunctionStart, l.Address), binary: t.placeBinary(binaryKey{l.Binary, l.BuildID, l.FileOffset})}
 }
 
 // placeFrame returns the place of the edge that a frame counts for, or noEdge. The leaf has no callee.
@@ -93,7 +96,10 @@ func (t *edgeTable) placeFrame(here, callee *site) int32 {
 	case callee == nil:
 		return t.place(edge{here.address, 0, here.binary, codeSample})
 	case callee.binary == here.binary:
-		return t.place(edge{here.address, callee.function, here.binary, codeCall})
+		if here.call == 0 || here.callee != callee.function {
+			here.call, here.callee = t.place(edge{here.address, callee.function, here.binary, codeCall})+1, callee.function
+		}
+		return here.call - 1
 	}
 	return noEdge
 }
@@ -124,7 +130,16 @@ func (t *edgeTable) ranks() []int32 {
 	})
 	return dense.Ranks(len(edges), func(a, b int32) int {
 		x, y := &edges[a], &edges[b]
-		return cmp.Or(cmp.Compare(binaryRanks[x.binary], binaryRanks[y.binary]), cmp.Compare(x.kind, y.kind), cmp.Compare(x.address, y.address), cmp.Compare(x.target, y.target))
+		switch {
+		case x.binary != y.binary:
+			return cmp.Compare(binaryRanks[x.binary], binaryRanks[y.binary])
+		case x.kind != y.kind:
+			return cmp.Compare(x.kind, y.kind)
+		case x.address != y.address:
+			return cmp.Compare(x.address, y.address)
+		default:
+			return cmp.Compare(x.target, y.target)
+		}
 	})
 }
 

@@ -1,10 +1,8 @@
 package aggregate
 
 import (
-	"slices"
 	"sync"
 
-	"github.com/fleetprof/fleetprof/internal/format/folded"
 	"github.com/fleetprof/fleetprof/internal/format/language"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/schemas/tables"
@@ -26,7 +24,6 @@ type frameTable struct {
 	// starts holds where each location's frames begin, and then the end.
 	starts []int32
 	frames []placedFrame
-	folded []string
 	// columns has an entry for each field of the samples table. It is built when first asked for.
 	columns map[string]func() columns.Column
 }
@@ -39,7 +36,7 @@ type placedFrame struct {
 
 func newFrameTable(locations []*Location) *frameTable {
 	t := &frameTable{
-		starts: make([]int32, 1, len(locations)+1), frames: make([]placedFrame, 0, len(locations)), folded: make([]string, 0, len(locations)),
+		starts: make([]int32, 1, len(locations)+1), frames: make([]placedFrame, 0, len(locations)),
 		columns: map[string]func() columns.Column{},
 	}
 	for _, field := range tables.Samples().Fields() {
@@ -48,7 +45,6 @@ func newFrameTable(locations []*Location) *frameTable {
 	for _, location := range locations {
 		for i := range location.Frames {
 			t.frames = append(t.frames, placedFrame{&location.Frames[i], location, frameKind(location, i)})
-			t.folded = append(t.folded, folded.Escape(location.Frames[i].Function))
 		}
 		t.starts = append(t.starts, int32(len(t.frames)))
 	}
@@ -72,12 +68,12 @@ func frameKind(location *Location, i int) byte {
 	}
 }
 
-// column returns one field of every frame.
-func (t *frameTable) column(name string) columns.Column { return t.columns[name]() }
+// field returns one field of every frame.
+func (t *frameTable) field(name string) *columns.Leaf { return &t.columns[name]().Leaves[0] }
 
 func (t *frameTable) build(name string) columns.Column {
-	lines := func(line func(placedFrame) int32) columns.Column {
-		return columns.Scalar(columns.Leaf{Int32s: each(t.frames, line)})
+	smallNumbers := func(number func(placedFrame) int32) columns.Column {
+		return columns.Scalar(columns.Leaf{Int32s: each(t.frames, number)})
 	}
 	switch name {
 	case "stack":
@@ -91,9 +87,11 @@ func (t *frameTable) build(name string) columns.Column {
 	case "build_ids":
 		return textColumn(t.frames, func(f placedFrame) string { return f.location.BuildID })
 	case "lines":
-		return lines(func(f placedFrame) int32 { return int32(f.Line) })
+		return smallNumbers(func(f placedFrame) int32 { return int32(f.Line) })
 	case "start_lines":
-		return lines(func(f placedFrame) int32 { return int32(f.StartLine) })
+		return smallNumbers(func(f placedFrame) int32 { return int32(f.StartLine) })
+	case "frame_kinds":
+		return smallNumbers(func(f placedFrame) int32 { return int32(f.kind) })
 	case "addresses":
 		return numberColumn(t.frames, func(f placedFrame) int64 { return int64(f.location.Address) })
 	case "inlined":
@@ -103,22 +101,4 @@ func (t *frameTable) build(name string) columns.Column {
 	default:
 		panic("aggregate: the samples table has a column that nothing fills: " + name)
 	}
-}
-
-// appendFolded appends the names of a stack, root first.
-func (t *frameTable) appendFolded(dst []byte, stack []int32) []byte {
-	for i, frame := range slices.Backward(stack) {
-		if dst = append(dst, t.folded[frame]...); i > 0 {
-			dst = append(dst, folded.Separator)
-		}
-	}
-	return dst
-}
-
-// appendKinds appends a letter for each frame of a stack, root first.
-func (t *frameTable) appendKinds(dst []byte, stack []int32) []byte {
-	for _, frame := range slices.Backward(stack) {
-		dst = append(dst, t.frames[frame].kind)
-	}
-	return dst
 }

@@ -1,9 +1,7 @@
 package aggregate
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"slices"
 	"strings"
 
@@ -40,42 +38,28 @@ func newRowOrder(t *Tally, day int64) counts.Order {
 }
 
 // rankStacks orders stacks by their functions from the root on, and then by their addresses.
-// Neighbours then share their callers, and often every column but the lines and addresses.
 func (t *Tally) rankStacks() []int32 {
 	locations := t.locations.Values
 	type names struct{ outermost, all uint64 }
-	hashes := each(locations, func(l *Location) (hashed names) {
+	var distinct dense.Table[names, struct{}]
+	places := each(locations, func(l *Location) int32 {
+		var hashed names
 		for _, frame := range l.Frames {
 			hashed.outermost = xxh3.HashString(frame.Function)
 			hashed.all = 31*hashed.all + hashed.outermost
 		}
-		return hashed
+		place, _ := distinct.Place(hashed.all, hashed)
+		return place
 	})
-	nameRanks := sharedRanks(len(hashes), func(a, b int32) int {
-		return cmp.Or(cmp.Compare(hashes[a].outermost, hashes[b].outermost), cmp.Compare(hashes[a].all, hashes[b].all))
+	nameRanks := dense.Ranks(len(distinct.Keys), func(a, b int32) int {
+		x, y := distinct.Keys[a], distinct.Keys[b]
+		return cmp.Or(cmp.Compare(x.outermost, y.outermost), cmp.Compare(x.all, y.all))
 	})
-	// As big-endian ranks, whole stacks compare as plain bytes.
-	const rankBytes = 4
-	texts := make([]byte, 0, rankBytes*len(t.stackLocations))
-	for place := range int32(len(t.stacks.Keys)) {
-		for _, location := range slices.Backward(t.stack(place)) {
-			texts = binary.BigEndian.AppendUint32(texts, uint32(nameRanks[location]))
-		}
-	}
-	spans := t.stacks.Values
-	text := func(stack int32) []byte {
-		return texts[rankBytes*int(spans[stack].start) : rankBytes*int(spans[stack].end)]
-	}
-	return dense.Ranks(len(spans), func(a, b int32) int {
-		if order := bytes.Compare(text(a), text(b)); order != 0 {
-			return order
-		}
-		others := t.stack(b)
-		for i, place := range slices.Backward(t.stack(a)) {
-			if x, y := locations[place], locations[others[i]]; x != y {
-				return cmp.Or(cmp.Compare(x.Address, y.Address), cmp.Compare(x.id, y.id))
-			}
-		}
-		return 0
-	})
+	return counts.StackOrder{
+		Stack: t.stack, Names: each(places, func(place int32) int32 { return nameRanks[place] }),
+		Compare: func(a, b int32) int {
+			x, y := locations[a], locations[b]
+			return cmp.Or(cmp.Compare(x.Address, y.Address), cmp.Compare(x.id, y.id))
+		},
+	}.Ranks(len(t.stacks.Keys))
 }

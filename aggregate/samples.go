@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
-	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/internal/advice"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
@@ -29,18 +28,17 @@ func (t *Tally) Samples(date time.Time, names ...string) iter.Seq[arrow.Record] 
 		if len(names) == 0 {
 			stackRanks = t.rankStacks()
 		} else {
-			stackRanks, chunk.maxRows = numbersBelow(len(t.stacks.Keys)), maxChosenRows
+			stackRanks, chunk.maxRows = columns.NumbersBelow(len(t.stacks.Keys)), maxChosenRows
 		}
 		emit := func() bool {
 			record := columns.CompactRecord(schema, len(chunk.times), chunk.column)
 			chunk.reset()
 			return yield(record)
 		}
-		chunk.reset()
 		for section := range newRowOrder(t, date.UnixMicro()).Sections(&t.rows, stackRanks) {
 			for len(section) > 0 {
 				section = chunk.fill(section)
-				isWorthSkipping := len(chunk.times) >= columns.MinSectionRows || len(chunk.stackFrames) >= columns.MinSectionFrames
+				isWorthSkipping := len(chunk.times) >= columns.MinSectionRows || chunk.lists.Frames() >= columns.MinSectionFrames
 				if (len(section) > 0 || isWorthSkipping) && !emit() {
 					return
 				}
@@ -58,21 +56,27 @@ type samplesChunk struct {
 	frames  *frameTable
 	series  *seriesRuns
 	maxRows int
+	lists   columns.Stacks
+	// stackFrames is memory that startRun reuses.
+	stackFrames []int32
+	chunkRows
+}
 
+// chunkRows is the part of a chunk that its record keeps.
+type chunkRows struct {
 	times, samples, values, snapshots []int64
 	reasons                           []int32
 	// stacks has the place of a stack for each of stackRuns.
 	stacks    []int32
 	stackRuns []columns.Run
-	// stackFrames holds those stacks as places in frames, and offsets where each begins.
-	stackFrames, offsets []int32
-	// foldedBytes is the room that they take as text. rowFrames and entries count the lists of all rows.
-	foldedBytes, rowFrames, entries int
+	// rowFrames and entries count the lists of all rows.
+	rowFrames, entries int
 }
 
-// reset starts another record. The last one keeps its slices.
+// reset starts another record.
 func (c *samplesChunk) reset() {
-	*c = samplesChunk{tally: c.tally, frames: c.frames, series: c.series, maxRows: c.maxRows, offsets: []int32{0}, stackFrames: c.stackFrames[:0]}
+	c.chunkRows = chunkRows{}
+	c.lists.Reset()
 	c.series.reset()
 }
 
@@ -83,18 +87,18 @@ func (c *samplesChunk) fill(rows []counts.Sorted) (rest []counts.Sorted) {
 	c.times, c.samples, c.values = slices.Grow(c.times, len(taken)), slices.Grow(c.samples, len(taken)), slices.Grow(c.values, len(taken))
 	c.reasons, c.series.runs = slices.Grow(c.reasons, len(taken)), slices.Grow(c.series.runs, len(taken))
 	var fetched [256]counts.Row
-	depth := 0
+	functions, depth := c.frames.field("stack"), 0
 	for i, sorted := range taken {
 		if i%len(fetched) == 0 {
 			t.rows.Fetch(fetched[:], taken[i:])
 		}
 		row := &fetched[i%len(fetched)]
 		startsRun := i == 0 || sorted.Rank() != taken[i-1].Rank()
-		if c.rowFrames >= columns.MaxFrames || c.entries >= columns.MaxEntries || startsRun && (len(c.stackFrames) >= columns.MaxDistinctFrames || c.foldedBytes >= columns.MaxFoldedBytes) {
+		if c.rowFrames >= columns.MaxFrames || c.entries >= columns.MaxEntries || startsRun && c.lists.IsFull() {
 			return rows[i:]
 		}
 		if startsRun {
-			depth = c.startRun(row.Item)
+			depth = c.startRun(row.Item, functions)
 		}
 		c.stackRuns[len(c.stackRuns)-1].Rows++
 		origin := &t.origins.Keys[row.Origin]
@@ -112,17 +116,17 @@ func padded(numbers []int64, length int) []int64 {
 }
 
 // startRun adds a stack, and returns its number of frames.
-func (c *samplesChunk) startRun(stack int32) int {
-	start := len(c.stackFrames)
+func (c *samplesChunk) startRun(stack int32, functions *columns.Leaf) int {
+	frames, starts := c.stackFrames[:0], c.frames.starts
 	for _, location := range c.tally.stack(stack) {
-		for frame := c.frames.starts[location]; frame < c.frames.starts[location+1]; frame++ {
-			c.stackFrames = append(c.stackFrames, frame)
-			c.foldedBytes += len(c.frames.folded[frame]) + 1
+		for frame, end := starts[location], starts[location+1]; frame < end; frame++ {
+			frames = append(frames, frame)
 		}
 	}
+	c.lists.Add(frames, functions)
 	c.stackRuns = append(c.stackRuns, columns.Run{Entry: int32(len(c.stacks))})
-	c.stacks, c.offsets = append(c.stacks, stack), append(c.offsets, int32(len(c.stackFrames)))
-	return len(c.stackFrames) - start
+	c.stacks, c.stackFrames = append(c.stacks, stack), frames
+	return len(frames)
 }
 
 func (c *samplesChunk) column(field arrow.Field) columns.Compact {
@@ -147,48 +151,38 @@ func (c *samplesChunk) column(field arrow.Field) columns.Compact {
 	if column, found := c.series.column(field.Name); found {
 		return column
 	}
-	return columns.Compact{Entries: c.stackColumn(field.Name), Runs: c.stackRuns}
+	column := c.stackColumn(field.Name)
+	column.Runs = c.stackRuns
+	return column
 }
 
 // stackColumn returns a column with an entry for each of c.stacks.
-func (c *samplesChunk) stackColumn(name string) columns.Column {
+func (c *samplesChunk) stackColumn(name string) columns.Compact {
 	switch name {
 	case "stack_id":
-		return numberColumn(c.stacks, func(stack int32) int64 { return int64(c.tally.stacks.Keys[stack]) })
+		return columns.Compact{Entries: numberColumn(c.stacks, func(stack int32) int64 { return int64(c.tally.stacks.Keys[stack]) })}
 	case "leaf":
-		return c.leaves()
+		return c.lists.Leaves(c.frames.field("stack"), emptyText)
 	case "folded":
-		return c.stackText(c.foldedBytes, c.frames.appendFolded)
+		return c.lists.Folded(new(columns.Dictionary))
 	case "frame_kinds":
-		return c.stackText(len(c.stackFrames), c.frames.appendKinds)
+		return c.lists.Letters(new(columns.Dictionary), c.frames.field(name))
 	default:
-		perFrame := c.frames.column(name)
-		return listColumn(c.offsets, perFrame.Take(c.stackFrames))
+		return c.lists.List(c.frames.field(name))
 	}
-}
-
-func (c *samplesChunk) leaves() columns.Column {
-	names := c.frames.column("stack").Leaves[0]
-	codes := make([]int32, len(c.stacks))
-	for i := range codes {
-		codes[i] = emptyText
-		if c.offsets[i] < c.offsets[i+1] {
-			codes[i] = names.Int32s[c.stackFrames[c.offsets[i]]]
-		}
-	}
-	return columns.Scalar(columns.Leaf{Int32s: codes, Dictionary: names.Dictionary})
 }
 
 // unwindBinaries gives the binary in which a walk stopped early.
 func (c *samplesChunk) unwindBinaries() columns.Compact {
-	binaries, reasons := c.frames.column("binaries").Leaves[0], c.reasons
-	cut := each(numbersBelow(c.tally.reasons.Len()), func(reason int32) bool { return c.tally.reasons.Text(reason) != Complete })
+	list := c.stackColumn("binaries")
+	binaries, offsets, reasons := list.Entries.Leaves[0], list.Entries.Offsets, c.reasons
+	cut := each(columns.NumbersBelow(c.tally.reasons.Len()), func(reason int32) bool { return c.tally.reasons.Text(reason) != Complete })
 	codes := make([]int32, len(reasons))
 	row := 0
 	for i, run := range c.stackRuns {
 		for range run.Rows {
-			if cut[reasons[row]] && c.offsets[i] < c.offsets[i+1] {
-				frames := c.stackFrames[c.offsets[i]:c.offsets[i+1]]
+			if cut[reasons[row]] && offsets[i] < offsets[i+1] {
+				frames := list.Picks[offsets[i]:offsets[i+1]]
 				stop := advice.StopFrame(c.tally.reasons.Text(reasons[row]), len(frames), func(depth int) string { return binaries.Text(int(frames[depth])) })
 				codes[row] = binaries.Int32s[frames[stop]]
 			}
@@ -196,22 +190,4 @@ func (c *samplesChunk) unwindBinaries() columns.Compact {
 		}
 	}
 	return columns.Compact{Entries: columns.Scalar(columns.Leaf{Int32s: codes, Dictionary: binaries.Dictionary})}
-}
-
-// stackText builds a column whose text depends on the stack alone. Stacks that differ only in their lines share one text.
-func (c *samplesChunk) stackText(size int, appendText func(dst []byte, frames []int32) []byte) columns.Column {
-	texts, known := &columns.Dictionary{Bytes: make([]byte, 0, size)}, map[xxh3.Uint128]int32{}
-	codes := make([]int32, len(c.stacks))
-	for i := range codes {
-		extended := appendText(texts.Bytes, c.stackFrames[c.offsets[i]:c.offsets[i+1]])
-		hash := xxh3.Hash128(extended[len(texts.Bytes):])
-		code, found := known[hash]
-		if !found {
-			texts.Bytes = extended
-			code = texts.End()
-			known[hash] = code
-		}
-		codes[i] = code
-	}
-	return columns.Scalar(columns.Leaf{Int32s: codes, Dictionary: texts})
 }

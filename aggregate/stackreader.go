@@ -2,7 +2,10 @@ package aggregate
 
 import (
 	"hash/maphash"
+	"slices"
 	"strings"
+
+	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
@@ -18,20 +21,33 @@ func StackColumns() []string {
 
 // stackReader rebuilds the stack of each row of one record.
 type stackReader struct {
-	decoder                                               *Decoder
-	ids, kinds, lines, startLines, addresses, fileOffsets columns.Column
-	functions, systemNames, files, binaries, buildIDs     hashedTexts
+	decoder    *Decoder
+	ids, kinds columns.Column
+	lists      columns.FrameLists
+	// The fields have a row for each of the lists' frames.
+	lines, startLines, addresses, fileOffsets         columns.Column
+	functions, systemNames, files, binaries, buildIDs hashedTexts
+	// met holds, for each of those frames, the last location that had it innermost.
+	met []metLocation
 	// last is the stack of the row before.
 	last Stack
 }
 
-func newStackReader(d *Decoder, named func(string) columns.Column) *stackReader {
-	texts := func(name string) hashedTexts { return newHashedTexts(named(name)) }
+type metLocation struct {
+	location *Location
+	// Its frames lie from start up to end among the lists' picks.
+	start, end int32
+	kind       byte
+}
+
+func newStackReader(d *Decoder, record arrow.Record) *stackReader {
+	lists := columns.FrameListsOf(record)
+	texts := func(name string) hashedTexts { return newHashedTexts(lists.Field(name)) }
 	return &stackReader{
-		decoder: d, ids: named("stack_id"), kinds: named("frame_kinds"),
+		decoder: d, ids: columns.Named(record, "stack_id"), kinds: columns.Named(record, "frame_kinds"), lists: lists, met: make([]metLocation, lists.Frames),
 		functions: texts("stack"), systemNames: texts("system_names"), files: texts("files"),
-		lines: named("lines"), startLines: named("start_lines"),
-		binaries: texts("binaries"), buildIDs: texts("build_ids"), addresses: named("addresses"), fileOffsets: named("file_offsets"),
+		lines: lists.Field("lines"), startLines: lists.Field("start_lines"),
+		binaries: texts("binaries"), buildIDs: texts("build_ids"), addresses: lists.Field("addresses"), fileOffsets: lists.Field("file_offsets"),
 	}
 }
 
@@ -40,6 +56,8 @@ type hashedTexts struct {
 	columns.Column
 	codes  []int32
 	hashes []uint64
+	// kept holds the decoder's copy of those texts that have been asked for.
+	kept []string
 }
 
 func newHashedTexts(column columns.Column) hashedTexts {
@@ -51,7 +69,7 @@ func newHashedTexts(column columns.Column) hashedTexts {
 	for code := range hashes {
 		hashes[code] = maphash.String(textSeed, leaf.Dictionary.Text(int32(code)))
 	}
-	return hashedTexts{column, leaf.Int32s, hashes}
+	return hashedTexts{Column: column, codes: leaf.Int32s, hashes: hashes}
 }
 
 var textSeed = maphash.MakeSeed()
@@ -61,6 +79,20 @@ func (t *hashedTexts) hash(i int) uint64 {
 		return 0
 	}
 	return t.hashes[t.codes[i]]
+}
+
+func (t *hashedTexts) keep(d *Decoder, i int) string {
+	if t.codes == nil {
+		return ""
+	}
+	if t.kept == nil {
+		t.kept = make([]string, len(t.hashes))
+	}
+	kept := &t.kept[t.codes[i]]
+	if *kept == "" && t.Text(i) != "" {
+		*kept = d.keep(t.Text(i))
+	}
+	return *kept
 }
 
 // at takes the rows in order.
@@ -76,7 +108,7 @@ func (r *stackReader) read(row int) Stack {
 	if place, found := known.Find(id, id); found && r.ids.Present() {
 		return known.Values[place]
 	}
-	start, end := r.functions.Span(row)
+	start, end := r.lists.Span(row)
 	kinds := r.kinds.Text(row)
 	locations := make([]*Location, 0, max(end-start-strings.Count(kinds, string(kindInlined)), 0))
 	for i := start; i < end; i++ {
@@ -85,7 +117,7 @@ func (r *stackReader) read(row int) Stack {
 			kind = kinds[fromRoot]
 		}
 		if kind != kindInlined || i == end-1 {
-			locations, start = append(locations, r.location(start, i, kind)), i+1
+			locations, start = append(locations, r.location(int32(start), int32(i+1), kind)), i+1
 		}
 	}
 	stack := NewStack(locations)
@@ -95,33 +127,45 @@ func (r *stackReader) read(row int) Stack {
 	return stack
 }
 
-// location returns the location whose frames lie from first to last in the lists.
-func (r *stackReader) location(first, last int, kind byte) *Location {
+// location returns the location whose frames lie from start up to end in the lists.
+func (r *stackReader) location(start, end int32, kind byte) *Location {
+	picks := r.lists.Picks
+	met := &r.met[picks[start]]
+	if met.kind != kind || met.end-met.start != end-start || end-start > 1 && !slices.Equal(picks[start:end], picks[met.start:met.end]) {
+		*met = metLocation{r.lookUp(picks[start:end], kind), start, end, kind}
+	}
+	return met.location
+}
+
+func (r *stackReader) lookUp(picks []int32, kind byte) *Location {
+	last := int(picks[len(picks)-1])
 	hash := dense.Mix(dense.Mix(uint64(r.addresses.Int64(last)), r.binaries.hash(last)), r.buildIDs.hash(last))
 	hash = dense.Mix(hash, uint64(kind)<<1|uint64(flagByte(r.fileOffsets.Bool(last))))
-	for i := first; i <= last; i++ {
+	for _, pick := range picks {
+		i := int(pick)
 		names := dense.Mix(dense.Mix(r.functions.hash(i), r.systemNames.hash(i)), r.files.hash(i))
 		hash = dense.Mix(hash+names, uint64(r.lines.Int32(i))<<32|uint64(uint32(r.startLines.Int32(i))))
 	}
 	known := &r.decoder.spelled
 	place, isNew := known.Place(hash, hash)
 	if isNew {
-		known.Values[place] = r.readLocation(first, last, kind)
+		known.Values[place] = r.readLocation(picks, kind)
 	}
 	return known.Values[place]
 }
 
-func (r *stackReader) readLocation(first, last int, kind byte) *Location {
-	d := r.decoder
-	frames := make([]Frame, 0, last-first+1)
-	for i := first; i <= last; i++ {
+func (r *stackReader) readLocation(picks []int32, kind byte) *Location {
+	d, last := r.decoder, int(picks[len(picks)-1])
+	frames := make([]Frame, 0, len(picks))
+	for _, pick := range picks {
+		i := int(pick)
 		frames = append(frames, Frame{
-			Function: d.keep(r.functions.Text(i)), SystemName: d.keep(r.systemNames.Text(i)), File: d.keep(r.files.Text(i)),
+			Function: r.functions.keep(d, i), SystemName: r.systemNames.keep(d, i), File: r.files.keep(d, i),
 			Line: uint32(r.lines.Int32(i)), StartLine: uint32(r.startLines.Int32(i)),
 		})
 	}
 	location := NewLocation(Location{
-		Binary: d.keep(r.binaries.Text(last)), BuildID: d.keep(r.buildIDs.Text(last)),
+		Binary: r.binaries.keep(d, last), BuildID: r.buildIDs.keep(d, last),
 		Address: uint64(r.addresses.Int64(last)), FileOffset: r.fileOffsets.Bool(last),
 		Kernel: kind == kindKernel || kind == kindUnnamedKernel, Frames: frames,
 	})

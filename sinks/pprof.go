@@ -11,9 +11,11 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/google/pprof/profile"
 	"github.com/klauspost/compress/gzip"
+	"github.com/zeebo/xxh3"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -39,17 +41,26 @@ type Pprof struct {
 
 type mergedEvent struct {
 	// merged holds the profile's own fields, gathered from all its series.
-	merged      batch.Series
-	labelSets   map[string]*labelSet
+	merged    batch.Series
+	labelSets map[string]*labelSet
+	// samples is in the order of arrival, in which neighbours share their callers.
+	samples     dense.Table[sampleKey, mergedStack]
 	first, last int64
 	trimmed     bool
 }
 
-// labelSet holds the samples of one event that have the same labels.
+// labelSet is the labels that some samples of one event have.
 type labelSet struct {
 	event  *mergedEvent
 	labels profile.Sample
-	stacks map[uint64]*mergedStack
+	// key spells the labels, and hash is that of key.
+	key  string
+	hash uint64
+}
+
+type sampleKey struct {
+	set     *labelSet
+	stackID uint64
 }
 
 type mergedStack struct {
@@ -80,22 +91,22 @@ func (p *Pprof) Add(record arrow.Record) {
 		}
 		set.event.first, set.event.last = min(set.event.first, row.Time), max(set.event.last, row.Time)
 		if set != lastSet || row.Stack.ID != last.ID {
-			before := len(set.stacks)
+			before := len(set.event.samples.Keys)
 			lastSet, last = set, set.sample(row.Stack)
-			p.samples += int64(len(set.stacks) - before)
+			p.samples += int64(len(set.event.samples.Keys) - before)
 		}
 		last.Add(row.Counts)
 	}
 }
 
-// sample returns the sample of a stack, adding it if it is new.
+// sample returns the sample of a stack, adding it if it is new. The pointer lasts until the next call.
 func (s *labelSet) sample(stack aggregate.Stack) *mergedStack {
-	merged, found := s.stacks[stack.ID]
-	if !found {
-		merged = &mergedStack{Stack: stack}
-		s.stacks[stack.ID] = merged
+	samples := &s.event.samples
+	place, isNew := samples.Place(dense.Mix(s.hash, stack.ID), sampleKey{s, stack.ID})
+	if isNew {
+		samples.Values[place].Stack = stack
 	}
-	return merged
+	return &samples.Values[place]
 }
 
 // Knows reports whether a stack has been added. A record of known stacks needs no list column but the labels.
@@ -149,7 +160,7 @@ func (e *mergedEvent) mergeFields(s *batch.Series) {
 func (e *mergedEvent) labelSet(labels profile.Sample) *labelSet {
 	key := fmt.Sprintf("%q%v%q", labels.Label, labels.NumLabel, labels.NumUnit)
 	if e.labelSets[key] == nil {
-		e.labelSets[key] = &labelSet{e, labels, map[uint64]*mergedStack{}}
+		e.labelSets[key] = &labelSet{e, labels, key, xxh3.HashString(key)}
 	}
 	return e.labelSets[key]
 }
@@ -182,18 +193,28 @@ func (p *Pprof) Events() []Event {
 func (p *Pprof) Profile(name Event) *profile.Profile {
 	event := cmp.Or(p.events[name], new(mergedEvent))
 	result := event.header(name)
-	locations := newLocationTable(result)
-	for _, key := range slices.Sorted(maps.Keys(event.labelSets)) {
-		set := event.labelSets[key]
-		for _, id := range slices.Sorted(maps.Keys(set.stacks)) {
-			stack, sample := set.stacks[id], set.labels
-			sample.Value = []int64{stack.Samples, stack.Value}[2-len(result.SampleType):]
-			sample.Location = locations.stack(stack.Locations, stack.Value)
-			result.Sample = append(result.Sample, &sample)
-		}
+	locations, order := newLocationTable(result, event.samples.Values), event.order()
+	samples, values := make([]profile.Sample, len(order)), make([][2]int64, len(order))
+	result.Sample = slices.Grow(result.Sample, len(order))
+	for i, place := range order {
+		merged := &event.samples.Values[place]
+		samples[i], values[i] = event.samples.Keys[place].set.labels, [2]int64{merged.Samples, merged.Value}
+		samples[i].Value, samples[i].Location = values[i][2-len(result.SampleType):], locations.stack(place, merged.Value)
+		result.Sample = append(result.Sample, &samples[i])
 	}
 	locations.finish()
 	return result
+}
+
+// order sorts the samples by their labels, and then by stack.
+func (e *mergedEvent) order() []int32 {
+	keys := e.samples.Keys
+	return dense.Order(len(keys), func(a, b int32) int {
+		if x, y := keys[a].set, keys[b].set; x != y {
+			return cmp.Compare(x.key, y.key)
+		}
+		return cmp.Compare(keys[a].stackID, keys[b].stackID)
+	})
 }
 
 func (e *mergedEvent) header(name Event) *profile.Profile {

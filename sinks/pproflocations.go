@@ -18,28 +18,53 @@ import (
 // Addresses are ELF addresses, so every mapping starts at 0. That is what
 // makes equal code merge across hosts and load addresses.
 type locationTable struct {
-	profile   *profile.Profile
-	seed      maphash.Seed
+	profile *profile.Profile
+	// locations has nil for one that no stack has needed yet.
 	locations dense.Table[*aggregate.Location, *profile.Location]
+	// places holds all stacks end to end, as places in locations, and starts where each begins.
+	places []int32
+	starts []int
+	// room is what the stacks have left of the memory that they share.
+	room      []*profile.Location
 	functions map[aggregate.Frame]*profile.Function
 	mappings  map[[2]string]*profile.Mapping
 	// weights has an entry for each program, as opposed to a library: the value of the stacks that start in it.
 	weights map[*profile.Mapping]float64
 }
 
-func newLocationTable(p *profile.Profile) *locationTable {
-	return &locationTable{
-		profile: p, seed: maphash.MakeSeed(), functions: map[aggregate.Frame]*profile.Function{},
+func newLocationTable(p *profile.Profile, samples []mergedStack) *locationTable {
+	t := &locationTable{
+		profile: p, starts: make([]int, len(samples)+1), functions: map[aggregate.Frame]*profile.Function{},
 		mappings: map[[2]string]*profile.Mapping{}, weights: map[*profile.Mapping]float64{},
 	}
+	for i := range samples {
+		t.starts[i+1] = t.starts[i] + len(samples[i].Locations)
+	}
+	t.places, t.room = make([]int32, 0, t.starts[len(samples)]), make([]*profile.Location, t.starts[len(samples)])
+	seed := maphash.MakeSeed()
+	var previous []*aggregate.Location
+	for i := range samples {
+		stack, shared := samples[i].Locations, 0
+		for shared < min(len(stack), len(previous)) && stack[len(stack)-1-shared] == previous[len(previous)-1-shared] {
+			shared++
+		}
+		for _, location := range stack[:len(stack)-shared] {
+			place, _ := t.locations.Place(maphash.Comparable(seed, location), location)
+			t.places = append(t.places, place)
+		}
+		t.places, previous = append(t.places, t.places[t.starts[i]-shared:t.starts[i]]...), stack
+	}
+	return t
 }
 
-func (t *locationTable) stack(locations []*aggregate.Location, weight int64) []*profile.Location {
-	stack := make([]*profile.Location, len(locations))
-	for i, location := range locations {
-		place, isNew := t.locations.Place(maphash.Comparable(t.seed, location), location)
-		if isNew {
-			t.locations.Values[place] = t.add(location)
+// stack returns the locations of a sample, once. They get their IDs in the order in which they are asked for.
+func (t *locationTable) stack(sample int32, weight int64) []*profile.Location {
+	places := t.places[t.starts[sample]:t.starts[sample+1]]
+	stack := t.room[:len(places):len(places)]
+	t.room = t.room[len(places):]
+	for i, place := range places {
+		if t.locations.Values[place] == nil {
+			t.locations.Values[place] = t.add(t.locations.Keys[place])
 		}
 		stack[i] = t.locations.Values[place]
 	}

@@ -1,11 +1,11 @@
 package sinks
 
 import (
-	"maps"
 	"math"
 	"slices"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -25,10 +25,8 @@ func (p *Pprof) Trim(maxBytes int64) {
 		}
 		kept := make([]aggregate.Stack, 0, p.samples/2)
 		for _, event := range p.events {
-			for _, set := range event.labelSets {
-				for stack := range maps.Values(set.stacks) {
-					kept = append(kept, stack.Stack)
-				}
+			for i := range event.samples.Values {
+				kept = append(kept, event.samples.Values[i].Stack)
 			}
 		}
 		p.decoder.Retain(kept)
@@ -67,10 +65,9 @@ func (s *mergedStack) detail() detail {
 // trim cuts the lighter half of an event's samples, and reports whether any had detail to lose.
 func (e *mergedEvent) trim() bool {
 	var ranks [wholeStack + 1][]uint64
-	for _, set := range e.labelSets {
-		for _, sample := range set.stacks {
-			ranks[sample.detail()] = append(ranks[sample.detail()], sample.rank())
-		}
+	for i := range e.samples.Values {
+		sample := &e.samples.Values[i]
+		ranks[sample.detail()] = append(ranks[sample.detail()], sample.rank())
 	}
 	losing := wholeStack
 	if len(ranks[onlyLeaf]) > 2*len(ranks[wholeStack]) {
@@ -84,20 +81,21 @@ func (e *mergedEvent) trim() bool {
 
 	// Samples that lose their leaf too are added up under nil.
 	byLeaf := map[*aggregate.Location]aggregate.Counts{}
-	for _, set := range e.labelSets {
-		maps.DeleteFunc(set.stacks, func(_ uint64, sample *mergedStack) bool {
-			if sample.detail() != losing || sample.rank() > median {
-				return false
-			}
-			var leaf *aggregate.Location
-			if losing == wholeStack && len(sample.Locations) > 0 {
-				leaf = sample.Locations[0]
-			}
-			sum := byLeaf[leaf]
-			sum.Add(sample.Counts)
-			byLeaf[leaf] = sum
-			return true
-		})
+	before := e.samples
+	e.samples, e.labelSets = dense.Table[sampleKey, mergedStack]{}, map[string]*labelSet{}
+	for i, key := range before.Keys {
+		sample := &before.Values[i]
+		if sample.detail() != losing || sample.rank() > median {
+			*key.set.sample(sample.Stack), e.labelSets[key.set.key] = *sample, key.set
+			continue
+		}
+		var leaf *aggregate.Location
+		if losing == wholeStack && len(sample.Locations) > 0 {
+			leaf = sample.Locations[0]
+		}
+		sum := byLeaf[leaf]
+		sum.Add(sample.Counts)
+		byLeaf[leaf] = sum
 	}
 	unlabelled := e.labelSet(sampleLabels(new(batch.Series)))
 	for leaf, counts := range byLeaf {
@@ -109,7 +107,6 @@ func (e *mergedEvent) trim() bool {
 		sample.cut = true
 		sample.Add(counts)
 	}
-	maps.DeleteFunc(e.labelSets, func(_ string, set *labelSet) bool { return len(set.stacks) == 0 })
 	e.trimmed = true
 	return true
 }

@@ -1,7 +1,7 @@
 package archive
 
 import (
-	"fmt"
+	"errors"
 	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -35,28 +35,33 @@ func (g *Group) RecordFor(reader StackMemory, names ...string) (arrow.Record, er
 	if len(names) > 0 {
 		names = append(slices.Clone(names), "stack_id")
 	}
-	var fields []arrow.Field
-	read, lists := map[string]columns.Column{}, frameLists{group: g, rows: unknown}
+	var fields, listFields []arrow.Field
+	read := map[string]columns.Compact{}
 	for _, field := range columns.Project(g.schema, names...).Fields() {
 		switch isList := columns.IsFrameList(field.Name); {
 		case len(unknown) == 0 && (isList || field.Name == "frame_kinds"):
 			continue
+		case field.Name == "addresses": // They tell most frames apart, which leaves the other lists little to do.
+			listFields = slices.Insert(listFields, 0, field)
 		case isList:
-			read[field.Name], err = lists.read(field)
+			listFields = append(listFields, field)
 		default:
-			var whole columns.Column
-			if whole, err = g.whole(field.Name); err == nil {
-				read[field.Name] = g.selected(whole)
+			whole, err := g.whole(field.Name)
+			if err != nil {
+				return nil, err
 			}
-		}
-		if err != nil {
-			return nil, err
+			read[field.Name] = columns.Compact{Entries: g.selected(whole)}
 		}
 		fields = append(fields, field)
 	}
-	return columns.CompactRecord(arrow.NewSchema(fields, nil), g.Len(), func(field arrow.Field) columns.Compact {
-		return columns.Compact{Entries: read[field.Name]}
-	}), nil
+	lists, err := g.readFrameLists(listFields, unknown)
+	if err != nil {
+		return nil, err
+	}
+	for i, list := range lists {
+		read[listFields[i].Name] = list
+	}
+	return columns.CompactRecord(arrow.NewSchema(fields, nil), g.Len(), func(field arrow.Field) columns.Compact { return read[field.Name] }), nil
 }
 
 // unknownStacks returns the first row of each run whose stack a reader does not know.
@@ -70,49 +75,61 @@ func unknownStacks(ids []int64, reader StackMemory) (rows []int32) {
 	return rows
 }
 
-// frameLists reads the lists of some of a group's selected rows, and leaves the others empty.
-type frameLists struct {
-	group *Group
-	rows  []int32
-	// ofRows holds the offsets of those rows alone, and ofAll those of all selected rows.
-	ofRows, ofAll []int32
-	// last is what lastChunk decodes to. A stack's system names follow its names, and are often the same.
-	lastChunk pages.Chunk
-	last      columns.Column
+// readFrameLists reads the lists of some of the selected rows, and leaves the others empty. They hold each distinct frame once.
+func (g *Group) readFrameLists(fields []arrow.Field, rows []int32) ([]columns.Compact, error) {
+	if len(fields) == 0 {
+		return nil, nil
+	}
+	reader := listReader{rows: rows}
+	if g.rows != nil {
+		reader.rows = (&columns.Leaf{Int32s: g.rows}).Take(rows).Int32s
+	}
+	for _, field := range fields {
+		if err := g.file.eachChunk(g.group, field, reader.read); err != nil {
+			return nil, err
+		}
+	}
+	offsets, next := make([]int32, g.Len()+1), 0
+	for row := range offsets {
+		if next < len(rows) && int(rows[next]) < row {
+			next++
+		}
+		offsets[row] = reader.offsets[next]
+	}
+	lists := make([]columns.Compact, len(fields))
+	for i, place := range reader.places {
+		leaf := reader.distinct[place].Take(reader.picker.Fields[place])
+		lists[i] = columns.Compact{Entries: columns.Column{Offsets: offsets, Leaves: []columns.Leaf{leaf}}, Picks: reader.picker.Picks}
+	}
+	return lists, nil
 }
 
-func (l *frameLists) read(field arrow.Field) (columns.Column, error) {
-	g, inFile := l.group, l.rows
-	if g.rows != nil {
-		inFile = (&columns.Leaf{Int32s: g.rows}).Take(l.rows).Int32s
+// listReader hands the lists of some rows to a picker.
+type listReader struct {
+	rows, offsets []int32
+	picker        *columns.Picker
+	// distinct has the values for each of the picker's fields, and places a position in both for each chunk.
+	distinct []columns.Leaf
+	places   []int
+	// last is the chunk before. A stack's system names follow its names, and are often the same.
+	last pages.Chunk
+}
+
+func (r *listReader) read(chunk pages.Chunk) (err error) {
+	if !chunk.Equal(r.last) {
+		err = chunk.ReadIndexed(r.rows, r.add)
 	}
-	var column columns.Column
-	err := g.file.eachChunk(g.group, field, func(chunk pages.Chunk) error {
-		if !chunk.Equal(l.lastChunk) {
-			leaf, offsets, err := chunk.Read(inFile)
-			if err != nil {
-				return err
-			}
-			l.lastChunk, l.last = chunk, columns.Column{Offsets: offsets, Leaves: []columns.Leaf{leaf}}
-		}
-		column = l.last
-		return nil
-	})
-	if err != nil {
-		return column, err
+	r.last, r.places = chunk, append(r.places, len(r.distinct)-1)
+	return err
+}
+
+func (r *listReader) add(list pages.Indexed) error {
+	if r.picker == nil {
+		r.picker, r.offsets = columns.NewPicker(int(list.Offsets[len(r.rows)])), list.Offsets
+	} else if !slices.Equal(list.Offsets, r.offsets) {
+		return errors.New("its lists are not as long as the stacks")
 	}
-	if l.ofRows == nil {
-		l.ofRows, l.ofAll = column.Offsets, make([]int32, g.Len()+1)
-		next := 0
-		for row := range l.ofAll {
-			if next < len(l.rows) && int(l.rows[next]) < row {
-				next++
-			}
-			l.ofAll[row] = l.ofRows[next]
-		}
-	} else if !slices.Equal(column.Offsets, l.ofRows) {
-		return column, g.file.guard(func() error { return fmt.Errorf("column %s: its lists are not as long as the stacks", field.Name) })
-	}
-	column.Offsets = l.ofAll
-	return column, nil
+	r.picker.Add(list.Indexes, list.Distinct.Len())
+	r.distinct = append(r.distinct, list.Distinct)
+	return nil
 }

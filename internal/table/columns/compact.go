@@ -27,10 +27,16 @@ type Compact struct {
 	Entries Column
 	// Runs is nil if each row has an entry of its own.
 	Runs []Run
+	// Picks, unless nil, stands in for the one leaf of a list: the offsets count picks, and each is a position in that leaf.
+	Picks []int32
 }
 
 // Expand returns the column with an entry for each row.
 func (c Compact) Expand() Column {
+	if c.Picks != nil {
+		picks := c.picksByRow()
+		return Column{Offsets: picks.Offsets, Leaves: []Leaf{c.Entries.Leaves[0].Take(picks.Leaves[0].Int32s)}}
+	}
 	if c.Runs == nil {
 		return c.Entries
 	}
@@ -47,6 +53,10 @@ func (c Compact) Expand() Column {
 	return c.Entries.Take(entries)
 }
 
+func (c Compact) picksByRow() Column {
+	return Compact{Entries: Column{Offsets: c.Entries.Offsets, Leaves: []Leaf{{Int32s: c.Picks}}}, Runs: c.Runs}.Expand()
+}
+
 // compactRecord is an Arrow record whose arrays are built when first asked for.
 // [Named], [CompactNamed] and [Conform] build none, and so our own readers and writers never pay for them.
 type compactRecord struct {
@@ -57,7 +67,8 @@ type compactRecord struct {
 	arrays   []func() arrow.Array
 }
 
-// CompactRecord is [Record] for compact columns. They must be sound, since nothing checks them later.
+// CompactRecord is [Record] for compact columns. They must be sound, since nothing checks them later,
+// and the lists of frames must all have the same offsets, runs and picks.
 func CompactRecord(schema *arrow.Schema, rows int, column func(arrow.Field) Compact) arrow.Record {
 	r := &compactRecord{schema: schema, rows: rows}
 	for _, field := range schema.Fields() {

@@ -18,6 +18,8 @@ func (d *Dictionary) Text(code int32) string {
 	return unsafe.String(unsafe.SliceData(text), len(text))
 }
 
+func (d *Dictionary) size(code int32) int { return int(d.Offsets[code+1] - d.Offsets[code]) }
+
 // Add appends a text and returns its code.
 func (d *Dictionary) Add(text string) int32 {
 	d.Bytes = append(d.Bytes, text...)

@@ -23,7 +23,7 @@ func (e *edges) placeRows(record arrow.Record, places []int32) {
 		if row > 0 && hash == hashes[row-1] {
 			places[row] = places[row-1]
 		} else {
-			places[row] = e.place(from, row)
+			places[row] = e.place(from, row, hash)
 		}
 	}
 }
@@ -35,7 +35,9 @@ func (e *edges) take(edge int32) (frames int) {
 
 func (*edges) isFull() bool { return false }
 
-func (e *edges) takenColumn(name string) columns.Column { return e.column(name).Take(e.taken) }
+func (e *edges) takenColumn(name string) columns.Compact {
+	return columns.Compact{Entries: e.column(name).Take(e.taken)}
+}
 
 func (e *edges) dropTaken() { e.taken = e.taken[:0] }
 

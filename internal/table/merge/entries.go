@@ -117,9 +117,9 @@ func addFlagTerms(hashes []uint64, flags []bool, salt uint64) {
 	}
 }
 
-// place returns the entry of a row that has been hashed, adding it if it is new.
-func (e *entries) place(from []columns.Column, row int) int32 {
-	place, isNew := e.known.place(e.hashes[row])
+// place returns the entry of a row that has a hash, adding it if it is new.
+func (e *entries) place(from []columns.Column, row int, hash uint64) int32 {
+	place, isNew := e.known.place(hash)
 	if isNew {
 		e.append(from, row)
 	}

@@ -136,6 +136,8 @@ func (m *Merger) column(field arrow.Field) columns.Compact {
 	case slices.Contains(m.series.names, name):
 		return columns.Compact{Entries: m.series.column(name).Take(r.series), Runs: r.seriesRuns}
 	default:
-		return columns.Compact{Entries: m.items.takenColumn(name), Runs: r.itemRuns}
+		column := m.items.takenColumn(name)
+		column.Runs = r.itemRuns
+		return column
 	}
 }

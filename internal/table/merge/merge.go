@@ -2,7 +2,7 @@
 //
 // A tally takes rows of Go values, with an object for each location. Stored records are columns already, and
 // nothing in them changes here. So this package works a column at a time, holds no pointers for the collector
-// to follow, and builds every record in the same memory. docs/performance.md measures the difference.
+// to follow, and builds the rows and texts of every record in the same memory. docs/performance.md measures the difference.
 package merge
 
 import (
@@ -31,7 +31,7 @@ type items interface {
 	take(item int32) (frames int)
 	// isFull reports whether that record has no room for another item.
 	isFull() bool
-	takenColumn(name string) columns.Column
+	takenColumn(name string) columns.Compact
 	dropTaken()
 }
 
@@ -63,7 +63,7 @@ func New(schema *arrow.Schema, period time.Duration) *Merger {
 	m := &Merger{schema: schema, period: period.Microseconds(), maxRows: columns.MaxCodeRows, items: new(edges)}
 	itemColumns := edgeColumns
 	if schema.HasField("stack") {
-		m.items, m.maxRows = &stacks{takenStacks: takenStacks{lists: map[string]columns.Leaf{}}}, columns.MaxRows
+		m.items, m.maxRows = new(stacks), columns.MaxRows
 		itemColumns = slices.Concat(frameColumns, derivedColumns, []string{"stack_id"})
 	}
 	m.items.forget()
@@ -113,7 +113,7 @@ func (m *Merger) Add(record arrow.Record) {
 		hash := dense.Mix(seriesHashes[row], uint64(start))
 		place, isNew := m.origins.Place(hash, hash)
 		if isNew {
-			m.origins.Values[place] = origin{start, m.series.place(series, row)}
+			m.origins.Values[place] = origin{start, m.series.place(series, row, seriesHashes[row])}
 		}
 		key, sums := counts.Key{Origin: place, Item: item}, counts.Sums{Samples: samples[row], Value: values[row]}
 		if firsts != nil {

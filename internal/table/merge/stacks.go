@@ -1,14 +1,13 @@
 package merge
 
 import (
-	"bytes"
 	"cmp"
 	"hash/maphash"
-	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
+	"github.com/fleetprof/fleetprof/internal/table/counts"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
@@ -28,8 +27,6 @@ type stacks struct {
 	known dense.Table[uint64, stack]
 	// stackFrames holds the stacks end to end, leaf first, as places in frames.
 	stackFrames []int32
-	// kinds is memory that reading reuses.
-	kinds []int32
 	takenStacks
 }
 
@@ -47,100 +44,45 @@ func (s *stacks) framesOf(place int32) []int32 {
 	return s.stackFrames[s.known.Values[place].start:s.known.Values[place].end]
 }
 
-// functions returns the code of each frame's name.
-func (s *stacks) functions() []int32 { return s.frames.column("stack").Leaves[0].Int32s }
+// field returns one field of every frame.
+func (s *stacks) field(name string) *columns.Leaf { return &s.frames.column(name).Leaves[0] }
 
 // placeRows takes a record that has lists at least for the first row of each stack that is not known.
 func (s *stacks) placeRows(record arrow.Record, places []int32) {
-	ids, lists, frames := columns.Named(record, "stack_id").Leaves[0].Int64s, columns.Named(record, "stack"), s.hashFrames(record)
+	ids, reader := columns.Named(record, "stack_id").Leaves[0].Int64s, newFrameReader(&s.frames, record)
 	for row, id := range ids {
 		if row > 0 && id == ids[row-1] && id != 0 {
 			places[row] = places[row-1]
 			continue
 		}
-		key := uint64(id)
-		start, end := lists.Span(row)
+		key, first := uint64(id), len(s.stackFrames)
 		if id == 0 {
-			key = maphash.Bytes(textSeed, arrow.GetBytes(s.frames.hashes[start:end]))
+			s.stackFrames = reader.appendStack(s.stackFrames, row)
+			key, s.stackFrames = maphash.Bytes(textSeed, arrow.GetBytes(s.stackFrames[first:])), s.stackFrames[:first]
 		}
 		place, isNew := s.known.Place(key, key)
 		if places[row] = place; isNew {
-			first := len(s.stackFrames)
-			if cap(s.stackFrames) < first+end-start { // Doubling copies less than append would.
-				s.stackFrames = slices.Grow(s.stackFrames, first+end-start)
-			}
-			for frame := start; frame < end; frame++ {
-				s.stackFrames = append(s.stackFrames, s.frames.place(frames, frame))
-			}
+			s.stackFrames = reader.appendStack(s.stackFrames, row)
 			s.known.Values[place] = stack{id, int32(first), int32(len(s.stackFrames))}
 		}
 	}
 }
 
-// hashFrames returns the frames of a record as columns with a row for each, or nil if it lacks the lists.
-func (s *stacks) hashFrames(record arrow.Record) []columns.Column {
-	frames := named(record, frameColumns)
-	offsets, letters := frames[0].Offsets, frames[len(frames)-1]
-	if offsets == nil {
-		return nil
-	}
-	s.kinds = s.kinds[:0]
-	for row := range len(offsets) - 1 {
-		depth := int(offsets[row+1] - offsets[row])
-		if depth == 0 {
-			continue
-		}
-		text := letters.Text(row)
-		for fromRoot := depth - 1; fromRoot >= 0; fromRoot-- {
-			kind := int32(kindUser)
-			if fromRoot < len(text) {
-				kind = int32(text[fromRoot])
-			}
-			s.kinds = append(s.kinds, kind)
-		}
-	}
-	frames[len(frames)-1] = columns.Scalar(columns.Leaf{Int32s: s.kinds})
-	for i := range frames {
-		frames[i].Offsets = nil
-	}
-	s.frames.hash(frames, len(s.kinds))
-	return frames
-}
-
-// ranks orders stacks by their functions from the root on, and then by their addresses.
-// Neighbours then share their callers, and often every column but the lines and addresses.
+// ranks orders stacks by their functions, of which any order will do, and then by their addresses.
 func (s *stacks) ranks() []int32 {
-	functions, addresses := s.functions(), s.frames.column("addresses").Leaves[0].Int64s
-	names := make([]int32, 0, len(s.stackFrames))
-	for place := range int32(len(s.known.Keys)) {
-		for _, frame := range slices.Backward(s.framesOf(place)) {
-			names = append(names, functions[frame])
-		}
-	}
-	// Any order of the functions will do, so whole stacks compare as plain bytes.
-	spelling := func(place int32) []byte {
-		return arrow.GetBytes(names[s.known.Values[place].start:s.known.Values[place].end])
-	}
-	return dense.Ranks(len(s.known.Keys), func(a, b int32) int {
-		if order := bytes.Compare(spelling(a), spelling(b)); order != 0 {
-			return order
-		}
-		others := s.framesOf(b)
-		for i, frame := range slices.Backward(s.framesOf(a)) {
-			if frame != others[i] {
-				return cmp.Or(cmp.Compare(addresses[frame], addresses[others[i]]), cmp.Compare(frame, others[i]))
-			}
-		}
-		return 0
-	})
+	addresses := s.field("addresses").Int64s
+	return counts.StackOrder{Stack: s.framesOf, Names: s.field("stack").Int32s, Compare: func(a, b int32) int {
+		return cmp.Or(cmp.Compare(addresses[a], addresses[b]), cmp.Compare(a, b))
+	}}.Ranks(len(s.known.Keys))
 }
 
 func (s *stacks) bytes() int64 {
-	const bytesPerStack, bytesPerRankedFrame = bytesPerPlace + 32, 4
-	return s.frames.bytes() + int64(bytesPerStack*len(s.known.Keys)+4*cap(s.stackFrames)+bytesPerRankedFrame*len(s.stackFrames)+cap(s.escaped.Bytes))
+	const bytesPerStack = bytesPerPlace + 32
+	// Building a record takes a number for each frame and each text.
+	return s.frames.bytes() + int64(bytesPerStack*len(s.known.Keys)+4*(cap(s.stackFrames)+s.frames.len()+s.frames.texts.Len()))
 }
 
 func (s *stacks) forget() {
-	s.frames, s.escaped = entries{names: frameColumns}, columns.Dictionary{}
+	s.frames, s.taken = entries{names: frameColumns}, columns.Stacks{}
 	s.known, s.stackFrames = dense.Table[uint64, stack]{}, nil
 }

@@ -62,7 +62,7 @@ func (h *hybrid) skip(count int) error {
 
 // read fills values, and fails if one is not below limit.
 func (h *hybrid) read(values []int32, limit int) error {
-	for len(values) > 0 {
+	for values = h.readShortRuns(values, limit); len(values) > 0; values = h.readShortRuns(values, limit) {
 		n, err := h.advance(len(values))
 		if err != nil {
 			return err
@@ -79,6 +79,25 @@ func (h *hybrid) read(values []int32, limit int) error {
 		values = values[n:]
 	}
 	return nil
+}
+
+// readShortRuns takes the repeated runs of two bytes that come next, and returns the values that are left.
+// Lists of binaries or files are little else. It fills whole steps, and the next run overwrites the excess.
+func (h *hybrid) readShortRuns(values []int32, limit int) []int32 {
+	const step, longest = 8, 64
+	if h.left > 0 || h.width > 8 {
+		return values
+	}
+	rest := h.rest
+	for len(rest) >= 2 && rest[0]&0x81 == 0 && int(rest[1]) < limit && len(values) >= longest {
+		count, v := int(rest[0]>>1), int32(rest[1])
+		for i := 0; i < count; i += step {
+			*(*[step]int32)(values[i:]) = [step]int32{v, v, v, v, v, v, v, v}
+		}
+		values, rest = values[count:], rest[2:]
+	}
+	h.rest = rest
+	return values
 }
 
 func fill(values []int32, value int32) {

@@ -135,6 +135,23 @@ func spellByLibrary(t *testing.T, file *parquet.File) (text []byte) {
 	return text
 }
 
+func spellIndexed(t *testing.T, chunk pages.Chunk, chosen []int32) (text []byte) {
+	must(t, chunk.ReadIndexed(chosen, func(list pages.Indexed) error {
+		switch {
+		case list.Distinct.Len() != 1:
+		case list.Offsets != nil:
+			list.Indexes = make([]int32, list.Offsets[len(list.Offsets)-1])
+		case chosen != nil:
+			list.Indexes = make([]int32, len(chosen))
+		default:
+			list.Indexes = make([]int32, chunk.Rows)
+		}
+		text = spell(columns.Column{Offsets: list.Offsets, Leaves: []columns.Leaf{list.Distinct.Take(list.Indexes)}})
+		return nil
+	}))
+	return text
+}
+
 func TestEveryEncodingReadsBackWholeAndByRows(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, element := range []arrow.DataType{columns.Text, arrow.PrimitiveTypes.Int32, arrow.PrimitiveTypes.Int64, arrow.FixedWidthTypes.Boolean} {
@@ -162,6 +179,9 @@ func TestEveryEncodingReadsBackWholeAndByRows(t *testing.T) {
 						must(t, err)
 						if got := spell(columns.Column{Offsets: offsets, Leaves: []columns.Leaf{leaf}}); !bytes.Equal(got, spell(want)) {
 							t.Fatalf("%v, rows %v: got %s, want %s", s, chosen, got, spell(want))
+						}
+						if got := spellIndexed(t, chunk, chosen); !bytes.Equal(got, spell(want)) {
+							t.Fatalf("%v, rows %v: the indexes give %s, want %s", s, chosen, got, spell(want))
 						}
 					}
 				}

@@ -30,13 +30,63 @@ var decoders = sync.Pool{New: func() any { return new(decoder) }}
 // Read decodes the chosen rows, which must be in order, or with nil all. Texts stay as indexes into their dictionary.
 // offsets is nil unless the leaf lies in a list. The results may be shared, and must not be changed.
 func (c Chunk) Read(chosen []int32) (leaf columns.Leaf, offsets []int32, err error) {
-	dictionary, data, err := c.split()
+	d := decoders.Get().(*decoder)
+	defer decoders.Put(d)
+	s, distinct, err := d.open(c, chosen)
 	if err != nil {
 		return leaf, nil, err
 	}
+	offsets = s.measure()
+	switch {
+	case distinct.Dictionary != nil:
+		leaf.Dictionary = distinct.Dictionary
+		leaf.Int32s, err = s.readCodes(leaf.Dictionary.Len())
+	case distinct.Bools != nil:
+		leaf.Bools, err = lookUp(d, &s, distinct.Bools)
+	case distinct.Int32s != nil:
+		leaf.Int32s, err = lookUp(d, &s, distinct.Int32s)
+	case slices.Equal(distinct.Int64s, wideZeros[:1]) && s.values <= len(wideZeros):
+		leaf.Int64s = wideZeros[:s.values:s.values]
+	default:
+		leaf.Int64s, err = lookUp(d, &s, distinct.Int64s)
+	}
+	return leaf, offsets, err
+}
+
+// Indexed is a list as it is stored.
+type Indexed struct {
+	// Distinct holds each value once, and Indexes a position in it for each value of the list. They are nil if it has just one.
+	Distinct         columns.Leaf
+	Indexes, Offsets []int32
+}
+
+// ReadIndexed is [Chunk.Read] that looks up no value. The indexes last only until visit returns.
+func (c Chunk) ReadIndexed(chosen []int32, visit func(Indexed) error) error {
 	d := decoders.Get().(*decoder)
 	defer decoders.Put(d)
-	s := selection{chosen: chosen, values: int(c.Rows)}
+	s, distinct, err := d.open(c, chosen)
+	if err != nil {
+		return err
+	}
+	if distinct.Dictionary != nil {
+		distinct.Int32s = columns.NumbersBelow(distinct.Dictionary.Len())
+	}
+	list := Indexed{Distinct: distinct, Offsets: s.measure()}
+	if distinct.Len() != 1 {
+		if list.Indexes, err = d.readIndexes(&s, distinct.Len()); err != nil {
+			return err
+		}
+	}
+	return visit(list)
+}
+
+// open returns a reader of a chunk's indexes, and the values that they stand for. Texts have only their dictionary.
+func (d *decoder) open(c Chunk, chosen []int32) (s selection, distinct columns.Leaf, _ error) {
+	dictionary, data, err := c.split()
+	if err != nil {
+		return s, distinct, err
+	}
+	s = selection{chosen: chosen, values: int(c.Rows)}
 	encoded, err := d.decompress(data)
 	if err == nil && c.InList {
 		s.offsets, encoded, err = d.readLevels(c, encoded)
@@ -44,35 +94,24 @@ func (c Chunk) Read(chosen []int32) (leaf columns.Leaf, offsets []int32, err err
 	if err == nil {
 		s.reader, err = valueReader(encoded, data.DataPageHeader.V.Encoding)
 	}
-	if err != nil {
-		return leaf, nil, err
-	}
-	offsets = s.measure()
-	if c.Meta.Type == format.Boolean {
-		leaf.Bools, err = lookUp(d, &s, []bool{false, true})
-		return leaf, offsets, err
+	if err != nil || c.Meta.Type == format.Boolean {
+		return s, columns.Leaf{Bools: []bool{false, true}}, err
 	}
 	// The dictionary goes behind the data, which is still needed.
 	if encoded, err = d.decompressAfter(len(d.page), dictionary); err != nil {
-		return leaf, nil, err
+		return s, distinct, err
 	}
 	switch c.Meta.Type {
 	case format.ByteArray:
-		if leaf.Dictionary, err = readTexts(encoded); err == nil {
-			leaf.Int32s, err = s.readCodes(leaf.Dictionary.Len())
-		}
+		distinct.Dictionary, err = readTexts(encoded)
 	case format.Int32:
-		leaf.Int32s, err = lookUp(d, &s, readNumbers[int32](encoded))
+		distinct.Int32s = readNumbers[int32](encoded)
 	case format.Int64:
-		if numbers := readNumbers[int64](encoded); slices.Equal(numbers, wideZeros[:1]) && s.values <= len(wideZeros) {
-			leaf.Int64s = wideZeros[:s.values:s.values]
-		} else {
-			leaf.Int64s, err = lookUp(d, &s, numbers)
-		}
+		distinct.Int64s = readNumbers[int64](encoded)
 	default:
 		err = errLayout
 	}
-	return leaf, offsets, err
+	return s, distinct, err
 }
 
 func (d *decoder) decompress(p page) ([]byte, error) { return d.decompressAfter(0, p) }
@@ -195,8 +234,12 @@ func (s *selection) read(indexes []int32, limit int) error {
 		return s.reader.read(indexes, limit)
 	}
 	at := int32(0)
-	for _, row := range s.chosen {
-		start, end := s.span(row)
+	for i := 0; i < len(s.chosen); i++ {
+		start, _ := s.span(s.chosen[i])
+		for i+1 < len(s.chosen) && s.chosen[i+1] == s.chosen[i]+1 {
+			i++
+		}
+		_, end := s.span(s.chosen[i])
 		if err := s.reader.skip(int(start - at)); err != nil {
 			return err
 		}
@@ -219,16 +262,21 @@ func (s *selection) readCodes(texts int) ([]int32, error) {
 	return codes, s.read(codes, texts)
 }
 
+func (d *decoder) readIndexes(s *selection, limit int) ([]int32, error) {
+	d.indexes = slices.Grow(d.indexes[:0], s.values)[:s.values]
+	return d.indexes, s.read(d.indexes, limit)
+}
+
 func lookUp[T any](d *decoder, s *selection, dictionary []T) ([]T, error) {
 	if len(dictionary) == 1 {
 		return slices.Repeat(dictionary, s.values), nil
 	}
-	d.indexes = slices.Grow(d.indexes[:0], s.values)[:s.values]
-	if err := s.read(d.indexes, len(dictionary)); err != nil {
+	indexes, err := d.readIndexes(s, len(dictionary))
+	if err != nil {
 		return nil, err
 	}
 	values := make([]T, s.values)
-	for i, index := range d.indexes {
+	for i, index := range indexes {
 		values[i] = dictionary[index]
 	}
 	return values, nil

@@ -51,11 +51,11 @@ type encoder struct {
 	// thorough finds the frames that stacks share. Columns of one value a row have little to find, and get fast.
 	thorough, fast   *zstd.Encoder
 	page, compressed []byte
-	byRow            []int32
+	byRow, picked    []int32
 	dictionaries
 }
 
-var encoders = sync.Pool{New: func() any { return new(encoder) }}
+var encoders = sync.Pool{New: func() any { return &encoder{dictionaries: newDictionaries()} }}
 
 func newCompressor(level zstd.EncoderLevel) (*zstd.Encoder, error) {
 	// Pages have a checksum of their own.
@@ -102,10 +102,20 @@ func (e *encoder) appendIndexes(page []byte, indexes []int32, dictionarySize int
 	case dictionarySize == 1:
 		return appendRepeated(append(page, byte(width)), shape.values, 0, width)
 	case shape.allSingle():
-		return e.appendScalars(append(page, byte(width)), indexes, shape.runs, shape.rows, width)
+		return e.appendScalars(append(page, byte(width)), e.pick(indexes, shape), shape.runs, shape.rows, width)
 	default:
-		return appendLists(append(page, byte(max(width, 8))), indexes, shape, max(width, 8))
+		return appendLists(append(page, byte(max(width, 8))), e.pick(indexes, shape), shape, max(width, 8))
 	}
+}
+
+// pick turns an index for each value of a leaf into one for each place in the lists.
+func (e *encoder) pick(indexes []int32, shape *Shape) []int32 {
+	if shape.picks == nil {
+		return indexes
+	}
+	leaf := columns.Leaf{Int32s: indexes}
+	e.picked = leaf.TakeInto(columns.Leaf{Int32s: e.picked}, shape.picks).Int32s
+	return e.picked
 }
 
 func (e *encoder) addData(chunk *Chunk, column Column, encoding format.Encoding, appendValues func([]byte) []byte) error {

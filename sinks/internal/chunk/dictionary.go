@@ -24,6 +24,23 @@ const (
 // dictionaries holds the memory that building a dictionary reuses.
 type dictionaries struct {
 	indexes, remap []int32
+	small          *hashprobe.Int32Table
+	signed         *hashprobe.Int64Table
+	unsigned       *hashprobe.Uint64Table
+}
+
+// A numberTable numbers values in the order in which it first meets them. Probe returns how many were new.
+type numberTable[T any] interface {
+	Probe(values []T, numbers []int32) int
+	Reset()
+}
+
+func newDictionaries() dictionaries {
+	return dictionaries{
+		small:    hashprobe.NewInt32Table(initialNumbers, maxLoad),
+		signed:   hashprobe.NewInt64Table(initialNumbers, maxLoad),
+		unsigned: hashprobe.NewUint64Table(initialNumbers, maxLoad),
+	}
 }
 
 // dictionaryPage puts a column's distinct values into e.page, and their bounds into statistics.
@@ -35,11 +52,11 @@ func (e *encoder) dictionaryPage(column Column, statistics *format.Statistics) (
 	case column.Type == format.ByteArray:
 		size = e.textPage(leaf, statistics)
 	case column.Type == format.Int32:
-		size = numberPage(e, leaf.Int32s, hashprobe.NewInt32Table(initialNumbers, maxLoad).Probe, statistics)
+		size = numberPage(e, leaf.Int32s, e.small, statistics)
 	case column.Unsigned:
-		size = numberPage(e, arrow.GetData[uint64](arrow.GetBytes(leaf.Int64s)), hashprobe.NewUint64Table(initialNumbers, maxLoad).Probe, statistics)
+		size = numberPage(e, arrow.GetData[uint64](arrow.GetBytes(leaf.Int64s)), e.unsigned, statistics)
 	default:
-		size = numberPage(e, leaf.Int64s, hashprobe.NewInt64Table(initialNumbers, maxLoad).Probe, statistics)
+		size = numberPage(e, leaf.Int64s, e.signed, statistics)
 	}
 	return size, e.indexes
 }
@@ -73,18 +90,23 @@ func (e *encoder) textPage(leaf columns.Leaf, statistics *format.Statistics) (si
 	return size
 }
 
-// numberPage takes probe, which numbers values in the order in which it first meets them, and returns how many were new.
-func numberPage[T int32 | int64 | uint64](e *encoder, values []T, probe func([]T, []int32) int, statistics *format.Statistics) int {
+// numberIndexes fills indexes, and returns the number of distinct values.
+func numberIndexes[T comparable](table numberTable[T], values []T, indexes []int32) (size int) {
+	if !slices.ContainsFunc(values, func(value T) bool { return value != values[0] }) {
+		clear(indexes)
+		return min(len(values), 1)
+	}
+	table.Reset()
 	// Values go in a piece at a time, since the table grows as if all those of one call were distinct.
-	size, probed := 0, len(values)
-	if probed > 0 && !slices.ContainsFunc(values, func(value T) bool { return value != values[0] }) {
-		clear(e.indexes)
-		probed = 1
+	for start := 0; start < len(values); start += initialNumbers {
+		end := min(start+initialNumbers, len(values))
+		size += table.Probe(values[start:end], indexes[start:end])
 	}
-	for start := 0; start < probed; start += initialNumbers {
-		end := min(start+initialNumbers, probed)
-		size += probe(values[start:end], e.indexes[start:end])
-	}
+	return size
+}
+
+func numberPage[T int32 | int64 | uint64](e *encoder, values []T, table numberTable[T], statistics *format.Statistics) int {
+	size := numberIndexes(table, values, e.indexes)
 	distinct := make([]T, size)
 	for i, index := range e.indexes {
 		distinct[index] = values[i]

@@ -164,16 +164,28 @@ func writeListsAsRepeats(writer *repeats, values []int32, shape *Shape) {
 		if len(list) == 0 {
 			continue
 		}
-		if changes(list) == 0 {
+		equal := leadingEqual(list)
+		if equal == len(list) {
 			writer.add(list[0], len(list)*int(run.Rows))
 			continue
 		}
-		start := len(writer.flush())
-		for _, value := range list {
-			writer.add(value, 1)
+		page := writer.flush()
+		start := len(page)
+		for ; len(list) > 0; equal = leadingEqual(list) {
+			page, list = appendRepeated(page, equal, list[0], writer.width), list[equal:]
 		}
-		writer.page = repeatLast(writer.flush(), start, int(run.Rows))
+		writer.page = repeatLast(page, start, int(run.Rows))
 	}
+}
+
+// leadingEqual counts the values that a list starts with.
+func leadingEqual(values []int32) int {
+	for i, value := range values {
+		if value != values[0] {
+			return i
+		}
+	}
+	return len(values)
 }
 
 // changes counts the values that differ from the one before.
@@ -199,7 +211,7 @@ func (e *encoder) appendFlags(page []byte, flags []bool, shape *Shape) []byte {
 			for _, flag := range flags {
 				e.indexes = append(e.indexes, bit(flag))
 			}
-			writeListsAsRepeats(writer, e.indexes, shape)
+			writeListsAsRepeats(writer, e.pick(e.indexes, shape), shape)
 		}
 	})
 }

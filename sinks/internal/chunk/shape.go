@@ -12,6 +12,7 @@ type Shape struct {
 	// offsets is nil unless the values lie in a list or a map.
 	offsets []int32
 	runs    []columns.Run
+	picks   []int32
 	entries int
 
 	rows, values, emptyLists int
@@ -21,7 +22,7 @@ type Shape struct {
 
 // NewShape returns the shape of a column of so many rows.
 func NewShape(column columns.Compact, rows int) *Shape {
-	s := &Shape{offsets: column.Entries.Offsets, runs: column.Runs, entries: column.Entries.Leaves[0].Len(), rows: rows, values: rows}
+	s := &Shape{offsets: column.Entries.Offsets, runs: column.Runs, picks: column.Picks, entries: column.Entries.Leaves[0].Len(), rows: rows, values: rows}
 	if s.offsets == nil {
 		return s
 	}
@@ -39,9 +40,10 @@ func NewShape(column columns.Compact, rows int) *Shape {
 
 // Fits reports whether another column of the record has this shape.
 func (s *Shape) Fits(column columns.Compact) bool {
-	sameRuns := len(s.runs) == len(column.Runs) && (len(s.runs) == 0 || &s.runs[0] == &column.Runs[0])
-	return sameRuns && slices.Equal(s.offsets, column.Entries.Offsets)
+	return isSame(s.runs, column.Runs) && isSame(s.picks, column.Picks) && slices.Equal(s.offsets, column.Entries.Offsets)
 }
+
+func isSame[T any](a, b []T) bool { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
 
 func (s *Shape) eachRun() iter.Seq[columns.Run] { return eachRun(s.runs, s.entries) }
 

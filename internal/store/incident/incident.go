@@ -57,12 +57,22 @@ func keyOf(kind Kind, subject string) string {
 	return fmt.Sprintf("%s%s/%x.json", Folder, store.EscapeName(string(kind)), sum[:12])
 }
 
+func kindOf(key string) Kind { return Kind(path.Base(path.Dir(key))) }
+
+// read returns a stored incident. One of a later version says only that, so that a status still shows all the others.
 func read(ctx context.Context, bucket store.Bucket, key string) (stored record, err error) {
 	data, err := store.Read(ctx, bucket, key)
-	if err == nil && json.Unmarshal(data, &stored) != nil {
+	if err != nil {
+		return record{}, err
+	}
+	switch err := json.Unmarshal(data, &stored); {
+	case stored.Version > formatVersion:
+		cause := fmt.Sprintf("its record has version %d, and this release reads up to %d", stored.Version, formatVersion)
+		stored.Incident = Incident{Kind: kindOf(key), Subject: key, Cause: cause, Remedy: "To read it, upgrade fleetprof.", Since: stored.Since}
+	case err != nil:
 		return record{}, fs.ErrNotExist // The next report replaces it.
 	}
-	return stored, err
+	return stored, nil
 }
 
 // Report records an incident, or renews it. Callers go on whether or not that succeeds.
@@ -73,7 +83,7 @@ func Report(ctx context.Context, bucket store.Bucket, found Incident) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if earlier.Cause == found.Cause && now.Sub(earlier.Renewed) < renewAfter {
+	if earlier.Version > formatVersion || earlier.Cause == found.Cause && now.Sub(earlier.Renewed) < renewAfter {
 		return nil
 	}
 	found.Since = cmp.Or(earlier.Since, now)
@@ -107,7 +117,7 @@ func Summarize(ctx context.Context, bucket store.Bucket) (Summary, error) {
 	objects = slices.DeleteFunc(objects, func(object store.Info) bool { return time.Since(object.Modified) > Lifetime })
 	slices.SortStableFunc(objects, func(a, b store.Info) int { return b.Modified.Compare(a.Modified) })
 	for i, object := range objects {
-		kind := Kind(path.Base(path.Dir(object.Key)))
+		kind := kindOf(object.Key)
 		// A flood of one kind must not hide the only one of another.
 		if summary.Counts[kind]++; i >= maxDescribed && summary.Counts[kind] > 1 {
 			continue
@@ -122,16 +132,16 @@ func Summarize(ctx context.Context, bucket store.Bucket) (Summary, error) {
 	return summary, nil
 }
 
-// OfKind returns every incident of one kind.
+// OfKind returns every incident of one kind that this release can read.
 func OfKind(ctx context.Context, bucket store.Bucket, kind Kind) (found []Incident, _ error) {
 	for object, err := range bucket.List(ctx, path.Dir(keyOf(kind, ""))+"/") {
 		var stored record
 		if err == nil {
 			stored, err = read(ctx, bucket, object.Key)
 		}
-		if err == nil {
+		if err == nil && stored.Version <= formatVersion {
 			found = append(found, stored.Incident)
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 	}

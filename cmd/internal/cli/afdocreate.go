@@ -178,7 +178,7 @@ func (f *afdoCreateFlags) countStore(cmd *cobra.Command, request *ondemand.Reque
 	if request.Store, err = query.OpenStore(cmd.Context(), f.store); err != nil {
 		return nil, nil, err
 	}
-	if dates, err := archive.Dates(cmd.Context(), request.Store, archive.Code); err != nil {
+	if dates, err := archive.Dates(cmd.Context(), request.Store, archive.Code.WithRollUps()...); err != nil {
 		return nil, nil, err
 	} else if len(dates) == 0 {
 		return nil, nil, fmt.Errorf("the store %s has no samples; give a capture as INPUT, or another --store", f.store)

@@ -75,6 +75,20 @@ func spooled(t *testing.T, folder string) (samples int, secret bool) {
 	return samples, secret
 }
 
+// deliverSpool has an agent that samples nothing empty a spool.
+func deliverSpool(t *testing.T, folder, url string) {
+	t.Helper()
+	idle := startDaemon(t, "sh", nil, "-c", "echo ready; kill -STOP $$")
+	idle.await("ready")
+	idle.signal(syscall.SIGSTOP)
+	agent := startDaemon(t, program(t), nil, "agent", "--server", url, "--pid", strconv.Itoa(idle.process.Process.Pid), "--spool", folder)
+	testfleet.Eventually(t, "the spool is empty", func() bool {
+		left, _ := os.ReadDir(folder)
+		return len(left) == 1
+	})
+	agent.stop()
+}
+
 func TestTheAgentOutlastsAnOutageAndARestart(t *testing.T) {
 	path, store, spool := churner(t), t.TempDir(), t.TempDir()
 	address := fmt.Sprint("127.0.0.1:", testfleet.Port(t))
@@ -106,17 +120,8 @@ func TestTheAgentOutlastsAnOutageAndARestart(t *testing.T) {
 	again := t.TempDir()
 	testfleet.Must(t, os.CopyFS(again, os.DirFS(spool)))
 	_, url := startServe(t, "--store", store, "--listen", address)
-	idle := startDaemon(t, "sh", nil, "-c", "echo ready; kill -STOP $$")
-	idle.await("ready")
-	idle.signal(syscall.SIGSTOP)
-	for _, folder := range []string{spool, again} {
-		agent = start(idle.process.Process.Pid, "--spool", folder)
-		testfleet.Eventually(t, "the spool is empty", func() bool {
-			left, _ := os.ReadDir(folder)
-			return len(left) == 1
-		})
-		agent.stop()
-	}
+	deliverSpool(t, spool, url)
+	deliverSpool(t, again, url)
 	audit(t, "--server", url, "--wait")
 	if got := storedSamples(t, store); got != strconv.Itoa(samples) {
 		t.Errorf("%s samples are stored, and %d were spooled", got, samples)

@@ -24,21 +24,33 @@ import (
 
 var firstRelease = flag.String("first-release", "", "a built fleetprof of the first release, for the tests that run it")
 
+// postOnce posts a body and wants a status. The idempotency key may be empty.
+func postOnce(t *testing.T, url, key string, body []byte, want int) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, bytes.NewReader(body))
+	testfleet.Must(t, err)
+	request.Header.Set("Idempotency-Key", key)
+	response, err := http.DefaultClient.Do(request)
+	testfleet.Must(t, err)
+	if testfleet.Must(t, response.Body.Close()); response.StatusCode != want {
+		t.Fatalf("%s answers %s", url, response.Status)
+	}
+}
+
+func postBatch(t *testing.T, server string, b *batch.Batch) {
+	t.Helper()
+	data, err := batch.Encode(b)
+	testfleet.Must(t, err)
+	postOnce(t, server+"/api/v1/batches", "", data, http.StatusNoContent)
+}
+
 // storeMixedBatch has a program's serve count a batch with runtime frames, and returns its store.
 func storeMixedBatch(t *testing.T, path string) (folder string) {
 	t.Helper()
 	folder = t.TempDir()
 	serve := startDaemon(t, path, nil, "serve", "--listen", "127.0.0.1:0", "--store", folder, "--afdo-at", "off")
 	url := serve.await(`listening url=(\S+)`)[1]
-	data, err := batch.Encode(testfleet.MixedBatch(time.Now().Truncate(time.Minute)))
-	testfleet.Must(t, err)
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url+"/api/v1/batches", bytes.NewReader(data))
-	testfleet.Must(t, err)
-	response, err := http.DefaultClient.Do(request)
-	testfleet.Must(t, err)
-	if testfleet.Must(t, response.Body.Close()); response.StatusCode != http.StatusNoContent {
-		t.Fatalf("the batch got the answer %s", response.Status)
-	}
+	postBatch(t, url, testfleet.MixedBatch(time.Now().Truncate(time.Minute)))
 	testenv.Run(t, folder, path, "status", "--server", url, "--wait", "--timeout", "2m")
 	serve.stop()
 	return folder

@@ -56,7 +56,7 @@ func TestUpstreamFiles(t *testing.T) {
 			const summaryEnd = 16 + summaryHeadBytes + 8 + len(cutoffs)*summaryRowBytes
 			// The summary of sim-loops counts its repeated locations one by one.
 			if name != "sim-loops" && !bytes.Equal(data[:summaryEnd], written[:summaryEnd]) {
-				t.Errorf("our summary differs from upstream's: %+v", profile.summary())
+				t.Errorf("our summary differs from upstream's: %+v", profile.sortedFor(Gcov3).summary())
 			}
 		})
 	}
@@ -154,7 +154,7 @@ func TestSymbolsThatGCCWouldConfuse(t *testing.T) {
 		profile.Function(symbol).Position(Location{}).Count = 1
 	}
 	want := []Symbol{{"helper.lto_priv.0", "/x/a.c"}, {"helper.lto_priv.1", "/x/b.c"}, {"one", "util.c"}, {"two", "util.c"}}
-	if diff := cmp.Diff(want, parse(t, profile.encode(Gcov3)).symbols()); diff != "" {
+	if diff := cmp.Diff(want, sortedKeys(parse(t, profile.encode(Gcov3)).Functions, Symbol.compare)); diff != "" {
 		t.Error(diff)
 	}
 }

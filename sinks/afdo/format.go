@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
 // Format is a way to store a profile.
@@ -76,12 +78,12 @@ func (p *Profile) Write(w io.Writer, format Format) error {
 }
 
 func (p *Profile) encode(format Format) []byte {
-	switch named := p.namedFor(format); format {
-	case LLVM:
-		return named.encodeLLVM()
-	case Gcov3:
-		return named.withOneCalleePerLocation().encodeGcov(format)
-	default:
-		return named.encodeGcov(format)
+	if format == LLVM {
+		return merger{rename: nameAlone, combine: saturate.AddUnsigned}.profile(&Profile{}, p).encodeLLVM()
 	}
+	sorted := p.sortedFor(format)
+	if format == Gcov3 {
+		sorted.keepOneCalleePerLocation()
+	}
+	return sorted.encodeGcov(format)
 }

@@ -5,22 +5,29 @@ import (
 	"slices"
 )
 
+// firstName is the number of the first symbol in a file. GCC cannot use name 0.
+const firstName = 1
+
 type gcovWriter struct {
-	out     []byte
-	format  Format
-	indexOf map[Symbol]uint32
+	out    []byte
+	format Format
 }
 
-func (p *Profile) encodeGcov(format Format) []byte {
-	w := &gcovWriter{out: []byte(gcovMagic), format: format, indexOf: map[Symbol]uint32{}}
+func (p *sortedProfile) encodeGcov(format Format) []byte {
+	const usualSymbolBytes = 128
+	size := 2*workingSetBytes + usualSymbolBytes*len(p.symbols)
+	p.root.walk(func(in *sortedInstance) {
+		size += 4 + minInstanceBytes + minPositionBytes*len(in.positions) + targetRecordBytes*len(in.targets)
+	})
+	w := &gcovWriter{out: append(make([]byte, 0, size), gcovMagic...), format: format}
 	if format == Gcov3 {
 		w.u32(3, 0)
 		w.writeSummary(p.summary())
 	} else {
 		w.u32(2, 0)
 	}
-	w.section(tagNames, func() { w.writeNames(p.symbols()) })
-	w.section(tagFunctions, func() { w.writeFunctions(p) })
+	w.section(tagNames, func() { w.writeNames(p.symbols) })
+	w.section(tagFunctions, func() { w.writeFunctions(p.root.inlined) })
 	w.section(tagModules, func() { w.u32(0) })
 	w.section(tagWorkingSet, func() { w.out = append(w.out, make([]byte, workingSetBytes)...) })
 	return w.out
@@ -74,11 +81,9 @@ func (w *gcovWriter) writeNames(symbols []Symbol) {
 			w.text(file)
 		}
 	}
-	// GCC cannot use name 0.
-	symbols = slices.Insert(symbols, 0, Symbol{})
+	symbols = slices.Concat(make([]Symbol, firstName), symbols)
 	w.u32(uint32(len(symbols)))
-	for i, symbol := range symbols {
-		w.indexOf[symbol] = uint32(i)
+	for _, symbol := range symbols {
 		w.text(symbol.Name)
 		if file, known := slices.BinarySearch(files, symbol.File); known {
 			w.u32(uint32(file))
@@ -88,31 +93,35 @@ func (w *gcovWriter) writeNames(symbols []Symbol) {
 	}
 }
 
-func (w *gcovWriter) writeFunctions(p *Profile) {
-	w.u32(uint32(len(p.Functions)))
-	for _, symbol := range sortedKeys(p.Functions, Symbol.compare) {
-		function := p.Functions[symbol]
-		w.u64(function.Head)
+func (w *gcovWriter) writeFunctions(functions []keyed[*sortedInstance]) {
+	w.u32(uint32(len(functions)))
+	for _, function := range functions {
+		w.u64(function.value.head)
 		if w.format == Gcov3 {
-			w.u64(function.Timestamp)
+			w.u64(function.value.timestamp)
 		}
-		w.writeInstance(symbol, &function.Instance)
+		w.writeInstance(function.symbol, function.value)
 	}
 }
 
-func (w *gcovWriter) writeInstance(symbol Symbol, in *Instance) {
-	w.u32(w.indexOf[symbol], uint32(len(in.Positions)), uint32(len(in.Inlined)))
-	for _, location := range sortedKeys(in.Positions, Location.compare) {
-		position := in.Positions[location]
-		w.u32(location.packed(), uint32(len(position.Targets)))
-		w.u64(position.Count)
-		for _, target := range sortedKeys(position.Targets, Symbol.compare) {
-			w.u32(indirectCallKind)
-			w.u64(uint64(w.indexOf[target]), position.Targets[target])
+func (w *gcovWriter) writeInstance(symbol uint32, in *sortedInstance) {
+	w.u32(firstName+symbol, uint32(len(in.positions)), uint32(len(in.inlined)))
+	targets := in.targets
+	for _, position := range in.positions {
+		n := 0
+		for n < len(targets) && targets[n].location == position.location {
+			n++
 		}
+		w.u32(position.location, uint32(n))
+		w.u64(position.value)
+		for _, target := range targets[:n] {
+			w.u32(indirectCallKind)
+			w.u64(uint64(firstName+target.symbol), target.value)
+		}
+		targets = targets[n:]
 	}
-	for _, site := range sortedKeys(in.Inlined, Callsite.compare) {
-		w.u32(site.packed())
-		w.writeInstance(site.Callee, in.Inlined[site])
+	for _, site := range in.inlined {
+		w.u32(site.location)
+		w.writeInstance(site.symbol, site.value)
 	}
 }

@@ -21,14 +21,12 @@ func (p *Profile) Merge(other *Profile, weight uint64) {
 	m.profile(p, other)
 }
 
-func sameSymbol(symbol Symbol) Symbol { return symbol }
-
 // WithoutDiscriminators returns a copy of the profile with one position for each line, which has the
 // line's largest count. That suits GCC 12, which ignores discriminators, and any compiler
 // that numbers them differently from the one that built the sampled program.
 func (p *Profile) WithoutDiscriminators() *Profile {
 	m := merger{
-		rename:     sameSymbol,
+		rename:     func(symbol Symbol) Symbol { return symbol },
 		combine:    func(have, more uint64) uint64 { return max(have, more) },
 		wholeLines: true,
 	}
@@ -46,7 +44,7 @@ func (m merger) profile(into, from *Profile) *Profile {
 	for symbol, function := range from.Functions {
 		merged := into.Function(m.rename(symbol))
 		merged.Head = m.combine(merged.Head, function.Head)
-		merged.noteTimestamp(function.Timestamp)
+		merged.Timestamp = earliest(merged.Timestamp, function.Timestamp)
 		m.instance(&merged.Instance, &function.Instance)
 	}
 	return into

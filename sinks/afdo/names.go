@@ -7,37 +7,31 @@ import (
 	"strconv"
 
 	"github.com/fleetprof/fleetprof/internal/autofdo/clones"
-	"github.com/fleetprof/fleetprof/internal/limit/saturate"
 )
 
 // ltoPrivSuffix matches the suffix that tells static functions of one name apart.
 var ltoPrivSuffix = regexp.MustCompile(`^(.+?)(\.lto_priv\.\d+)+$`)
 
-// namedFor returns the profile under symbols that the readers of a format can tell apart.
-// Version 2 and LLVM know a function by its name alone.
-func (p *Profile) namedFor(format Format) *Profile {
-	symbols := p.symbols()
-	names := make(map[Symbol]Symbol, len(symbols))
+// nameAlone is how version 2 and LLVM know a function.
+func nameAlone(symbol Symbol) Symbol { return Symbol{Name: clones.SourceName(symbol.Name)} }
+
+// namesFor returns, for each of the profile's symbols, the one under which a format stores it.
+func (p *Profile) namesFor(format Format, symbols []Symbol) []Symbol {
 	if format == Gcov3 {
-		p.nameForGCC16(names, symbols)
-	} else {
-		for _, symbol := range symbols {
-			names[symbol] = Symbol{Name: clones.SourceName(symbol.Name)}
-		}
+		return p.namesForGCC16(symbols)
 	}
-	for from, to := range names {
-		if from != to {
-			return merger{rename: func(symbol Symbol) Symbol { return names[symbol] }, combine: saturate.AddUnsigned}.profile(&Profile{}, p)
-		}
+	names := make([]Symbol, len(symbols))
+	for i, symbol := range symbols {
+		names[i] = nameAlone(symbol)
 	}
-	return p
+	return names
 }
 
-// nameForGCC16 avoids two ways in which GCC silently loses counts. It compares files by
+// namesForGCC16 avoids two ways in which GCC silently loses counts. It compares files by
 // base name and keeps only one entry of each, so paths that share a base name become that name.
 // It keys functions by name, so those that share a name get .lto_priv.N suffixes, which it strips again.
 // That fails for the plain names of inlined C++, such as operator(), which therefore do without a file.
-func (p *Profile) nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
+func (p *Profile) namesForGCC16(symbols []Symbol) (names []Symbol) {
 	entryOf := map[string]string{}
 	for _, symbol := range symbols {
 		base := baseName(symbol.File)
@@ -51,7 +45,7 @@ func (p *Profile) nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
 	standalone := map[string]bool{}
 	for _, symbol := range symbols {
 		named := Symbol{ltoPrivSuffix.ReplaceAllString(symbol.Name, "$1"), entryOf[baseName(symbol.File)]}
-		names[symbol] = named
+		names = append(names, named)
 		if p.Functions[symbol] != nil {
 			standalone[named.Name] = true
 		}
@@ -59,7 +53,7 @@ func (p *Profile) nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
 			filesOf[named.Name] = slices.Insert(filesOf[named.Name], i, named.File)
 		}
 	}
-	for symbol, named := range names {
+	for i, named := range names {
 		switch files := filesOf[named.Name]; {
 		case len(files) > 1 && !standalone[named.Name]:
 			named.File = ""
@@ -68,8 +62,9 @@ func (p *Profile) nameForGCC16(names map[Symbol]Symbol, symbols []Symbol) {
 		case len(files) > 1:
 			named.Name += ".lto_priv." + strconv.Itoa(slices.Index(files, named.File))
 		}
-		names[symbol] = named
+		names[i] = named
 	}
+	return names
 }
 
 func baseName(file string) string {

@@ -88,12 +88,8 @@ func (p *Position) AddTarget(target Symbol, count uint64) {
 	p.Targets[target] = saturate.AddUnsigned(p.Targets[target], count)
 }
 
-// noteTimestamp notes a time at which the function ran. 0 means that none is known.
-func (f *Function) noteTimestamp(timestamp uint64) {
-	if f.Timestamp == 0 || timestamp != 0 && timestamp < f.Timestamp {
-		f.Timestamp = timestamp
-	}
-}
+// earliest returns the earlier of two timestamps. 0 means that none is known.
+func earliest(a, b uint64) uint64 { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
 // Total returns the sum of all counts, those of inlined instances included.
 func (in *Instance) Total() (total uint64) {
@@ -121,25 +117,6 @@ func (in *Instance) walk(visit func(*Instance)) {
 	for _, nested := range in.Inlined {
 		nested.walk(visit)
 	}
-}
-
-// symbols returns every function that the profile mentions, sorted.
-func (p *Profile) symbols() []Symbol {
-	seen := map[Symbol]bool{}
-	for symbol, function := range p.Functions {
-		seen[symbol] = true
-		function.walk(func(in *Instance) {
-			for site := range in.Inlined {
-				seen[site.Callee] = true
-			}
-			for _, position := range in.Positions {
-				for target := range position.Targets {
-					seen[target] = true
-				}
-			}
-		})
-	}
-	return sortedKeys(seen, Symbol.compare)
 }
 
 // String returns the location as listings and LLVM write it.

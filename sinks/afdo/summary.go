@@ -25,21 +25,20 @@ type summaryRow struct {
 	minCount, positions uint64
 }
 
-func (p *Profile) summary() summary {
-	s := summary{functions: uint64(len(p.Functions))}
+func (p *sortedProfile) summary() summary {
+	s := summary{functions: uint64(len(p.root.inlined))}
 	var counts []uint64
-	for _, function := range p.Functions {
-		s.maxHead = max(s.maxHead, function.Head)
-		function.walk(func(in *Instance) {
-			for _, position := range in.Positions {
-				counts = append(counts, position.Count)
-				s.total, s.maxCount = saturate.AddUnsigned(s.total, position.Count), max(s.maxCount, position.Count)
+	p.root.walk(func(in *sortedInstance) {
+		s.maxHead, s.positions = max(s.maxHead, in.head), s.positions+uint64(len(in.positions))
+		for _, position := range in.positions {
+			if count := position.value; count > 0 { // No row reaches down to the zeros, which are most.
+				counts = append(counts, count)
+				s.total, s.maxCount = saturate.AddUnsigned(s.total, count), max(s.maxCount, count)
 			}
-		})
-	}
+		}
+	})
 	slices.Sort(counts)
 	slices.Reverse(counts)
-	s.positions = uint64(len(counts))
 
 	var sum, last uint64
 	taken := 0

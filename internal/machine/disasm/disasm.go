@@ -3,10 +3,7 @@
 // It reads x86-64, arm64, ARM and Thumb, and decodes nothing else about an instruction.
 package disasm
 
-import (
-	"cmp"
-	"slices"
-)
+import "sort"
 
 // Set is an instruction set.
 type Set uint8
@@ -80,7 +77,12 @@ type Block struct {
 // Decode disassembles a function from its spans, which are sorted and do not overlap.
 // Bytes that are no instruction are passed over as plain ones.
 func Decode(spans []Span, entry uint64, memory Memory) *Function {
-	f := &Function{}
+	const usualInstructionBytes = 3
+	size := 0
+	for _, span := range spans {
+		size += len(span.Code)
+	}
+	f := &Function{Instructions: make([]Instruction, 0, size/usualInstructionBytes)}
 	for _, span := range spans {
 		f.Instructions = decoders[span.Set](f.Instructions, span)
 	}
@@ -94,19 +96,19 @@ var decoders = [...]func([]Instruction, Span) []Instruction{
 
 // Find returns the index of the instruction that holds an address.
 func (f *Function) Find(address uint64) (int, bool) {
-	i, exact := slices.BinarySearchFunc(f.Instructions, address, func(in Instruction, address uint64) int {
-		return cmp.Compare(in.Address, address)
-	})
-	if !exact && i > 0 && address < f.Instructions[i-1].End() {
-		return i - 1, true
+	after := sort.Search(len(f.Instructions), func(i int) bool { return f.Instructions[i].Address >= address })
+	if exact := after < len(f.Instructions) && f.Instructions[after].Address == address; exact {
+		return after, true
 	}
-	return i, exact
+	if after > 0 && address < f.Instructions[after-1].End() {
+		return after - 1, true
+	}
+	return after, false
 }
 
 // BlockOf returns the index of the block that holds an instruction.
 func (f *Function) BlockOf(instruction int) int {
-	i, _ := slices.BinarySearchFunc(f.Blocks, instruction+1, func(b Block, end int) int { return cmp.Compare(b.End, end) })
-	return i
+	return sort.Search(len(f.Blocks), func(i int) bool { return f.Blocks[i].End > instruction })
 }
 
 // startingAt returns the index of the instruction that begins at an address.

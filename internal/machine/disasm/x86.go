@@ -17,18 +17,25 @@ func decodeX86(out []Instruction, span Span) []Instruction {
 	for at := 0; at < len(span.Code); {
 		code := span.Code[at:]
 		in := Instruction{Address: span.Address + uint64(at), Size: 1}
-		if len(code) > len(endBranch) && bytes.HasPrefix(code, endBranch) {
-			in.Size = uint8(len(endBranch) + 1)
-		} else if size := vectorSize(code); mode == 64 && size > 0 {
-			in.Size = uint8(size)
-		} else if decoded, err := x86asm.Decode(code, mode); err == nil {
-			in.Size = uint8(decoded.Len)
-			classifyX86(&in, &decoded)
+		if mode != 64 || !decodeCommon(&in, code) {
+			decodeAny(&in, code, mode)
 		}
 		out = append(out, in)
 		at += int(in.Size)
 	}
 	return out
+}
+
+// decodeAny leaves in as it is if code begins with no instruction.
+func decodeAny(in *Instruction, code []byte, mode int) {
+	if len(code) > len(endBranch) && bytes.HasPrefix(code, endBranch) {
+		in.Size = uint8(len(endBranch) + 1)
+	} else if size := vectorSize(code); mode == 64 && size > 0 {
+		in.Size = uint8(size)
+	} else if decoded, err := x86asm.Decode(code, mode); err == nil {
+		in.Size = uint8(decoded.Len)
+		classifyX86(in, &decoded)
+	}
 }
 
 func classifyX86(in *Instruction, decoded *x86asm.Inst) {

@@ -132,23 +132,22 @@ type evidence struct {
 
 // collect sorts a build's rows into its functions, and returns those that ran, by address.
 func (b *binary) collect(counts *eventCounts, source source) (ran []*function, err error) {
-	for _, key := range slices.SortedFunc(maps.Keys(counts.rows), compareRows) {
-		row := counts.rows[key]
+	for _, row := range counts.sortedRows() {
 		e := evidence{weight: source.weight(row.Counts)}
-		if e.address, e.target, err = b.addresses(key); err != nil {
+		if e.address, e.target, err = b.addresses(row.rowKey); err != nil {
 			return nil, err
 		}
 		f := b.functionAt(e.address)
-		if f != nil && key.kind == counts.sampleKind() {
+		if f != nil && row.kind == counts.sampleKind() {
 			f.samples += row.Samples
 		}
-		if !source.uses(key.kind) {
+		if !source.uses(row.kind) {
 			continue
 		}
 		if source.outcomes {
 			b.noteArrival(e, row.firstSeen)
 		}
-		if key.kind == aggregate.CodeBranch {
+		if row.kind == aggregate.CodeBranch {
 			callee := b.functionAt(e.target)
 			if callee == nil || callee.entry != e.target {
 				continue
@@ -156,7 +155,7 @@ func (b *binary) collect(counts *eventCounts, source source) (ran []*function, e
 			callee.entered += e.weight
 		}
 		if f != nil {
-			f.add(key.kind, e, row.firstSeen)
+			f.add(row.kind, e, row.firstSeen)
 		}
 	}
 	for _, entry := range slices.Sorted(maps.Keys(b.functions)) {
@@ -165,10 +164,6 @@ func (b *binary) collect(counts *eventCounts, source source) (ran []*function, e
 		}
 	}
 	return ran, nil
-}
-
-func compareRows(a, b rowKey) int {
-	return cmp.Or(cmp.Compare(a.address, b.address), cmp.Compare(a.target, b.target), cmp.Compare(a.kind, b.kind), cmp.Compare(a.anchor, b.anchor))
 }
 
 func (f *function) add(kind aggregate.CodeKind, e evidence, seen int64) {

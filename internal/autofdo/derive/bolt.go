@@ -51,17 +51,16 @@ func (c *Counts) BOLT(ctx context.Context, symbolizer *symbolize.Symbolizer, wan
 	rows := map[aggregate.CodeKind][]addressRow{}
 	for _, build := range builds { // One build may run under several names.
 		if counts := build.events[source.event]; counts != nil {
-			r.Samples += counts.kinds[counts.sampleKind()].Samples
-			for _, key := range slices.SortedFunc(maps.Keys(counts.rows), compareRows) {
-				row := counts.rows[key]
+			r.Samples += counts.total(counts.sampleKind()).Samples
+			for _, row := range counts.sortedRows() {
 				e := evidence{weight: source.weight(row.Counts)}
-				if e.address, e.target, err = b.addresses(key); err != nil {
+				if e.address, e.target, err = b.addresses(row.rowKey); err != nil {
 					return nil, err
 				}
 				if e.address == nowhere { // BOLT spells it 0.
 					e.address = 0
 				}
-				rows[key.kind] = append(rows[key.kind], addressRow{e, row.Samples})
+				rows[row.kind] = append(rows[row.kind], addressRow{e, row.Samples})
 			}
 		}
 	}

@@ -5,6 +5,7 @@ package derive
 import (
 	"cmp"
 	"maps"
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/format/eventname"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
 // Counts adds up rows of the code table over times and hosts.
@@ -21,6 +23,11 @@ type Counts struct {
 	decoder aggregate.Decoder
 	builds  map[buildKey]*Build
 	others  map[buildKey]int64 // the samples in builds that were not wanted
+
+	// The last row came from source, and went into event and rows. Mostly the next one does too.
+	source rowSource
+	event  *eventCounts
+	rows   *classRows
 }
 
 type buildKey struct{ name, buildID string }
@@ -36,22 +43,41 @@ type Build struct {
 
 type eventCounts struct {
 	hosts, services map[string]bool
-	rows            map[rowKey]rowCounts
-	kinds           map[aggregate.CodeKind]aggregate.Counts
+	rows            map[rowClass]*classRows
+	firstSeen       int64
 	// traced says that the rows are from a trace, which has no samples.
 	traced bool
 }
 
-type rowKey struct {
-	kind            aggregate.CodeKind
-	address, target uint64
-	fileOffset      bool
+// rowClass says what the addresses of a row mean.
+type rowClass struct {
+	kind       aggregate.CodeKind
+	fileOffset bool
 	kernelBase
+}
+
+// classRows holds counts by address and target.
+type classRows struct {
+	dense.Table[[2]uint64, rowCounts]
+	total aggregate.Counts
+}
+
+type rowKey struct {
+	*rowClass
+	address, target uint64
 }
 
 type rowCounts struct {
 	aggregate.Counts
 	firstSeen int64
+}
+
+// rowSource is the fields of a row that decide where it is counted.
+type rowSource struct {
+	series          *aggregate.Series
+	binary, buildID string
+	kind            aggregate.CodeKind
+	fileOffset      bool
 }
 
 // Add counts the rows of a record of the code table.
@@ -68,7 +94,20 @@ func (c *Counts) add(record arrow.Record, keep func(*aggregate.CodeRow) bool) {
 }
 
 // AddRow counts one row, which has samples.
-func (c *Counts) AddRow(row *aggregate.CodeRow) { c.build(row).event(row.Series.Event).add(row) }
+func (c *Counts) AddRow(row *aggregate.CodeRow) {
+	if source := (rowSource{row.Series, row.Binary, row.BuildID, row.Kind, row.FileOffset}); source != c.source {
+		c.source, c.event = source, c.build(row).event(row.Series.Event)
+		c.rows = c.event.rowsLike(row)
+	}
+	more := aggregate.Counts{Samples: row.Samples, Value: max(row.Value, 0)}
+	place, isNew := c.rows.Place(dense.Mix(row.Address, row.Target), [2]uint64{row.Address, row.Target})
+	counts := &c.rows.Values[place]
+	if isNew || row.FirstSeen < counts.firstSeen {
+		counts.firstSeen, c.event.firstSeen = row.FirstSeen, min(c.event.firstSeen, row.FirstSeen)
+	}
+	counts.Add(more)
+	c.rows.total.Add(more)
+}
 
 // Builds returns all that was counted, by name and build ID.
 func (c *Counts) Builds() []*Build {
@@ -97,7 +136,7 @@ func (c *Counts) build(row *aggregate.CodeRow) *Build {
 // Samples returns how many samples fell in the build, over all events.
 func (b *Build) Samples() (samples int64) {
 	for _, event := range b.events {
-		samples += event.kinds[event.sampleKind()].Samples
+		samples += event.total(event.sampleKind()).Samples
 	}
 	return samples
 }
@@ -107,7 +146,7 @@ func (b *Build) event(name string) *eventCounts {
 	if b.events[name] == nil {
 		b.events[name] = &eventCounts{
 			hosts: map[string]bool{}, services: map[string]bool{},
-			rows: map[rowKey]rowCounts{}, kinds: map[aggregate.CodeKind]aggregate.Counts{},
+			rows: map[rowClass]*classRows{}, firstSeen: math.MaxInt64,
 		}
 	}
 	return b.events[name]
@@ -121,19 +160,42 @@ func (e *eventCounts) sampleKind() aggregate.CodeKind {
 	return aggregate.CodeSample
 }
 
-func (e *eventCounts) add(row *aggregate.CodeRow) {
+// rowsLike notes the series of a row, and returns the table for its class.
+func (e *eventCounts) rowsLike(row *aggregate.CodeRow) *classRows {
 	e.traced = e.traced || row.Series.Event == eventname.BranchTrace
 	e.hosts[row.Series.Host], e.services[row.Series.Service] = true, true
-	more := aggregate.Counts{Samples: row.Samples, Value: max(row.Value, 0)}
-	total := e.kinds[row.Kind]
-	total.Add(more)
-	e.kinds[row.Kind] = total
-
-	key := rowKey{row.Kind, row.Address, row.Target, row.FileOffset, kernelBaseOf(row)}
-	counts, seen := e.rows[key]
-	if !seen || row.FirstSeen < counts.firstSeen {
-		counts.firstSeen = row.FirstSeen
+	class := rowClass{row.Kind, row.FileOffset, kernelBaseOf(row)}
+	rows := e.rows[class]
+	if rows == nil {
+		rows = new(classRows)
+		e.rows[class] = rows
 	}
-	counts.Add(more)
-	e.rows[key] = counts
+	return rows
+}
+
+func (e *eventCounts) total(kind aggregate.CodeKind) (total aggregate.Counts) {
+	for class, rows := range e.rows {
+		if class.kind == kind {
+			total.Add(rows.total)
+		}
+	}
+	return total
+}
+
+type countedRow struct {
+	rowKey
+	*rowCounts
+}
+
+// sortedRows returns the rows by address, so that sums come out the same every time.
+func (e *eventCounts) sortedRows() (sorted []countedRow) {
+	for class, rows := range e.rows {
+		for i, key := range rows.Keys {
+			sorted = append(sorted, countedRow{rowKey{&class, key[0], key[1]}, &rows.Values[i]})
+		}
+	}
+	slices.SortFunc(sorted, func(a, b countedRow) int {
+		return cmp.Or(cmp.Compare(a.address, b.address), cmp.Compare(a.target, b.target), cmp.Compare(a.kind, b.kind), cmp.Compare(a.anchor, b.anchor))
+	})
+	return sorted
 }

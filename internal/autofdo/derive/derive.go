@@ -98,7 +98,7 @@ func Derive(ctx context.Context, symbolizer *symbolize.Symbolizer, builds []*Bui
 		if counts == nil {
 			continue
 		}
-		report := &BuildReport{BuildID: build.BuildID, Samples: counts.kinds[counts.sampleKind()].Samples, FirstSeen: firstSeen(build, options.Published)}
+		report := &BuildReport{BuildID: build.BuildID, Samples: counts.total(counts.sampleKind()).Samples, FirstSeen: firstSeen(build, options.Published)}
 		release := &release{build: build, report: report}
 		switch err := release.count(ctx, symbolizer, source); {
 		case errors.As(err, new(Unavailable)):
@@ -139,7 +139,7 @@ type release struct {
 
 func (r *release) count(ctx context.Context, symbolizer *symbolize.Symbolizer, source source) error {
 	counts := r.build.events[source.event]
-	if source.branchStacks && !source.outcomes && counts.kinds[aggregate.CodeRange].Samples == 0 {
+	if source.branchStacks && !source.outcomes && counts.total(aggregate.CodeRange).Samples == 0 {
 		return errors.New("it has no branch stacks, and other releases do")
 	}
 	b, err := openBinary(ctx, symbolizer, r.build)
@@ -178,7 +178,7 @@ func (r *release) count(ctx context.Context, symbolizer *symbolize.Symbolizer, s
 		inlineHotCalls(all)
 	}
 	for _, c := range all {
-		r.byFamily[c.family].Merge(&afdo.Profile{Functions: map[afdo.Symbol]*afdo.Function{c.symbol: &c.Function}}, 1)
+		*r.byFamily[c.family].Function(c.symbol) = c.Function
 	}
 	for _, compiler := range slices.Sorted(maps.Keys(compilers)) {
 		if r.used += float64(compilers[compiler]); compilers[compiler] > compilers[r.compiler] {

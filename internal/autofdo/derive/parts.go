@@ -67,9 +67,13 @@ func (b *binary) takeOutHeaders(piece *counted, whole *wholeFunctions) {
 	}
 }
 
-// absorb adds a clone, a part or a header to its function.
+// absorb adds a clone, a part or a header to its function, which may take over its counts.
 func (f *counted) absorb(piece *counted) {
-	addShare(&f.Instance, &piece.Instance, 1)
+	if len(f.Positions)+len(f.Inlined) == 0 {
+		f.Instance = piece.Instance
+	} else {
+		addShare(&f.Instance, &piece.Instance, 1)
+	}
 	f.Head = saturate.AddUnsigned(f.Head, piece.Head)
 	if f.Timestamp == 0 || piece.Timestamp != 0 && piece.Timestamp < f.Timestamp {
 		f.Timestamp = piece.Timestamp

@@ -30,9 +30,10 @@ func estimateFlow(code *disasm.Function, entry int, hits []evidence) (arcs []flo
 		}
 	}
 	arcs = flowGraph(code, entry)
+	graph := flow.NewGraph(firstBlockNode+2*len(code.Blocks), arcs)
 	for range 2 { // The first estimate shows where the stalls are.
 		weighBlocks(arcs, code, samples, runs)
-		runs = flow.Estimate(firstBlockNode+2*len(code.Blocks), arcs)
+		runs = graph.Estimate(arcs)
 	}
 	return arcs, runs
 }
@@ -62,7 +63,9 @@ func nodeBefore(block int) int { return firstBlockNode + 2*block }
 func nodeAfter(block int) int  { return nodeBefore(block) + 1 }
 
 // flowGraph returns the arcs of a function. The first ones are its blocks, still to be weighed, and the next is its entry.
-func flowGraph(code *disasm.Function, entry int) (arcs []flow.Arc) {
+func flowGraph(code *disasm.Function, entry int) []flow.Arc {
+	const arcsPerBlock, otherArcs = 5, 3
+	arcs := make([]flow.Arc, 0, arcsPerBlock*len(code.Blocks)+len(code.Cases)+otherArcs)
 	for b := range code.Blocks {
 		arcs = append(arcs, flow.Arc{From: nodeBefore(b), To: nodeAfter(b)})
 	}

@@ -23,9 +23,7 @@ const (
 func firstSeen(build *Build, published *Report) time.Time {
 	first := int64(math.MaxInt64)
 	for _, event := range build.events {
-		for _, row := range event.rows {
-			first = min(first, row.firstSeen)
-		}
+		first = min(first, event.firstSeen)
 	}
 	if known := published.build(build.BuildID); known != nil && !known.FirstSeen.IsZero() {
 		first = min(first, known.FirstSeen.UnixMicro())
@@ -106,7 +104,11 @@ func (r *Result) combine(ctx context.Context, symbolizer *symbolize.Symbolizer, 
 func (l *lineage) fill(ctx context.Context, p *pool) error {
 	for _, release := range p.releases {
 		if release.build.BuildID == l.newest.build.BuildID {
-			p.add(&release.byFamily)
+			if l.outline == nil { // It is alone, so nothing else reads or changes its counts.
+				p.byFamily = release.byFamily
+			} else {
+				p.add(&release.byFamily)
+			}
 			p.used += release.used
 			l.lost.total += totalOf(release.Profile(afdo.Gcov3))
 			continue

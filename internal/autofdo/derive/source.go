@@ -33,9 +33,9 @@ func chooseSource(builds []*Build, event string) (source, error) {
 	hasOutcomes := map[string]bool{}
 	for _, build := range builds {
 		for name, counts := range build.events {
-			samples[name] = plus(samples[name], counts.kinds[aggregate.CodeSample])
-			ranges[name] = plus(ranges[name], counts.kinds[aggregate.CodeRange])
-			hasOutcomes[name] = hasOutcomes[name] || counts.kinds[aggregate.CodeNotTaken].Samples > 0
+			samples[name] = plus(samples[name], counts.total(aggregate.CodeSample))
+			ranges[name] = plus(ranges[name], counts.total(aggregate.CodeRange))
+			hasOutcomes[name] = hasOutcomes[name] || counts.total(aggregate.CodeNotTaken).Samples > 0
 		}
 	}
 	var best source

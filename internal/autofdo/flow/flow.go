@@ -32,27 +32,47 @@ const (
 	paddingFade = 0.3
 )
 
-// Estimate returns how often each arc ran. Every node needs a way from Outside and a way back.
+// Graph is what all estimates for the same nodes and arcs share. It serves one goroutine.
+type Graph struct {
+	arcs   []arcState
+	system *laplacian // nil if the graph is too tangled to solve quickly
+}
+
+type arcState struct {
+	from, to, link      int32
+	samples             float64
+	count               float64 // x
+	cost                float64 // c + p[from] − p[to]
+	countStep, costStep float64
+}
+
+// NewGraph reads only the ends of the arcs. Every node needs a way from Outside and a way back.
+func NewGraph(nodes int, arcs []Arc) *Graph {
+	g, r := &Graph{arcs: make([]arcState, len(arcs))}, newRemaining(nodes)
+	for i, arc := range arcs {
+		from, to := int32(arc.From), int32(arc.To)
+		g.arcs[i] = arcState{from: from, to: to, link: r.link(from, to)}
+	}
+	g.system = newLaplacian(r, len(arcs))
+	return g
+}
+
+// Estimate returns how often each of the graph's arcs ran, given their costs and samples.
 // In a graph too tangled to solve quickly, each arc is estimated on its own.
-func Estimate(nodes int, arcs []Arc) []float64 {
-	n := newton{arcs: arcs, system: newLaplacian(nodes, arcs)}
-	for _, arc := range arcs {
-		n.counts = append(n.counts, arc.Samples/arc.Cost)
-		n.costs = append(n.costs, arc.Cost)
-	}
-	if n.system == nil {
-		return n.counts
-	}
-	padding := 0.0
-	for _, arc := range arcs {
+func (g *Graph) Estimate(arcs []Arc) []float64 {
+	counts, padding := make([]float64, len(arcs)), 0.0
+	for i, arc := range arcs {
+		counts[i] = arc.Samples / arc.Cost
 		padding += arc.Samples / float64(len(arcs))
 	}
-	for i, arc := range arcs {
-		n.counts[i] += padding / arc.Cost
+	if g.system == nil {
+		return counts
 	}
-	n.countSteps, n.costSteps = make([]float64, len(arcs)), make([]float64, len(arcs))
+	for i, arc := range arcs {
+		g.arcs[i].samples, g.arcs[i].cost, g.arcs[i].count = arc.Samples, arc.Cost, counts[i]+padding/arc.Cost
+	}
 	for range maxSteps {
-		settled, length := n.step(padding)
+		settled, length := g.step(padding)
 		if settled {
 			break
 		}
@@ -60,48 +80,50 @@ func Estimate(nodes int, arcs []Arc) []float64 {
 			padding *= paddingFade
 		}
 	}
-	return n.counts
-}
-
-type newton struct {
-	arcs   []Arc
-	system *laplacian
-	counts []float64 // x
-	costs  []float64 // c + p[from] − p[to]
-
-	countSteps, costSteps []float64
+	for i := range counts {
+		counts[i] = g.arcs[i].count
+	}
+	return counts
 }
 
 // step improves the estimate. It reports whether every count was within the tolerance already,
 // and how much of the step could be taken.
 // Linearized, the new count of an arc is s/cost − x/cost·Δcost; these must balance at each node.
-func (n *newton) step(padding float64) (settled bool, length float64) {
-	n.system.reset()
-	for i := range n.arcs {
-		arc, perCost := &n.arcs[i], 1/n.costs[i]
-		n.system.add(i, arc, n.counts[i]*perCost, (arc.Samples+padding)*perCost)
+func (g *Graph) step(padding float64) (settled bool, length float64) {
+	arcs, weights, excess, potential := g.arcs, g.system.weights, g.system.excess, g.system.potential
+	clear(weights)
+	clear(excess)
+	for i := range arcs {
+		// The arc carries flow, and would carry weight less for each unit of potential across it.
+		arc := &arcs[i]
+		perCost := 1 / arc.cost
+		weight, flow := arc.count*perCost, (arc.samples+padding)*perCost
+		excess[arc.from] += flow
+		excess[arc.to] -= flow
+		weights[arc.link] += weight
 	}
-	potential := n.system.solve()
+	g.system.solve()
 	settled = true
-	for i := range n.arcs {
-		arc := &n.arcs[i]
-		n.costSteps[i] = potential[arc.From] - potential[arc.To]
-		n.countSteps[i] = (arc.Samples+padding-n.counts[i]*n.costSteps[i])/n.costs[i] - n.counts[i]
-		settled = settled && math.Abs(n.countSteps[i]) < tolerance*n.counts[i] && padding < 10*tolerance*arc.Samples
+	countLength, costLength := 1.0, 1.0
+	for i := range arcs {
+		arc := &arcs[i]
+		arc.costStep = potential[arc.from] - potential[arc.to]
+		arc.countStep = (arc.samples+padding-arc.count*arc.costStep)/arc.cost - arc.count
+		settled = settled && math.Abs(arc.countStep) < tolerance*arc.count && padding < 10*tolerance*arc.samples
+		countLength, costLength = shorten(countLength, arc.count, arc.countStep), shorten(costLength, arc.cost, arc.costStep)
 	}
-	return settled, min(advance(n.counts, n.countSteps), advance(n.costs, n.costSteps))
+	for i := range arcs {
+		arc := &arcs[i]
+		arc.count += countLength * arc.countStep
+		arc.cost += costLength * arc.costStep
+	}
+	return settled, min(countLength, costLength)
 }
 
-// advance takes as much of a step as keeps every value positive.
-func advance(values, steps []float64) (length float64) {
-	length = 1
-	for i, step := range steps {
-		if room := stepShare * values[i]; -step*length > room {
-			length = room / -step
-		}
-	}
-	for i, step := range steps {
-		values[i] += length * step
+// shorten returns as much of a step's length as keeps a value positive.
+func shorten(length, value, step float64) float64 {
+	if room := stepShare * value; -step*length > room {
+		return room / -step
 	}
 	return length
 }

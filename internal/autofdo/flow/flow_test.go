@@ -10,14 +10,15 @@ import (
 func TestDiamond(t *testing.T) {
 	const none = 1e-4
 	// The join drew no sample and the head too many; together they still say 100 runs.
-	counts := Estimate(4, []Arc{
+	arcs := []Arc{
 		{Outside, 1, 10, 2000},
 		{1, 2, 5, 450},
 		{1, 2, 5, 50},
 		{1, 3, 50, none},
 		{2, 3, 10, none},
 		{3, Outside, none, none},
-	})
+	}
+	counts := NewGraph(4, arcs).Estimate(arcs)
 	for i, want := range []float64{100, 90, 10, 0, 100, 100} {
 		if math.Abs(counts[i]-want) > 0.5 {
 			t.Errorf("arc %d ran %.2f times, want %.0f", i, counts[i], want)
@@ -39,7 +40,7 @@ func TestFlowIsConserved(t *testing.T) {
 		}
 		net, through := make([]float64, nodes), make([]float64, nodes)
 		var expected, seen float64
-		for i, count := range Estimate(nodes, arcs) {
+		for i, count := range NewGraph(nodes, arcs).Estimate(arcs) {
 			net[arcs[i].From] -= count
 			net[arcs[i].To] += count
 			through[arcs[i].To] += count

@@ -13,23 +13,27 @@ const workPerArc = 200
 // by Gaussian elimination. Flow graphs are nearly trees, so taking the nodes
 // with the fewest neighbours first adds few links. The order is planned once.
 type laplacian struct {
-	plan    []elimination
-	linkOf  []int     // by arc; -1 where it touches Outside or is a loop
-	weights []float64 // by link
+	plan []elimination
+	// These hold the neighbours of all eliminations end to end, and the link of each pair of them.
+	neighbours []neighbour
+	pairs      []int32
 
+	// weights is indexed by link. A node's link to Outside has the node's own number.
+	weights []float64
 	// By node.
-	toOutside, excess, diagonal, potential []float64
+	excess, potential []float64
 }
 
 // elimination removes one node, and joins each pair of its neighbours instead.
 type elimination struct {
-	node       int
-	neighbours []neighbour
-	pairs      []int // the link of each pair of neighbours
+	node, degree int32
+	diagonal     float64
 }
 
-// graph is the nodes that are left, and their links.
-type graph struct {
+type neighbour struct{ node, link int32 }
+
+// remaining is the nodes that are not yet eliminated, and their links.
+type remaining struct {
 	links dense.Table[[2]int32, struct{}]
 	// These are indexed by node. around still lists neighbours that have been eliminated.
 	// degree counts only the remaining ones, and has the value gone once the node itself is eliminated.
@@ -37,106 +41,98 @@ type graph struct {
 	degree []int
 }
 
-type neighbour struct{ node, link int }
-
 const gone = -1
 
-func (g *graph) link(a, b int) int {
-	place, isNew := g.links.Place(dense.Mix(uint64(min(a, b)), uint64(max(a, b))), [2]int32{int32(min(a, b)), int32(max(a, b))})
-	link := int(place)
+func newRemaining(nodes int) *remaining {
+	const usualDegree = 4
+	r := &remaining{around: make([][]neighbour, nodes), degree: make([]int, nodes)}
+	room := make([]neighbour, usualDegree*nodes)
+	for node := range r.around {
+		r.around[node] = room[usualDegree*node:][:0:usualDegree]
+	}
+	r.degree[Outside] = gone
+	return r
+}
+
+// link returns the link between two nodes. That of a loop is Outside's own, which is never read.
+func (r *remaining) link(a, b int32) int32 {
+	low, high := min(a, b), max(a, b)
+	switch low {
+	case high:
+		return Outside
+	case Outside:
+		return high
+	}
+	place, isNew := r.links.Place(dense.Mix(uint64(low), uint64(high)), [2]int32{low, high})
+	link := int32(len(r.degree)) + place
 	if isNew {
-		g.around[a], g.around[b] = append(g.around[a], neighbour{b, link}), append(g.around[b], neighbour{a, link})
-		g.degree[a]++
-		g.degree[b]++
+		r.around[a], r.around[b] = append(r.around[a], neighbour{b, link}), append(r.around[b], neighbour{a, link})
+		r.degree[a]++
+		r.degree[b]++
 	}
 	return link
 }
 
-func (g *graph) eliminate(node int) elimination {
-	left := slices.DeleteFunc(g.around[node], func(n neighbour) bool { return g.degree[n.node] == gone })
-	e := elimination{node: node, neighbours: left, pairs: make([]int, 0, len(left)*(len(left)-1)/2)}
+func (l *laplacian) eliminate(r *remaining, node int) {
+	left := slices.DeleteFunc(r.around[node], func(n neighbour) bool { return r.degree[n.node] == gone })
 	for i, a := range left {
-		g.degree[a.node]--
+		r.degree[a.node]--
 		for _, b := range left[:i] {
-			e.pairs = append(e.pairs, g.link(a.node, b.node))
+			l.pairs = append(l.pairs, r.link(a.node, b.node))
 		}
 	}
-	g.degree[node] = gone
-	return e
+	r.degree[node] = gone
+	l.plan, l.neighbours = append(l.plan, elimination{node: int32(node), degree: int32(len(left))}), append(l.neighbours, left...)
 }
 
 // newLaplacian returns nil if solving would take too long.
-func newLaplacian(nodes int, arcs []Arc) *laplacian {
-	l := &laplacian{plan: make([]elimination, 0, nodes), linkOf: make([]int, 0, len(arcs))}
-	g := graph{around: make([][]neighbour, nodes), degree: make([]int, nodes)}
-	g.degree[Outside] = gone
-	for _, arc := range arcs {
-		link := -1
-		if arc.From != Outside && arc.To != Outside && arc.From != arc.To {
-			link = g.link(arc.From, arc.To)
-		}
-		l.linkOf = append(l.linkOf, link)
-	}
+func newLaplacian(r *remaining, arcs int) *laplacian {
+	nodes := len(r.degree)
+	l := &laplacian{plan: make([]elimination, 0, nodes), neighbours: make([]neighbour, 0, 2*nodes), pairs: make([]int32, 0, nodes)}
 	work := 0
 	for degree := 2; len(l.plan) < nodes-1; degree += 1 + degree/4 {
-		for node, links := range g.degree {
+		for node, links := range r.degree {
 			if links != gone && links <= degree {
-				if work += links * links / 2; work > workPerArc*len(arcs) {
+				if work += links * links / 2; work > workPerArc*arcs {
 					return nil
 				}
-				l.plan = append(l.plan, g.eliminate(node))
+				l.eliminate(r, node)
 			}
 		}
 	}
-	l.weights = make([]float64, len(g.links.Keys))
-	for _, values := range []*[]float64{&l.toOutside, &l.excess, &l.diagonal, &l.potential} {
-		*values = make([]float64, nodes)
-	}
+	l.weights, l.excess, l.potential = make([]float64, nodes+len(r.links.Keys)), make([]float64, nodes), make([]float64, nodes)
 	return l
 }
 
-func (l *laplacian) reset() {
-	clear(l.weights)
-	clear(l.toOutside)
-	clear(l.excess)
-}
-
-// add enters an arc that carries flow, and would carry weight less for each unit of potential across it.
-func (l *laplacian) add(index int, arc *Arc, weight, flow float64) {
-	l.excess[arc.From] += flow
-	l.excess[arc.To] -= flow
-	if link := l.linkOf[index]; link >= 0 {
-		l.weights[link] += weight
-	} else if arc.From != arc.To {
-		l.toOutside[max(arc.From, arc.To)] += weight
-	}
-}
-
 // solve only adds and multiplies weights, so it stays accurate when they differ by many orders of magnitude.
-func (l *laplacian) solve() []float64 {
-	for _, e := range l.plan {
-		diagonal := l.toOutside[e.node]
-		for _, n := range e.neighbours {
-			diagonal += l.weights[n.link]
+func (l *laplacian) solve() {
+	weights, excess, potential, pairs := l.weights, l.excess, l.potential, l.pairs
+	at := 0
+	for i := range l.plan {
+		e := &l.plan[i]
+		around := l.neighbours[at : at+int(e.degree)]
+		at += len(around)
+		toOutside, surplus := weights[e.node], excess[e.node]
+		diagonal := toOutside
+		for _, n := range around {
+			diagonal += weights[n.link]
 		}
-		l.diagonal[e.node] = diagonal
-		pairs := e.pairs
-		for i, n := range e.neighbours {
-			share := l.weights[n.link] / diagonal
-			l.toOutside[n.node] += share * l.toOutside[e.node]
-			l.excess[n.node] += share * l.excess[e.node]
-			for j, other := range e.neighbours[:i] {
-				l.weights[pairs[j]] += share * l.weights[other.link]
+		e.diagonal = diagonal
+		for j, n := range around {
+			share := weights[n.link] / diagonal
+			weights[n.node] += share * toOutside
+			excess[n.node] += share * surplus
+			for k, pair := range pairs[:j] {
+				weights[pair] += share * weights[around[k].link]
 			}
-			pairs = pairs[i:]
+			pairs = pairs[j:]
 		}
 	}
 	for _, e := range slices.Backward(l.plan) {
-		sum := l.excess[e.node]
-		for _, n := range e.neighbours {
-			sum += l.weights[n.link] * l.potential[n.node]
+		sum := excess[e.node]
+		for _, n := range l.neighbours[at-int(e.degree) : at] {
+			sum += weights[n.link] * potential[n.node]
 		}
-		l.potential[e.node] = sum / l.diagonal[e.node]
+		potential[e.node], at = sum/e.diagonal, at-int(e.degree)
 	}
-	return l.potential
 }

@@ -166,7 +166,7 @@ func TestAReleasedSpoolIsDelivered(t *testing.T) {
 		t.Run(r.name, func(t *testing.T) {
 			t.Parallel()
 			folder, spool := t.TempDir(), testenv.Unpack(t, "testdata/"+r.spool+".tar.zst")
-			touch(t, spool, "*") // After three days the first batch is given up, since it may have arrived.
+			touch(t, spool, "*")                                                                  // After three days the first batch is given up, since it may have arrived.
 			_, url := startServe(t, "--store", folder, "--afdo-at", "off", "--park-for", "100ms") // The batches wait for a vDSO that the fixture leaves out.
 			deliverSpool(t, spool, url)
 			audit(t, "--server", url, "--wait")

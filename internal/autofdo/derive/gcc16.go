@@ -16,7 +16,7 @@ const (
 	gapBlocks, gapLines = 2, 8
 )
 
-// Profile returns the counts as the compilers that read a format need them. It may share memory with r.
+// Profile returns the counts as the compilers that read a format need them. It may share memory with r and within itself, so it is only to be read.
 func (r *Result) Profile(format afdo.Format) *afdo.Profile {
 	if format == afdo.Gcov3 {
 		return forGCC16(r.byFamily.Profile(format))
@@ -28,9 +28,10 @@ func (r *Result) Profile(format afdo.Format) *afdo.Profile {
 func forGCC16(counts *afdo.Profile) *afdo.Profile {
 	profile := &afdo.Profile{}
 	profile.Merge(counts, 1)
+	gap := new(afdo.Position) // Gaps are most of the positions, so they share one.
 	eachInstance(profile, func(_ afdo.Symbol, in *afdo.Instance) {
 		dropRareTargets(in)
-		fillGaps(in)
+		fillGaps(in, gap)
 	})
 	padShapes(profile)
 	return profile
@@ -79,12 +80,16 @@ type padder struct {
 }
 
 func (p *padder) pad(in *afdo.Instance, symbol afdo.Symbol, depth int) {
+	shape := p.shapes[symbol]
+	if len(shape) == 0 {
+		return
+	}
 	taken := map[afdo.Location]bool{}
 	for site := range in.Inlined {
 		taken[site.Location] = true
 	}
 	p.open[symbol]++
-	for _, site := range p.shapes[symbol] {
+	for _, site := range shape {
 		position := in.Positions[site.Location]
 		isFree := !taken[site.Location] && (position == nil || len(position.Targets) == 0)
 		if isFree && p.room > 0 && p.open[site.Callee] == 0 && depth < afdo.MaxDepth {
@@ -109,7 +114,7 @@ func compareSites(x, y afdo.Callsite) int {
 
 // fillGaps writes a 0 where a statement may stand that left no instruction, such as a goto. GCC 16 then works its
 // block out from the neighbours. With no entry at all it would take the count of whatever line set a variable on the way there.
-func fillGaps(in *afdo.Instance) {
+func fillGaps(in *afdo.Instance, gap *afdo.Position) {
 	highest := map[uint16]uint16{} // discriminator, by line
 	note := func(at afdo.Location, count uint64) {
 		if count > coldCount && at.Line < math.MaxInt16 && at.Discriminator <= math.MaxUint8 {
@@ -122,12 +127,22 @@ func fillGaps(in *afdo.Instance) {
 	for site, nested := range in.Inlined {
 		note(site.Location, nested.Total())
 	}
+	if len(highest) == 0 {
+		return
+	}
+	size := len(in.Positions)
+	for _, last := range highest {
+		size += int(last) + 1
+	}
+	filled := make(map[afdo.Location]*afdo.Position, size)
 	for line, last := range highest {
 		for discriminator := range last + 1 {
-			in.Position(afdo.Location{Line: line, Discriminator: discriminator})
+			filled[afdo.Location{Line: line, Discriminator: discriminator}] = gap
 		}
 		for below := range uint16(gapLines) {
-			in.Position(afdo.Location{Line: line + 1 + below})
+			filled[afdo.Location{Line: line + 1 + below}] = gap
 		}
 	}
+	maps.Copy(filled, in.Positions)
+	in.Positions = filled
 }

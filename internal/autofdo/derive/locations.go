@@ -78,7 +78,8 @@ func (b *binary) locate(root *afdo.Instance, code *disasm.Function, family famil
 			continue // A predicated instruction runs whether or not its statement does. Clang infers a count that is missing.
 		}
 		if frames = b.Frames(frames[:0], symbolize.Address(in.Address)); !slices.Equal(frames, previous) {
-			here, previous = b.place(root, frames, family), append(previous[:0], frames...)
+			here = b.place(root, frames, family)
+			frames, previous = previous, frames
 		}
 		places[i] = here
 	}

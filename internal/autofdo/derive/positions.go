@@ -19,7 +19,7 @@ type positionCopy struct {
 func countByLargest(places []place, counts []float64) {
 	largest := map[positionCopy]uint64{}
 	for i, p := range places {
-		if p.position != nil {
+		if isRepeat := i > 0 && p == places[i-1] && counts[i] == counts[i-1]; p.position != nil && !isRepeat {
 			key := positionCopy{p.position, p.copy}
 			largest[key] = max(largest[key], roundCount(counts[i]*float64(p.multiplicity)))
 		}

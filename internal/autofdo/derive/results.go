@@ -25,7 +25,10 @@ func sharedResults(code *disasm.Function, places []place) map[*afdo.Position]uin
 		}
 	}
 	shared := map[*afdo.Position]uint64{}
-	for _, p := range places {
+	for i, p := range places {
+		if i > 0 && p.position == places[i-1].position {
+			continue
+		}
 		if at := (line{p.instance, p.location.Line}); calls[at] > 0 && !branches[at] && p.position.Count/margin > calls[at] && !inlinesAt(p.instance, at.offset) {
 			shared[p.position] = calls[at]
 		}

@@ -33,9 +33,13 @@ func (c regressionCollector) Collect(metrics chan<- prometheus.Metric) {
 	metrics <- prometheus.MustNewConstMetric(lastSearch, prometheus.GaugeValue, float64(kept.Searched.Unix()))
 	const maxLabelBytes = 500
 	label := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxLabelBytes)], "?") }
-	points := map[[2]string]float64{}
+	// A function's steps add up on one architecture. The worst architecture counts.
+	onArch, points := map[[3]string]float64{}, map[[2]string]float64{}
 	for _, finding := range kept.Findings {
-		points[[2]string{label(finding.Service), label(finding.Function)}] += finding.Change
+		labels := [2]string{label(finding.Service), label(finding.Function)}
+		key := [3]string{labels[0], labels[1], finding.Arch}
+		onArch[key] += finding.Change
+		points[labels] = max(points[labels], onArch[key])
 	}
 	for labels, change := range points {
 		metrics <- prometheus.MustNewConstMetric(regressionPoints, prometheus.GaugeValue, change, labels[:]...)

@@ -24,11 +24,15 @@ func WriteRegressions(w io.Writer, findings []regression.Finding) error {
 		if f.Label != "" {
 			release = cmp.Or(f.Base, "(none)") + " -> " + cmp.Or(f.Value, "(none)")
 		}
+		service := f.Service
+		if f.Arch != "" {
+			service += " on " + f.Arch
+		}
 		hosts := fmt.Sprintf("%d of %d", f.HostCount, f.ServiceHosts)
 		if f.HostCount > 0 && f.HostCount <= 3 {
 			hosts = strings.Join(f.Hosts, ",")
 		}
-		fmt.Fprintf(table, "%s\t%+.2f ±%.2f\t%.2f%%\t%.2f%%\t%s\t%s\t%s\t%s\n", safetext.Printable(f.Service), f.Change, f.High-f.Change, f.Before, f.After,
+		fmt.Fprintf(table, "%s\t%+.2f ±%.2f\t%.2f%%\t%.2f%%\t%s\t%s\t%s\t%s\n", safetext.Printable(service), f.Change, f.High-f.Change, f.Before, f.After,
 			f.At.Format("2006-01-02 15:04"), safetext.Printable(release), safetext.Printable(hosts), safetext.Printable(f.Function))
 	}
 	return table.Flush()

@@ -77,7 +77,7 @@ func Refresh(ctx context.Context, bucket store.Bucket, now time.Time, maxBytes i
 	}
 	for _, old := range earlier.Findings {
 		again := slices.ContainsFunc(report.Findings, func(f Finding) bool {
-			return f.Service == old.Service && f.Function == old.Function && f.At.Sub(old.At).Abs() < margin
+			return f.Service == old.Service && f.Arch == old.Arch && f.Function == old.Function && f.At.Sub(old.At).Abs() < margin
 		})
 		if !again && old.At.Before(from.Add(margin)) && now.Sub(old.At) < keepFor {
 			report.Findings = append(report.Findings, old)

@@ -64,7 +64,7 @@ func (s *Search) readTogether(ctx context.Context, services []*service, pools in
 	for i := 0; i < len(services) && err == nil; i++ {
 		svc := services[i]
 		if pools < maxPools {
-			report.note("To fit in memory, the %d hosts of the service %.80q were pooled into %d groups.", len(svc.hosts), svc.name, counts[svc.serviceKey].Sources)
+			report.note("To fit in memory, the %d hosts of the service %.80q were pooled into %d groups.", len(svc.hosts), svc.title(), counts[svc.serviceKey].Sources)
 		}
 		err = use(svc, counts[svc.serviceKey])
 		delete(counts, svc.serviceKey)

@@ -32,7 +32,9 @@ const (
 
 // Finding is a function whose cost stepped up. Shares are percentages of its service's total.
 type Finding struct {
-	Service  string    `json:"service"`
+	Service string `json:"service"`
+	// Arch is set if the service ran on several. The shares and hosts are then those of this one.
+	Arch     string    `json:"arch,omitempty"`
 	Function string    `json:"function"`
 	At       time.Time `json:"at"`
 	Before   float64   `json:"before"`
@@ -96,7 +98,7 @@ func (s *Search) Run(ctx context.Context) (*Report, error) {
 		switch {
 		case s.By != "" && (len(svc.values) < 2 || s.Base != "" && svc.place(s.Base) < 0):
 		case svc.samples < leastSamples || len(svc.values) < 2 && len(svc.bins) < detect.LeastBins:
-			thin = append(thin, svc.name)
+			thin = append(thin, svc.title())
 		default:
 			services = append(services, svc)
 		}
@@ -119,7 +121,7 @@ func (s *Search) Run(ctx context.Context) (*Report, error) {
 // sortBySize puts the largest change first.
 func sortBySize(findings []Finding) {
 	slices.SortFunc(findings, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(b.Change, a.Change), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Function, b.Function), a.At.Compare(b.At))
+		return cmp.Or(cmp.Compare(b.Change, a.Change), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Function, b.Function), a.At.Compare(b.At), cmp.Compare(a.Arch, b.Arch))
 	})
 }
 
@@ -134,7 +136,7 @@ func (s *Search) nothingToCompare(services []*service) error {
 	if s.Base != "" {
 		wanted = fmt.Sprintf("%.80q and another value", s.Base)
 	}
-	return fmt.Errorf("%w: no service has %d samples and %s of the label %.80q; the selection has %s. Both sides need the same service",
+	return fmt.Errorf("%w: no service has %d samples and %s of the label %.80q; the selection has %s. Both sides need the same service, and releases the same architecture",
 		ErrNothingToCompare, leastSamples, wanted, s.By, some(slices.Sorted(maps.Keys(values))))
 }
 
@@ -164,6 +166,9 @@ func (s *Search) finding(svc *service, counts *serviceCounts, step detect.Step) 
 	f := Finding{
 		Service: svc.name, Function: step.Function, At: step.At.UTC(), Before: percent(step.Before), After: percent(step.After), Change: percent(change),
 		Low: percent(change - confidence*step.StandardError), High: percent(change + confidence*step.StandardError), Hosts: []string{}, ServiceHosts: len(svc.hosts),
+	}
+	if svc.hasSiblings {
+		f.Arch = svc.arch
 	}
 	if !step.Sudden {
 		f.Label, f.Base, f.Value = s.label(), step.Base, step.Value

@@ -14,6 +14,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/store"
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 	"github.com/fleetprof/fleetprof/internal/testkit/simfleet"
+	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
 const day = 24 * time.Hour
@@ -182,5 +183,21 @@ func TestKeptFindingsOutliveTheWindowAndThenExpire(t *testing.T) {
 		if err := Refresh(t.Context(), bucket, rows.Start.Add(day), 64<<20); (err != nil) != wantError {
 			t.Errorf("over %s: %v", content, err)
 		}
+	}
+}
+
+func TestEachArchitectureIsSearchedApart(t *testing.T) {
+	on := func(arch batch.Arch, release string) *aggregate.Series {
+		series := rows.CPU("api", arch.Name(), "release", release).Series
+		series.Arch = arch
+		return aggregate.NewSeries(series)
+	}
+	onX86 := func(crc int64) profile { return usual().with(profile{"main store": 6000, "main send crc": crc}) }
+	builds := slices.Concat(usual().rows(0, on(batch.Arch_ARCH_ARM, "a1")), onX86(1500).rows(time.Minute, on(batch.Arch_ARCH_X86_64, "b1")))
+	wantFunctions(t, storeOf(t, builds))
+
+	builds = slices.Concat(builds, usual().rows(2*time.Minute, on(batch.Arch_ARCH_ARM, "a2")), onX86(2300).rows(3*time.Minute, on(batch.Arch_ARCH_X86_64, "b2")))
+	if found := wantFunctions(t, storeOf(t, builds), "crc").Findings[0]; found.Arch != "x86-64" || found.Base != "b1" || found.Value != "b2" {
+		t.Errorf("got %+v", found)
 	}
 }

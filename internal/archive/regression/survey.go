@@ -23,13 +23,16 @@ const (
 	bytesPerName = 160
 )
 
-// serviceKey keeps units apart, since they are never added.
-type serviceKey struct{ name, unit string }
+// serviceKey keeps units apart, since they are never added. Where releases are compared it keeps architectures apart too:
+// each has a build of its own, with other shares, and by default with another release.
+type serviceKey struct{ name, unit, arch string }
 
 // service is what the files' summaries tell of one service.
 type service struct {
 	serviceKey
-	samples int64
+	// hasSiblings says that the same service ran on another architecture.
+	hasSiblings bool
+	samples     int64
 	// bins holds the start of each with rows, in Unix seconds.
 	bins  map[int64]struct{}
 	width time.Duration
@@ -45,12 +48,12 @@ type lifetime struct{ first, last int64 }
 
 // seriesRows reads what tells one service, host and value from another.
 type seriesRows struct {
-	label                                               string
-	services, units, hosts, times, samples, labelColumn columns.Column
+	label                                                       string
+	services, units, arches, hosts, times, samples, labelColumn columns.Column
 }
 
 func (s *Search) seriesColumns() []string {
-	return []string{"service", "unit", "host", "time", "samples", release.Column(s.label())}
+	return []string{"service", "unit", "arch", "host", "time", "samples", release.Column(s.label())}
 }
 
 func (s *Search) readSeries(group *archive.Group) (*seriesRows, error) {
@@ -58,12 +61,16 @@ func (s *Search) readSeries(group *archive.Group) (*seriesRows, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &seriesRows{s.label(), read[0], read[1], read[2], read[3], read[4], read[5]}, nil
+	return &seriesRows{s.label(), read[0], read[1], read[2], read[3], read[4], read[5], read[6]}, nil
 }
 
 // The texts of these share the group's memory.
 func (r *seriesRows) service(row int) serviceKey {
-	return serviceKey{r.services.Text(row), r.units.Text(row)}
+	key := serviceKey{name: r.services.Text(row), unit: r.units.Text(row)}
+	if r.label == releaseLabel {
+		key.arch = r.arches.Text(row)
+	}
+	return key
 }
 
 func (r *seriesRows) value(row int) string { return release.ValueIn(r.labelColumn, row, r.label) }
@@ -86,7 +93,7 @@ func (s *Search) survey(ctx context.Context) ([]*service, error) {
 		for row := range group.Len() {
 			key := rows.service(row)
 			if services[key] == nil {
-				key = serviceKey{strings.Clone(key.name), strings.Clone(key.unit)}
+				key = serviceKey{strings.Clone(key.name), strings.Clone(key.unit), strings.Clone(key.arch)}
 				services[key] = &service{serviceKey: key, width: time.Minute, bins: map[int64]struct{}{}, hosts: map[string]*lifetime{}, seen: map[string]int64{}}
 				held += maxBins * 32
 			}
@@ -97,9 +104,23 @@ func (s *Search) survey(ctx context.Context) ([]*service, error) {
 		}
 		return nil
 	})
-	return slices.SortedFunc(maps.Values(services), func(a, b *service) int {
-		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.unit, b.unit))
-	}), err
+	sorted := slices.SortedFunc(maps.Values(services), func(a, b *service) int {
+		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.unit, b.unit), cmp.Compare(a.arch, b.arch))
+	})
+	for i := 1; i < len(sorted); i++ {
+		if a, b := sorted[i-1], sorted[i]; a.name == b.name && a.unit == b.unit {
+			a.hasSiblings, b.hasSiblings = true, true
+		}
+	}
+	return sorted, err
+}
+
+// title names the service in a note.
+func (svc *service) title() string {
+	if svc.hasSiblings && svc.arch != "" {
+		return svc.name + " on " + svc.arch
+	}
+	return svc.name
 }
 
 // add returns the memory that the row adds.
@@ -159,7 +180,7 @@ func (s *Search) orderValues(ctx context.Context, svc *service, report *Report) 
 	release.SortUnread(svc.values)
 	if surplus := len(svc.values) - maxValues; surplus > 0 {
 		svc.values = slices.DeleteFunc(svc.values, func(v release.Release) bool { surplus--; return surplus >= 0 && v.Value != s.Base })
-		report.note("The service %.80q has %d values of %.80q, and only the latest %d are compared.", svc.name, len(svc.seen), s.label(), maxValues)
+		report.note("The service %.80q has %d values of %.80q, and only the latest %d are compared.", svc.title(), len(svc.seen), s.label(), maxValues)
 	}
 	if s.Base != "" || s.By == "" && len(svc.bins) > maxBins/4 {
 		return nil // The order is given, or time will tell.
@@ -169,7 +190,7 @@ func (s *Search) orderValues(ctx context.Context, svc *service, report *Report) 
 	}
 	for i := 1; i < len(svc.values); i++ {
 		if older, newer := svc.values[i-1], svc.values[i]; release.Tied(older, newer) {
-			report.note("In the service %.80q, %.80q and %.80q began together, and the first is taken as the base; --by with --base chooses.", svc.name, older.Value, newer.Value)
+			report.note("In the service %.80q, %.80q and %.80q began together, and the first is taken as the base; --by with --base chooses.", svc.title(), older.Value, newer.Value)
 		}
 	}
 	return nil

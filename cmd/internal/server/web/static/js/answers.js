@@ -60,6 +60,7 @@
  *
  * @typedef {object} Regression shares are percentages of the service
  * @property {string} service
+ * @property {string} [arch] if the service ran on several
  * @property {string} function
  * @property {string} at
  * @property {number} before

@@ -42,7 +42,7 @@ export class RegressionsView {
 /** @param {Regression[]} regressions */
 const list = (regressions) => table([
   { title: "Function", kind: "text", cell: (found) => link(comparisonOf(found), { title: "Compare before and after" }, found.function) },
-  { title: "Service", kind: "text", cell: (found) => found.service },
+  { title: "Service", kind: "text", cell: ({ service, arch }) => (arch ? `${service} on ${arch}` : service) },
   { title: "Change", kind: "number", cell: (found) => `${points(found.change / 100)} ±${(found.high - found.change).toFixed(2)}` },
   { title: "Before", kind: "number", cell: (found) => percent(found.before / 100) },
   { title: "After", kind: "number", cell: (found) => percent(found.after / 100) },
@@ -56,8 +56,9 @@ const list = (regressions) => table([
  * @param {Regression} found
  * @returns {Changes}
  */
-function comparisonOf({ service, function: name, at, label, base = "", value = "" }) {
-  const select = withLabel("", "service", service);
+function comparisonOf({ service, arch, function: name, at, label, base = "", value = "" }) {
+  const ofService = withLabel("", "service", service);
+  const select = arch ? withLabel(ofService, "arch", arch) : ofService;
   const [from, step, to] = [-day, 0, day].map((offset) => isoTime(Date.parse(at) + offset));
   const sides = label
     ? { select: withLabel(select, label, value), "base-select": withLabel(select, label, base), "base-to": to }

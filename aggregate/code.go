@@ -9,6 +9,7 @@ import (
 
 	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/counts"
+	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 )
 
@@ -54,8 +55,8 @@ type codeCounter struct {
 	termEnds []int32
 	// uses pairs the rank of an edge with a place in termEnds.
 	uses, spare []counts.Sorted
-	// own has a term for each edge. The first hour that a stack of one hour brings is added up
-	// there, with no use. On a host or a few, that is nearly all. Those that have one are in owning.
+	// own has one term for each edge, to which stacks of a single term add directly if the hours agree.
+	// With a host or a few, nearly all do, and need no use. owning lists the edges whose term is counted.
 	own    []ownTerm
 	owning []int32
 	// totals has an entry for each of hours. Those that the current edge has added to are in counted.
@@ -97,11 +98,8 @@ func (r *codeRecord) reserve(rows int) {
 func newCodeCounter(t *Tally, order counts.Order, yield func(arrow.Record) bool) *codeCounter {
 	c := &codeCounter{tally: t, yield: yield, series: newSeriesRuns(t.series.Values), hourOf: make([]int32, len(t.origins.Keys)), termEnds: []int32{0}}
 	c.edges, c.frameEdges = allEdges(t)
-	c.edgeRanks = c.edges.ranks()
-	c.rankedEdges = make([]int32, len(c.edgeRanks))
-	for place, rank := range c.edgeRanks {
-		c.rankedEdges[rank] = int32(place)
-	}
+	c.rankedEdges = c.edges.order()
+	c.edgeRanks = dense.Inverse(c.rankedEdges)
 	for _, place := range order.Origins {
 		hour := origin{time: floor(t.origins.Keys[place].time, hourMicros), series: t.origins.Keys[place].series}
 		if len(c.hours) == 0 || c.hours[len(c.hours)-1] != hour {

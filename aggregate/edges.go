@@ -2,6 +2,7 @@ package aggregate
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -121,25 +122,24 @@ func (t *Tally) addNative(row *Row) {
 	}
 }
 
-// ranks orders the edges by binary, kind and address.
-func (t *edgeTable) ranks() []int32 {
+// order sorts the edges by binary, kind and address.
+func (t *edgeTable) order() []int32 {
 	binaries, edges := t.binaries.Keys, t.edges.Keys
 	binaryRanks := dense.Ranks(len(binaries), func(a, b int32) int {
 		x, y := binaries[a], binaries[b]
 		return cmp.Or(strings.Compare(x.path, y.path), strings.Compare(x.buildID, y.buildID), cmp.Compare(flagByte(x.fileOffset), flagByte(y.fileOffset)))
 	})
-	return dense.Ranks(len(edges), func(a, b int32) int {
+	// A key has room for the addresses of all but the kernel and a few huge programs.
+	const addressBits = 32
+	groupBits := bits.Len(uint(len(binaries) * len(codeKinds)))
+	key := func(place int32) uint64 {
+		e := &edges[place]
+		group := uint64(binaryRanks[e.binary])*uint64(len(codeKinds)) + uint64(e.kind)
+		return (group<<addressBits | min(e.address, 1<<addressBits-1)) << (64 - addressBits - groupBits)
+	}
+	return dense.OrderByKey(len(edges), key, func(a, b int32) int {
 		x, y := &edges[a], &edges[b]
-		switch {
-		case x.binary != y.binary:
-			return cmp.Compare(binaryRanks[x.binary], binaryRanks[y.binary])
-		case x.kind != y.kind:
-			return cmp.Compare(x.kind, y.kind)
-		case x.address != y.address:
-			return cmp.Compare(x.address, y.address)
-		default:
-			return cmp.Compare(x.target, y.target)
-		}
+		return cmp.Or(cmp.Compare(binaryRanks[x.binary], binaryRanks[y.binary]), cmp.Compare(x.kind, y.kind), cmp.Compare(x.address, y.address), cmp.Compare(x.target, y.target))
 	})
 }
 

@@ -3,6 +3,7 @@ package aggregate
 import (
 	"encoding/binary"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -100,7 +101,7 @@ type Stack struct {
 
 // NewStack returns the stack of the given locations, leaf first.
 func NewStack(locations []*Location) Stack {
-	key := make([]byte, 0, 512)
+	key := slices.Grow(make([]byte, 0, 512), 8*len(locations))
 	for _, location := range locations {
 		key = binary.LittleEndian.AppendUint64(key, location.id)
 	}

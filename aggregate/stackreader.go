@@ -33,9 +33,9 @@ type stackReader struct {
 	last Stack
 }
 
+// A metLocation was read from the lists' picks from start up to end.
 type metLocation struct {
-	location *Location
-	// Its frames lie from start up to end among the lists' picks.
+	location   *Location
 	start, end int32
 	kind       byte
 }
@@ -81,6 +81,7 @@ func (t *hashedTexts) hash(i int) uint64 {
 	return t.hashes[t.codes[i]]
 }
 
+// keep is [Decoder.keep] for a frame's text.
 func (t *hashedTexts) keep(d *Decoder, i int) string {
 	if t.codes == nil {
 		return ""

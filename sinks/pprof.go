@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -208,12 +209,15 @@ func (p *Pprof) Profile(name Event) *profile.Profile {
 
 // order sorts the samples by their labels, and then by stack.
 func (e *mergedEvent) order() []int32 {
-	keys := e.samples.Keys
-	return dense.Order(len(keys), func(a, b int32) int {
-		if x, y := keys[a].set, keys[b].set; x != y {
-			return cmp.Compare(x.key, y.key)
-		}
-		return cmp.Compare(keys[a].stackID, keys[b].stackID)
+	keys, setRanks, setBits := e.samples.Keys, map[*labelSet]uint64{}, bits.Len(uint(len(e.labelSets)))
+	for rank, labels := range slices.Sorted(maps.Keys(e.labelSets)) {
+		setRanks[e.labelSets[labels]] = uint64(rank)
+	}
+	key := func(place int32) uint64 {
+		return setRanks[keys[place].set]<<(64-setBits) | keys[place].stackID>>setBits
+	}
+	return dense.OrderByKey(len(keys), key, func(a, b int32) int {
+		return cmp.Or(cmp.Compare(setRanks[keys[a].set], setRanks[keys[b].set]), cmp.Compare(keys[a].stackID, keys[b].stackID))
 	})
 }
 

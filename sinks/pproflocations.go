@@ -10,6 +10,7 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/fleetprof/fleetprof/aggregate"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 )
 
@@ -44,10 +45,8 @@ func newLocationTable(p *profile.Profile, samples []mergedStack) *locationTable 
 	seed := maphash.MakeSeed()
 	var previous []*aggregate.Location
 	for i := range samples {
-		stack, shared := samples[i].Locations, 0
-		for shared < min(len(stack), len(previous)) && stack[len(stack)-1-shared] == previous[len(previous)-1-shared] {
-			shared++
-		}
+		stack := samples[i].Locations
+		shared := columns.SharedCallers(stack, previous)
 		for _, location := range stack[:len(stack)-shared] {
 			place, _ := t.locations.Place(maphash.Comparable(seed, location), location)
 			t.places = append(t.places, place)

@@ -30,6 +30,14 @@ type Stacks struct {
 	codes   []int32
 }
 
+// SharedCallers counts the outermost frames that two stacks, leaf first, have in common.
+func SharedCallers[Frame comparable](a, b []Frame) (shared int) {
+	for shared < min(len(a), len(b)) && a[len(a)-1-shared] == b[len(b)-1-shared] {
+		shared++
+	}
+	return shared
+}
+
 // subset numbers some of many things anew, in the order of their arrival.
 type subset struct {
 	members []int32

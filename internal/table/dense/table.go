@@ -103,10 +103,31 @@ func Order(n int, compare func(a, b int32) int) []int32 {
 	return items
 }
 
+// OrderByKey is [Order] that compares only those places whose keys agree in their high bits.
+// Numbers sort several times as fast. A place with a smaller key must compare as smaller.
+func OrderByKey(n int, key func(int32) uint64, compare func(a, b int32) int) []int32 {
+	keys, placeMask := make([]uint64, n), uint64(1)<<bits.Len(uint(n))-1
+	for place := range keys {
+		keys[place] = key(int32(place))&^placeMask | uint64(place)
+	}
+	slices.Sort(keys)
+	items, start := make([]int32, n), 0
+	for i, key := range keys {
+		if items[i] = int32(key & placeMask); i+1 == n || keys[i+1]^key > placeMask {
+			slices.SortFunc(items[start:i+1], compare)
+			start = i + 1
+		}
+	}
+	return items
+}
+
 // Ranks returns the position that each number below n has in their [Order].
-func Ranks(n int, compare func(a, b int32) int) []int32 {
-	positions := make([]int32, n)
-	for position, item := range Order(n, compare) {
+func Ranks(n int, compare func(a, b int32) int) []int32 { return Inverse(Order(n, compare)) }
+
+// Inverse turns an order into ranks, or ranks into an order.
+func Inverse(order []int32) []int32 {
+	positions := make([]int32, len(order))
+	for position, item := range order {
 		positions[item] = int32(position)
 	}
 	return positions

@@ -1,7 +1,9 @@
 package dense
 
 import (
+	"cmp"
 	"math/rand/v2"
+	"slices"
 	"testing"
 )
 
@@ -25,6 +27,20 @@ func TestPlacesAgreeWithAMap(t *testing.T) {
 			}
 			table.Values[place]++
 			counts[key]++
+		}
+	}
+}
+
+func TestKeysChangeNoOrder(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, n := range []int{0, 1, 2, 64, 1000} {
+		numbers := make([]uint64, n)
+		for i := range numbers {
+			numbers[i] = random.Uint64() >> random.IntN(64)
+		}
+		compare := func(a, b int32) int { return cmp.Or(cmp.Compare(numbers[a], numbers[b]), cmp.Compare(b, a)) }
+		if got, want := OrderByKey(n, func(place int32) uint64 { return numbers[place] }, compare), Order(n, compare); !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
 		}
 	}
 }

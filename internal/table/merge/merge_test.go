@@ -102,7 +102,7 @@ func TestMergedFilesHoldWhatOneTallyWould(t *testing.T) {
 	for _, table := range []archive.Table{archive.Samples, archive.Code} {
 		for seed, period := range []time.Duration{table.Period(), time.Hour, time.Hour} {
 			random := rows.Random(uint64(seed), 900)
-			commits := [][]aggregate.Row{oddRows()[1:2], random[:500], oddRows(), random[300:], random[:100], oddRows()}
+			commits := [][]aggregate.Row{oddRows()[1:2], random[:500], oddRows(), random[300:], random[:100], oddRows(), rows.LookAlikes()}
 			bucket, merger := store.Folder(t.TempDir()), merge.New(table.Schema(), period)
 			for i, commit := range commits {
 				rows.Commit(t, bucket, fmt.Sprint(i), commit)

@@ -72,6 +72,21 @@ func (s sample) column(random *rand.Rand, entries int) (column columns.Compact, 
 	return column, rows
 }
 
+// withPicks makes longer lists of a column's values, each of which mostly ends like the one before.
+func withPicks(random *rand.Rand, column columns.Compact) columns.Compact {
+	offsets, picked := column.Entries.Offsets, columns.Compact{Entries: columns.Column{Offsets: []int32{0}, Leaves: column.Entries.Leaves}, Runs: column.Runs}
+	var list []int32
+	for entry := range len(offsets) - 1 {
+		list = list[random.IntN(len(list)+1)/(1+random.IntN(8)):]
+		for pick := offsets[entry]; pick < offsets[entry+1]; pick++ {
+			list = append([]int32{pick}, list...)
+		}
+		picked.Picks = append(picked.Picks, list...)
+		picked.Entries.Offsets = append(picked.Entries.Offsets, int32(len(picked.Picks)))
+	}
+	return picked
+}
+
 func (s sample) write(t testing.TB, column columns.Compact, rows int) (*parquet.File, pages.Chunk) {
 	field := arrow.Field{Name: "c", Type: s.element}
 	if s.maxLength > 0 {
@@ -155,11 +170,14 @@ func spellIndexed(t *testing.T, chunk pages.Chunk, chosen []int32) (text []byte)
 func TestEveryEncodingReadsBackWholeAndByRows(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, element := range []arrow.DataType{columns.Text, arrow.PrimitiveTypes.Int32, arrow.PrimitiveTypes.Int64, arrow.FixedWidthTypes.Boolean} {
-		for _, maxLength := range []int{0, 1, 9} {
+		for _, maxLength := range []int{0, 1, 9, 10} {
 			for _, distinct := range []int{1, 2, 4, 16, 200, 5000} {
 				for _, maxRun := range []int{1, 3, 30} {
 					s := sample{element, maxLength, distinct, maxRun}
 					column, rows := s.column(random, 1+random.IntN(min(distinct+20, 400)))
+					if maxLength > 9 {
+						column = withPicks(random, column)
+					}
 					file, chunk := s.write(t, column, rows)
 					want := column.Expand()
 					if !bytes.Equal(spellByLibrary(t, file), spell(want)) {

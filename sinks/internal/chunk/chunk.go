@@ -102,20 +102,10 @@ func (e *encoder) appendIndexes(page []byte, indexes []int32, dictionarySize int
 	case dictionarySize == 1:
 		return appendRepeated(append(page, byte(width)), shape.values, 0, width)
 	case shape.allSingle():
-		return e.appendScalars(append(page, byte(width)), e.pick(indexes, shape), shape.runs, shape.rows, width)
+		return e.appendScalars(append(page, byte(width)), shape.picked(indexes), shape.runs, shape.rows, width)
 	default:
-		return appendLists(append(page, byte(max(width, 8))), e.pick(indexes, shape), shape, max(width, 8))
+		return e.appendLists(append(page, byte(max(width, 8))), indexes, shape, max(width, 8))
 	}
-}
-
-// pick turns an index for each value of a leaf into one for each place in the lists.
-func (e *encoder) pick(indexes []int32, shape *Shape) []int32 {
-	if shape.picks == nil {
-		return indexes
-	}
-	leaf := columns.Leaf{Int32s: indexes}
-	e.picked = leaf.TakeInto(columns.Leaf{Int32s: e.picked}, shape.picks).Int32s
-	return e.picked
 }
 
 func (e *encoder) addData(chunk *Chunk, column Column, encoding format.Encoding, appendValues func([]byte) []byte) error {

@@ -3,6 +3,7 @@ package chunk
 import (
 	"encoding/binary"
 	"iter"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -96,8 +97,8 @@ func (r *repeats) flush() []byte {
 	return r.page
 }
 
-// The mean lengths from which repeated runs do better than packed values: in a column of values, and in one of lists.
-const minMeanRun, minMeanListRun = 12, 8
+// minMeanRun is the mean length from which repeated runs do better than packed values.
+const minMeanRun = 12
 
 // appendScalars appends one index for each row.
 func (e *encoder) appendScalars(page []byte, indexes []int32, runs []columns.Run, rows, width int) []byte {
@@ -143,51 +144,6 @@ func eachRun(runs []columns.Run, entries int) iter.Seq[columns.Run] {
 	}
 }
 
-// appendLists appends the indexes of every row's list. It encodes a run's list once, and copies it.
-func appendLists(page []byte, indexes []int32, shape *Shape, width int) []byte {
-	if changes(indexes)*minMeanListRun <= len(indexes) {
-		writer := repeats{page: page, width: width}
-		writeListsAsRepeats(&writer, indexes, shape)
-		return writer.flush()
-	}
-	page = appendPackedHeader(slices.Grow(page, (shape.values+8)*width/8+binary.MaxVarintLen64), shape.values)
-	for run := range shape.eachRun() {
-		page = repeatLast(appendPacked(page, indexes[shape.offsets[run.Entry]:shape.offsets[run.Entry+1]], width), len(page), int(run.Rows))
-	}
-	return appendPadding(page, shape.values, width)
-}
-
-// writeListsAsRepeats is for lists that have few values, such as the binaries of a stack.
-func writeListsAsRepeats(writer *repeats, values []int32, shape *Shape) {
-	for run := range shape.eachRun() {
-		list := values[shape.offsets[run.Entry]:shape.offsets[run.Entry+1]]
-		if len(list) == 0 {
-			continue
-		}
-		equal := leadingEqual(list)
-		if equal == len(list) {
-			writer.add(list[0], len(list)*int(run.Rows))
-			continue
-		}
-		page := writer.flush()
-		start := len(page)
-		for ; len(list) > 0; equal = leadingEqual(list) {
-			page, list = appendRepeated(page, equal, list[0], writer.width), list[equal:]
-		}
-		writer.page = repeatLast(page, start, int(run.Rows))
-	}
-}
-
-// leadingEqual counts the values that a list starts with.
-func leadingEqual(values []int32) int {
-	for i, value := range values {
-		if value != values[0] {
-			return i
-		}
-	}
-	return len(values)
-}
-
 // changes counts the values that differ from the one before.
 func changes(values []int32) (count int) {
 	for i := 1; i < len(values); i++ {
@@ -199,19 +155,21 @@ func changes(values []int32) (count int) {
 // appendFlags appends the flags of every row, after their size in bytes.
 func (e *encoder) appendFlags(page []byte, flags []bool, shape *Shape) []byte {
 	return appendSized(page, func(writer *repeats) {
-		switch {
-		case len(flags) == 0 || !slices.Contains(flags, !flags[0]):
+		if len(flags) == 0 || !slices.Contains(flags, !flags[0]) {
 			writer.add(bit(slices.Contains(flags, true)), shape.values)
-		case shape.offsets == nil:
-			for run := range shape.eachRun() {
-				writer.add(bit(flags[run.Entry]), int(run.Rows))
-			}
-		default:
-			e.indexes = e.indexes[:0]
-			for _, flag := range flags {
-				e.indexes = append(e.indexes, bit(flag))
-			}
-			writeListsAsRepeats(writer, e.pick(e.indexes, shape), shape)
+			return
+		}
+		e.indexes = e.indexes[:0]
+		for _, flag := range flags {
+			e.indexes = append(e.indexes, bit(flag))
+		}
+		if !shape.allSingle() {
+			writeListsAsRepeats(writer, e.indexes, shape, math.MaxInt)
+			return
+		}
+		values := shape.picked(e.indexes)
+		for run := range shape.eachRun() {
+			writer.add(values[run.Entry], int(run.Rows))
 		}
 	})
 }

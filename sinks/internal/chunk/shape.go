@@ -12,13 +12,20 @@ type Shape struct {
 	// offsets is nil unless the values lie in a list or a map.
 	offsets []int32
 	runs    []columns.Run
-	picks   []int32
 	entries int
+	// picks is that of the column. listPicks is the same, or each value for itself if the column has none.
+	picks, listPicks []int32
+	// lists has the runs whose lists are not empty, unless each has one value. listValues adds up their lengths.
+	lists      []list
+	listValues int
 
 	rows, values, emptyLists int
 	// levels is how a page of lists starts.
 	levels []byte
 }
+
+// A list is the picks that some rows have. So many of its last ones are shared with the list before.
+type list struct{ start, end, shared, rows int32 }
 
 // NewShape returns the shape of a column of so many rows.
 func NewShape(column columns.Compact, rows int) *Shape {
@@ -35,7 +42,23 @@ func NewShape(column columns.Compact, rows int) *Shape {
 		return s
 	}
 	s.levels = appendSized(appendSized(nil, s.writeRepetition), s.writeDefinition)
+	s.findLists()
 	return s
+}
+
+func (s *Shape) findLists() {
+	if s.listPicks = s.picks; s.picks == nil {
+		s.listPicks = columns.NumbersBelow(int(s.offsets[s.entries]))
+	}
+	s.lists = make([]list, 0, max(len(s.runs), s.entries))
+	var previous []int32
+	for run := range s.eachRun() {
+		start, end := s.offsets[run.Entry], s.offsets[run.Entry+1]
+		if picks := s.listPicks[start:end]; len(picks) > 0 {
+			s.lists = append(s.lists, list{start, end, int32(columns.SharedCallers(picks, previous)), run.Rows})
+			s.listValues, previous = s.listValues+len(picks), picks
+		}
+	}
 }
 
 // Fits reports whether another column of the record has this shape.
@@ -46,6 +69,14 @@ func (s *Shape) Fits(column columns.Compact) bool {
 func isSame[T any](a, b []T) bool { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
 
 func (s *Shape) eachRun() iter.Seq[columns.Run] { return eachRun(s.runs, s.entries) }
+
+// picked returns the values of a column in which each row has one.
+func (s *Shape) picked(values []int32) []int32 {
+	if s.picks == nil {
+		return values
+	}
+	return (&columns.Leaf{Int32s: values}).Take(s.picks).Int32s
+}
 
 // allSingle reports whether each row has one value.
 func (s *Shape) allSingle() bool {

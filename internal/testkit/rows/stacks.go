@@ -60,3 +60,21 @@ func deepFrame(function, site int) aggregate.Frame {
 	name := fmt.Sprint("expand_expression_", function)
 	return aggregate.Frame{Function: name, SystemName: "_Z" + name, File: fmt.Sprintf("gcc/%d.cc", function/50), Line: uint32(1 + site%900), StartLine: uint32(1 + function%50)}
 }
+
+// LookAlikes returns rows whose frames have the same fields, and differ only in their kinds or in the frames around them.
+func LookAlikes() (all []aggregate.Row) {
+	f, g := aggregate.Frame{Function: "f", SystemName: "f"}, aggregate.Frame{Function: "g", SystemName: "g"}
+	var locations []*aggregate.Location
+	for _, frames := range [][]aggregate.Frame{{f}, {g}, {f, f}, {f, g}, {f, f, g}, {f, g, g}} {
+		for _, kernel := range []bool{false, true} {
+			locations = append(locations, aggregate.NewLocation(aggregate.Location{Binary: "app", Address: 1, Kernel: kernel, Frames: frames}))
+		}
+	}
+	for _, callee := range locations {
+		for _, caller := range locations {
+			stack := aggregate.NewStack([]*aggregate.Location{callee, caller})
+			all = append(all, aggregate.Row{Time: Start.UnixMicro(), Series: CPU("api", "h1"), Stack: stack, Counts: aggregate.Counts{Samples: 1}})
+		}
+	}
+	return all
+}

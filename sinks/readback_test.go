@@ -12,23 +12,6 @@ import (
 	"github.com/fleetprof/fleetprof/internal/testkit/rows"
 )
 
-// lookAlikes returns rows whose frames have the same fields, and differ only in their kinds or in the frames around them.
-func lookAlikes() (all []aggregate.Row) {
-	f, g := aggregate.Frame{Function: "f", SystemName: "f"}, aggregate.Frame{Function: "g", SystemName: "g"}
-	var locations []*aggregate.Location
-	for _, frames := range [][]aggregate.Frame{{f}, {g}, {f, f}, {f, g}, {f, f, g}, {f, g, g}} {
-		for _, kernel := range []bool{false, true} {
-			locations = append(locations, aggregate.NewLocation(aggregate.Location{Binary: "app", Address: 1, Kernel: kernel, Frames: frames}))
-		}
-	}
-	for _, callee := range locations {
-		for _, caller := range locations {
-			all = append(all, aggregate.Row{Stack: aggregate.NewStack([]*aggregate.Location{callee, caller}), Counts: aggregate.Counts{Samples: 1}})
-		}
-	}
-	return onManyHosts(all, "api", 1)
-}
-
 func TestStacksComeBackFromAFileAsTheyWentIn(t *testing.T) {
 	describe := func(stack aggregate.Stack) (text string) {
 		for _, l := range stack.Locations {
@@ -36,7 +19,7 @@ func TestStacksComeBackFromAFileAsTheyWentIn(t *testing.T) {
 		}
 		return text
 	}
-	for name, all := range map[string][]aggregate.Row{"deep": rows.Deep(1, 1000), "alike": lookAlikes()} {
+	for name, all := range map[string][]aggregate.Row{"deep": rows.Deep(1, 1000), "alike": rows.LookAlikes()} {
 		bucket, want, got := store.Folder(t.TempDir()), map[string]int64{}, map[string]int64{}
 		rows.Commit(t, bucket, "a", all)
 		for _, row := range all {

@@ -2,6 +2,7 @@ package stages
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/fleetprof/fleetprof/aggregate"
 	"github.com/fleetprof/fleetprof/internal/limit/saturate"
@@ -98,10 +99,36 @@ func (s *Stats) observeLeaves(rows []aggregate.Row) {
 	}
 }
 
+// unnamedCounter counts, for each binary, the samples that have a nameless frame in it.
+type unnamedCounter struct {
+	byBinary map[Binary]*unnamedIn
+	// recent spares most look-ups, since stacks go back and forth between a few binaries.
+	recent [4]*unnamedIn
+}
+
+type unnamedIn struct {
+	Binary
+	samples int64
+	lastRow *aggregate.Row
+}
+
+func (c *unnamedCounter) add(binary Binary, row *aggregate.Row) {
+	i := slices.IndexFunc(c.recent[:], func(in *unnamedIn) bool { return in != nil && in.Binary == binary })
+	if i < 0 {
+		if c.byBinary[binary] == nil {
+			c.byBinary[binary] = &unnamedIn{Binary: binary}
+		}
+		copy(c.recent[1:], c.recent[:])
+		i, c.recent[0] = 0, c.byBinary[binary]
+	}
+	if in := c.recent[i]; in.lastRow != row {
+		in.samples, in.lastRow = saturate.Add(in.samples, row.Samples), row
+	}
+}
+
 func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 	s.init()
-	// countedIn holds, for each binary, 1 + the last row that had a nameless frame in it.
-	countedIn := map[Binary]int{}
+	unnamed := unnamedCounter{byBinary: map[Binary]*unnamedIn{}}
 	for i := range rows {
 		row := &rows[i]
 		locations := row.Stack.Locations
@@ -116,16 +143,17 @@ func (s *Stats) observe(rows []aggregate.Row, binaries []openBinary) {
 		var last *aggregate.Location
 		var named int64
 		for _, location := range locations {
-			switch {
-			case location.Named():
+			if location.Named() {
 				named++
-			case last != nil && last.Binary == location.Binary:
-			case countedIn[binaryOf(location)] != i+1:
-				last, countedIn[binaryOf(location)] = location, i+1
-				addTo(s.Unnamed, binaryOf(location), row.Samples)
+			} else if last == nil || last.Binary != location.Binary {
+				last = location
+				unnamed.add(binaryOf(location), row)
 			}
 		}
 		add(&s.NamedFrames, saturate.Multiply(row.Samples, named))
+	}
+	for binary, in := range unnamed.byBinary {
+		addTo(s.Unnamed, binary, in.samples)
 	}
 	for _, opened := range binaries {
 		binary := Binary{Path: opened.Path, BuildID: opened.BuildId}

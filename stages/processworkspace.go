@@ -97,6 +97,7 @@ func (ws *workspace) start(b *batch.Batch, binaries []openBinary, style naming.S
 func (ws *workspace) finish() {
 	ws.dropCounts()
 	clear(ws.given)
+	ws.state = batch.State{}
 	ws.batch, ws.binaries, ws.spaces, ws.series, ws.given = nil, nil, nil, nil, ws.given[:0]
 }
 
@@ -160,7 +161,7 @@ func (ws *workspace) walk(sample *batch.Sample) (reason string) {
 	userStart := len(ws.frames)
 	var state *batch.State
 	if len(sample.State) > 0 {
-		if state = &ws.state; state.Decode(space.Arch, sample.State) != nil {
+		if state = &ws.state; state.DecodeOnDemand(space.Arch, sample.State) != nil {
 			return unwind.BadFrame.String()
 		}
 	}

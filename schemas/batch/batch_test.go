@@ -134,7 +134,8 @@ func TestStateBytes(t *testing.T) {
 func TestStateRoundTrip(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var state batch.State
-	for range 2000 {
+	for round := range 2000 {
+		decode := []func(batch.Arch, []byte) error{state.Decode, state.DecodeOnDemand}[round%2]
 		arch := batch.Arch(1 + random.IntN(4))
 		size, sp := uint64(arch.WordBytes()), random.Uint64()>>(1+random.IntN(60))
 		value := func() uint64 { return sp*random.Uint64N(2) + uint64(int64(random.Uint64())>>random.IntN(64)) }
@@ -149,7 +150,7 @@ func TestStateRoundTrip(t *testing.T) {
 			kept = append(kept, batch.Word{Slot: uint32(slot), Value: value()})
 			want[uint64(slot)] = kept[len(kept)-1].Value
 		}
-		if err := state.Decode(arch, batch.AppendState(nil, arch, &registers, words, kept)); err != nil || state.Known != registers.Known {
+		if err := decode(arch, batch.AppendState(nil, arch, &registers, words, kept)); err != nil || state.Known != registers.Known {
 			t.Fatalf("mask %#x, want %#x: %v", state.Known, registers.Known, err)
 		}
 		for n, value := range registers.Values {
@@ -157,7 +158,8 @@ func TestStateRoundTrip(t *testing.T) {
 				t.Fatalf("register %d is %#x, want %#x", n, state.Values[n], value)
 			}
 		}
-		for slot := range uint64(words) {
+		for _, place := range random.Perm(words) {
+			slot := uint64(place)
 			value, status := state.Word(sp + slot*size)
 			if wanted, known := want[slot]; value != wanted || known != (status == batch.WordKnown) || !known && status != batch.WordDropped {
 				t.Fatalf("slot %d is %#x with status %d, want %#x", slot, value, status, wanted)
@@ -167,6 +169,22 @@ func TestStateRoundTrip(t *testing.T) {
 		if _, unaligned := state.Word(sp + 1); past != batch.WordPastCopy || unaligned != batch.WordInvalid {
 			t.Fatalf("statuses %d and %d", past, unaligned)
 		}
+	}
+}
+
+func TestDamageIsFoundWhenAWordIsDemanded(t *testing.T) {
+	const arch, sp = batch.Arch_ARCH_X86_64, 0x7000
+	var registers batch.Registers
+	registers.Set(arch.SP(), sp)
+	data := batch.AppendState(nil, arch, &registers, 500, []batch.Word{{Slot: 1, Value: 0x401000}, {Slot: 100, Value: 0x402000}, {Slot: 400, Value: 0x7f0000001000}})
+	data = data[:len(data)-1]
+	var state batch.State
+	if state.Decode(arch, data) == nil || state.DecodeOnDemand(arch, data) != nil {
+		t.Fatal("only Decode is to read the last word")
+	}
+	value, below := state.Word(sp + 8)
+	if _, above := state.Word(sp + 8*400); value != 0x401000 || below != batch.WordKnown || above != batch.WordInvalid || state.Extend([]byte{1}) == nil {
+		t.Errorf("got %#x with status %d below the damage, and status %d at it", value, below, above)
 	}
 }
 
@@ -192,14 +210,23 @@ func FuzzDecode(f *testing.F) {
 func FuzzState(f *testing.F) {
 	f.Add(uint8(1), append(valid().Samples.States, 0, 1, 0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9))
 	f.Fuzz(func(t *testing.T, number uint8, data []byte) {
-		var state batch.State
+		var state, onDemand batch.State
 		arch := batch.Arch(number % 5)
-		if state.Decode(arch, data) != nil {
+		isWhole := state.Decode(arch, data) == nil
+		if err := onDemand.DecodeOnDemand(arch, data); err != nil {
+			if isWhole {
+				t.Fatal(err)
+			}
 			return
 		}
-		for offset := range state.StackBytes() {
-			if _, status := state.Word(state.Values[arch.SP()] + uint64(offset)); status == batch.WordPastCopy {
+		for offset := range onDemand.StackBytes() {
+			address := onDemand.Values[arch.SP()] + uint64(offset)
+			value, status := onDemand.Word(address)
+			if status == batch.WordPastCopy {
 				t.Fatalf("byte %d of %d is past the copy", offset, state.StackBytes())
+			}
+			if want, wantStatus := state.Word(address); isWhole && (value != want || status != wantStatus) {
+				t.Fatalf("byte %d is %#x with status %d on demand, and else %#x with %d", offset, value, status, want, wantStatus)
 			}
 		}
 	})

@@ -3,6 +3,7 @@ package batch
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -67,6 +68,9 @@ type State struct {
 	// For each slot of the copy, 1 + its place in values, or 0 if it was dropped.
 	places []uint16
 	values []uint64
+	// unread holds the words from the slot nextSlot on, which places has yet to be told of.
+	unread   varints
+	nextSlot uint64
 }
 
 // WordStatus says whether a stack word is known, or why not.
@@ -79,7 +83,7 @@ const (
 	WordDropped
 	// WordPastCopy lies above the end of the copy.
 	WordPastCopy
-	// WordInvalid lies below the stack pointer, or is not aligned with it.
+	// WordInvalid lies below the stack pointer, is not aligned with it, or lies past damage that [State.DecodeOnDemand] left unread.
 	WordInvalid
 )
 
@@ -92,6 +96,12 @@ func (s *State) Word(address uint64) (uint64, WordStatus) {
 	}
 	if slot >= uint64(len(s.places)) {
 		return 0, WordPastCopy
+	}
+	if slot >= s.nextSlot {
+		const wordsAhead = 32
+		if s.decodeWords(slot + wordsAhead); slot >= s.nextSlot {
+			return 0, WordInvalid
+		}
 	}
 	if place := s.places[slot]; place != 0 {
 		return s.values[place-1], WordKnown
@@ -107,8 +117,18 @@ var errDamagedState = errors.New("damaged registers or stack words")
 // Decode replaces s by the state in data. For an unknown architecture nothing says what the
 // numbers mean, so data is only checked for damage, and s is left with no registers and no stack.
 func (s *State) Decode(arch Arch, data []byte) error {
+	if err := s.DecodeOnDemand(arch, data); err != nil {
+		return err
+	}
+	return s.decodeRest()
+}
+
+// DecodeOnDemand is [State.Decode] that leaves each stack word in data until [State.Word] is asked for it or a higher one.
+// A walk never reads what lies above the outermost frame, such as a program's arguments. data must not change meanwhile.
+func (s *State) DecodeOnDemand(arch Arch, data []byte) error {
 	spNumber, wordBytes := stateLayout(arch)
-	in := varints{data: data}
+	s.unread, s.nextSlot = varints{data: data}, 0
+	in := &s.unread
 	known, sp, stackWords := in.next(), in.next(), in.next()
 	s.wordShift = uint8(bits.TrailingZeros(uint(wordBytes)))
 	if known>>len(s.Values) != 0 || stackWords > MaxStackBytes>>s.wordShift {
@@ -122,10 +142,13 @@ func (s *State) Decode(arch Arch, data []byte) error {
 	for rest := known &^ (1 << spNumber); rest != 0; rest &= rest - 1 {
 		s.Values[bits.TrailingZeros64(rest)] = in.value(in.next(), sp)
 	}
-	if err := s.decodeWords(&in, 0); err != nil {
-		return err
+	if in.damaged {
+		return errDamagedState
 	}
 	if machine.Of(arch) == nil {
+		if err := s.decodeRest(); err != nil {
+			return err
+		}
 		s.Registers, s.stackStart, s.places = Registers{}, 0, s.places[:0]
 	}
 	return nil
@@ -136,39 +159,52 @@ func (s *State) Decode(arch Arch, data []byte) error {
 // and believe a second walk only if it begins with the same frames and reaches the outermost one.
 // After an error, decode the state again.
 func (s *State) Extend(earlierWords []byte) error {
-	in, copied := varints{data: earlierWords}, len(s.places)
-	added := in.next()
+	if err := s.decodeRest(); err != nil {
+		return err
+	}
+	s.unread, s.nextSlot = varints{data: earlierWords}, uint64(len(s.places))
+	added := s.unread.next()
 	// The bound on the bytes keeps each value's place within 16 bits.
 	if added > statecode.MaxEarlierBytes>>s.wordShift || len(earlierWords) > MaxStackBytes {
 		return errDamagedState
 	}
 	s.places = append(s.places, make([]uint16, added)...)
 	s.values = slices.Grow(s.values, int(added))
-	return s.decodeWords(&in, uint64(copied))
+	return s.decodeRest()
 }
 
-// decodeWords reads the rest of in as stack words from slot on.
-func (s *State) decodeWords(in *varints, slot uint64) error {
-	for ; in.at < len(in.data); slot++ {
-		slot = s.decodeShort(in, slot)
-		tag := in.next()
-		if slot += tag >> 1; slot >= uint64(len(s.places)) {
-			return errDamagedState
-		}
-		s.values = append(s.values, in.value(tag, s.stackStart+slot<<s.wordShift))
-		s.places[slot] = uint16(len(s.values))
-	}
-	if in.damaged {
+func (s *State) decodeRest() error {
+	if s.decodeWords(math.MaxUint64); s.unread.damaged {
 		return errDamagedState
 	}
+	s.unread = varints{}
 	return nil
 }
 
-// decodeShort reads words from slot on while they have the common form, a tag of one byte and a
+// decodeWords reads words until nextSlot is past last, or it meets damage.
+func (s *State) decodeWords(last uint64) {
+	in, slots := &s.unread, uint64(len(s.places))
+	for s.nextSlot <= last && !in.damaged {
+		if in.at == len(in.data) {
+			s.nextSlot = slots
+			return
+		}
+		s.nextSlot = s.decodeShort(in, s.nextSlot, min(last, slots))
+		tag := in.next()
+		slot := s.nextSlot + tag>>1
+		value := in.value(tag, s.stackStart+slot<<s.wordShift)
+		if in.damaged = in.damaged || slot >= slots; !in.damaged {
+			s.values = append(s.values, value)
+			s.places[slot], s.nextSlot = uint16(len(s.values)), slot+1
+		}
+	}
+}
+
+// decodeShort reads words from slot up to limit while they have the common form, a tag of one byte and a
 // value of up to eight, and returns the next slot. It leaves the last word, so one always follows.
 // Neither a word's kind nor its length can be predicted, so it does not branch on them.
-func (s *State) decodeShort(in *varints, slot uint64) uint64 {
-	data, at, far, values, places := in.data, in.at, in.far, s.values[:cap(s.values)], s.places
+func (s *State) decodeShort(in *varints, slot, limit uint64) uint64 {
+	data, at, far, values, places := in.data, in.at, in.far, s.values[:cap(s.values)], s.places[:limit]
 	n := len(s.values)
 	for ; at+9 < len(data); slot++ {
 		tag, raw := uint64(data[at]), binary.LittleEndian.Uint64(data[at+1:at+9])

@@ -37,8 +37,9 @@ type block struct {
 	// encoded is kept as it was last sent, from the cursor in to the cursor out.
 	encoded []byte
 	in, out statecode.Cursor
-	// print is zero until it is asked for.
-	print fingerprint
+	// These two are zero until they are asked for.
+	print    fingerprint
+	keptHash uint64
 
 	// Only a block in the cache has these: its bytes, and the number of the last copy that it was part of.
 	raw  []byte
@@ -73,6 +74,16 @@ func (b *block) fingerprint(wordBytes int, signature uint64) fingerprint {
 		b.print = fingerprint{mix(xxh3.Hash(b.raw), calls), calls}
 	}
 	return b.print
+}
+
+// hashKept stands for the kept words at their addresses.
+func (b *block) hashKept() uint64 {
+	if b.keptHash == 0 {
+		for _, word := range b.kept {
+			b.keptHash += mix(b.address+uint64(word.Slot), word.Value)
+		}
+	}
+	return b.keptHash
 }
 
 // mix hashes two words well enough for the hashes to be added up.

@@ -57,6 +57,13 @@ type sighting struct {
 	next fingerprint
 }
 
+func (s sighting) hashWords() (hash uint64) {
+	for _, b := range s.blocks {
+		hash += b.hashKept()
+	}
+	return hash
+}
+
 // continuation is a sighting that is remembered. Its words lie from start to end in those of one of a thread's tables.
 type continuation struct {
 	start, end int32
@@ -89,6 +96,7 @@ func (o *overlapTable[V]) size() int { return bytesPerOverlap*len(o.Keys) + byte
 // overlapRecord is what the overlaps with the same code addresses have led to.
 type overlapRecord struct {
 	continuation
+	wordsHash uint64
 	// sightings counts samples, and repeats those among them whose exact bytes were known. Both stop at what is enough.
 	sightings, repeats uint8
 	// callersDiffer says that different calls lay above. The other two say that even above equal bytes, the calls or the data differed.
@@ -138,18 +146,17 @@ func (t *threadStack) record(overlap fingerprint, above sighting, enough uint8) 
 	record := &t.byCalls.Values[place]
 	if isNew {
 		record.continuation = t.byCalls.remember(above)
-		record.shared = true
+		record.shared, record.wordsHash = true, above.hashWords()
 	}
 	record.sightings = min(record.sightings+1, enough)
 	record.callersDiffer = record.callersDiffer || record.next.calls != above.next.calls
 
 	place, isNew = t.byBytes.Place(overlap.exact, overlap.exact)
 	switch known := &t.byBytes.Values[place]; {
+	case isNew && above.hashWords() == record.wordsHash:
+		*known = continuation{record.start, record.end, true, above.next}
 	case isNew:
-		if *known = t.byBytes.remember(above); slices.Equal(t.wordsOf(known), t.wordsOf(&record.continuation)) {
-			t.byBytes.words = t.byBytes.words[:known.start]
-			known.start, known.end, known.shared = record.start, record.end, true
-		}
+		*known = t.byBytes.remember(above)
 	case known.next.calls != above.next.calls:
 		record.callersDifferAboveEqualBytes = true
 	default:

@@ -1,6 +1,6 @@
 // Command pipeline records real workloads, and measures fleetprof beside perf on them.
 //
-// It needs perf, GNU time, taskset, g++, and Debian's python3.11 with python3.11-dbg and libc6-dbg.
+// It needs perf, GNU time, taskset, g++, clang-19, perl, and Debian's python3.11 with python3.11-dbg and libc6-dbg.
 // The ARMv7 row also needs root, qemu-system-arm and cpio.
 package main
 
@@ -27,7 +27,7 @@ type bench struct {
 
 func main() {
 	var b bench
-	flag.StringVar(&b.dir, "dir", "", "folder that keeps the captures (3 GB) from one run to the next (default: a temporary one)")
+	flag.StringVar(&b.dir, "dir", "", "folder that keeps the captures (6 GB) from one run to the next (default: a temporary one)")
 	flag.IntVar(&b.runs, "runs", 3, "how often to run each command; the median counts")
 	withARM := flag.Bool("armv7", true, "record on an ARMv7 kernel under QEMU")
 	flag.Parse()

@@ -24,7 +24,7 @@ type workload struct {
 
 // recordNative records the workloads on this machine, for about 30 seconds each.
 func (b *bench) recordNative() (workloads []*workload, _ error) {
-	for _, name := range []string{"python", "g++", "perl"} {
+	for _, name := range []string{"python", "g++", "perl", "clang"} {
 		capture := filepath.Join(b.dir, name+".data")
 		workloads = append(workloads, &workload{name: name, capture: capture})
 		if exists(capture) {

@@ -28,7 +28,7 @@ func (f *SamplingFlags) Register(cmd *cobra.Command, frequency int, stack comman
 	flags, s := cmd.Flags(), &f.sampling
 	f.stack = stack
 	flags.IntVarP(&s.Frequency, "frequency", "F", frequency, "`N` samples a second on each busy CPU")
-	flags.Var(&f.stack, "stack-bytes", "`SIZE` of the stack that a sample looks at, up to 60KiB; deeper stacks are cut")
+	flags.Var(&f.stack, "stack-bytes", "`SIZE` of the stack that a sample looks at, up to 60KiB; deeper stacks may be cut")
 	flags.StringArrayVarP(&s.Events, "event", "e", nil, "`EVENT` to sample beside CPU time, as perf spells it: cycles, page-faults, r20c4, cpu/event=0xc4/pp (repeats)")
 	flags.Uint64Var(&s.Period, "period", 0, "sample each --event every `N` times that it happens, not by --frequency")
 	flags.BoolVarP(&s.Branches, "branches", "b", false, "add branch stacks to the hardware events, or to cycles; needs LBR or BRBE, or AMD's BRS, where they go on its own event, by --period")

@@ -78,8 +78,8 @@ type overlapTable[V any] struct {
 	words []stackWord
 }
 
-func (o *overlapTable[V]) find(print uint64) *V {
-	if place, found := o.Find(print, print); found {
+func (o *overlapTable[V]) find(overlap uint64) *V {
+	if place, found := o.Find(overlap, overlap); found {
 		return &o.Values[place]
 	}
 	return nil

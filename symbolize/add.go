@@ -90,7 +90,7 @@ func Add(ctx context.Context, bucket Bucket, source Source) (added bool, err err
 	err = elfimage.Guard(func() error {
 		claimed := source
 		source = describe(source.Path, image)
-		source.Name, source.Hash = claimed.Name, cache.Sum(image.Bytes())
+		source.Name, source.Hash = claimed.Name, cache.SumMapped(image)
 		if source.BuildID, err = verifiedID(ctx, bucket, source, image, claimed.BuildID); err != nil {
 			return err
 		}

@@ -38,7 +38,7 @@ func (m *Module) checkFiles(fileIsSound func(file) bool, indexIsSound func(*cach
 // stillHolds reports whether a mapped file has the hash that it was opened with.
 func (m *Module) stillHolds(f file) bool {
 	var now string
-	if _ = elfimage.Guard(func() error { now = cache.Sum(f.image.Bytes()); return nil }); now != f.Hash {
+	if _ = elfimage.Guard(func() error { now = cache.SumMapped(f.image); return nil }); now != f.Hash {
 		m.owner.cache.ForgetHash(f.Path)
 	}
 	return now == f.Hash

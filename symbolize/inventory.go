@@ -70,7 +70,7 @@ func (s *Symbolizer) Inventory(ctx context.Context) (sources []Source, skipped [
 func (s *Symbolizer) inspect(path string) (source Source, err error) {
 	err = withImage(path, func(image *elfimage.Image) error {
 		source = describe(path, image)
-		source.BuildID, source.Hash = ownID(image), s.cache.Hash(path, image.Bytes())
+		source.BuildID, source.Hash = ownID(image), s.cache.Hash(path, image)
 		if err := image.CheckWhole(); err != nil {
 			return fmt.Errorf("%s: damaged ELF file: %w", path, err)
 		}

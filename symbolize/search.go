@@ -143,7 +143,7 @@ func (h *search) open(path string, check func(*elfimage.Image) bool) (file, bool
 	err = elfimage.Guard(func() error {
 		if check(image) {
 			source := describe(path, image)
-			source.Hash = h.cache.Hash(path, image.Bytes())
+			source.Hash = h.cache.Hash(path, image)
 			f = file{source, image}
 		}
 		return nil

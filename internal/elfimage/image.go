@@ -100,6 +100,14 @@ func (m *Image) Unchanged(isSound func() bool) bool {
 // Bytes returns the whole file.
 func (m *Image) Bytes() []byte { return m.data }
 
+// WriteTo is [Mapping.WriteTo] for the image's file.
+func (m *Image) WriteTo(w io.Writer) (int64, error) {
+	if m.mapping == nil {
+		return bytes.NewReader(m.data).WriteTo(w)
+	}
+	return m.mapping.WriteTo(w)
+}
+
 // Arch returns the file's instruction set.
 func (m *Image) Arch() batch.Arch {
 	if arch := machine.OfELF(m.Machine); arch != nil {

@@ -2,9 +2,11 @@ package elfimage
 
 import (
 	"fmt"
+	"io"
 	"io/fs"
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -61,6 +63,22 @@ func MapFile(path string) (*Mapping, error) {
 
 // Bytes returns the file's content.
 func (m *Mapping) Bytes() []byte { return m.data }
+
+// WriteTo writes the file's content, and lets go of each piece's pages, so that reading a large file whole does not make it resident.
+func (m *Mapping) WriteTo(w io.Writer) (written int64, _ error) {
+	const pieceBytes = 4 << 20 // A multiple of every page size.
+	slack := len(m.pages) - len(m.data)
+	for piece := range slices.Chunk(m.pages, pieceBytes) {
+		n, err := w.Write(piece[slack:])
+		if written, slack = written+int64(n), 0; err != nil {
+			return written, err
+		}
+		if len(m.pages) > pieceBytes {
+			_ = unix.Madvise(piece, unix.MADV_DONTNEED) // Only advice. The pages come back if they are touched.
+		}
+	}
+	return written, nil
+}
 
 // Close unmaps the file. It may be called again.
 func (m *Mapping) Close() error {

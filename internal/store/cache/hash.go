@@ -2,6 +2,7 @@ package cache
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"time"
@@ -23,17 +24,31 @@ const (
 // Sum returns the hash that identifies a file's bytes.
 func Sum(data []byte) string { return fmt.Sprintf("%x", xxh3.Hash128(data).Bytes()) }
 
-// Hash returns the [Sum] of data, the content of a file. It reads a large file once a day for as long as it is unchanged.
-func (f *Folder) Hash(path string, data []byte) string {
+// Mapped is the content of a mapped file.
+type Mapped interface {
+	io.WriterTo
+	Bytes() []byte
+}
+
+// SumMapped is [Sum] that leaves little of a large file resident.
+func SumMapped(file Mapped) string {
+	hash := xxh3.New()
+	_, _ = file.WriteTo(hash) // A hash takes everything.
+	return fmt.Sprintf("%x", hash.Sum128().Bytes())
+}
+
+// Hash returns the [Sum] of the file at path. It reads a large file once a day for as long as it is unchanged.
+func (f *Folder) Hash(path string, file Mapped) string {
+	size := len(file.Bytes())
 	var stat unix.Stat_t
-	if len(data) < rememberedBytes || f.named == "" || unix.Stat(path, &stat) != nil || stat.Size != int64(len(data)) {
-		return Sum(data)
+	if size < rememberedBytes || f.named == "" || unix.Stat(path, &stat) != nil || stat.Size != int64(size) {
+		return SumMapped(file)
 	}
 	name := hashNote(&stat)
 	if sum, noted := f.readSum(name); time.Since(noted) < rememberedFor {
 		return sum
 	}
-	sum := Sum(data)
+	sum := SumMapped(file)
 	// A file may change again within one tick of the file system's clock.
 	if time.Since(time.Unix(stat.Ctim.Unix())) > time.Second {
 		f.noteSum(name, sum)
@@ -45,7 +60,7 @@ func (f *Folder) Hash(path string, data []byte) string {
 func (f *Folder) HashFile(path string) (sum string) {
 	if mapping, err := elfimage.MapFile(path); err == nil {
 		defer mapping.Close()
-		_ = elfimage.Guard(func() error { sum = f.Hash(path, mapping.Bytes()); return nil })
+		_ = elfimage.Guard(func() error { sum = f.Hash(path, mapping); return nil })
 	}
 	return sum
 }

@@ -50,7 +50,7 @@ tasks:
         ./internal/archive ./stages/internal/jobs
 
   bench:
-    desc: Measure every speed target beside its peer (about 10 minutes; see docs/performance.md)
+    desc: Measure fleetprof beside perf, pprof and create_gcov (about 15 minutes; see docs/performance.md)
     cmds:
       - task: bench:pipeline
       - go test ./bench/query -run '^$' -bench PprofMerge -benchtime 1x

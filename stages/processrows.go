@@ -9,6 +9,7 @@ import (
 	"github.com/fleetprof/fleetprof/internal/archive/naming"
 	"github.com/fleetprof/fleetprof/internal/limit/expansion"
 	"github.com/fleetprof/fleetprof/internal/limit/pattern"
+	"github.com/fleetprof/fleetprof/internal/table/columns"
 	"github.com/fleetprof/fleetprof/internal/table/dense"
 	"github.com/fleetprof/fleetprof/schemas/batch"
 	"github.com/fleetprof/fleetprof/unwind"
@@ -32,11 +33,10 @@ type namedStack struct {
 
 // sharedCallers returns the locations of the outer frames that another stack has too. Samples in a row share most.
 func (s *namedStack) sharedCallers(space uint32, frames []unwind.Frame) []*aggregate.Location {
-	ours, theirs := len(s.frames), len(frames)
-	for space == s.space && ours > 0 && theirs > 0 && s.frames[ours-1] == frames[theirs-1] {
-		ours, theirs = ours-1, theirs-1
+	if space != s.space {
+		return nil
 	}
-	return s.locations[ours:]
+	return s.locations[len(s.frames)-columns.SharedCallers(s.frames, frames):]
 }
 
 // unmapped is the one location of all addresses outside any mapping, which say nothing on another host.
